@@ -1,0 +1,56 @@
+//! Plain loads and stores that Cranelift may forward between.
+//!
+//! Its alias analysis needs the same address, offset and type, so retyping one access of a group would turn a
+//! forwarded value back into a load. Addresses are compared by shape, since value numbering has yet to run.
+//! A wrong guess either way costs speed only.
+
+use super::Map;
+use crate::clif::{Access, Inspect};
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::ir::{Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::packed_option::PackedOption;
+
+const SHAPE_DEPTH: u32 = 3;
+
+/// Each group is a ring of accesses.
+pub(crate) struct AddressGroups(SecondaryMap<Inst, PackedOption<Inst>>);
+
+impl AddressGroups {
+    /// Groups the accesses whose type is `wanted`. They come in reverse postorder.
+    pub fn new(func: &Function, accesses: &[Inst], wanted: impl Fn(Type) -> bool) -> Self {
+        let mut next = SecondaryMap::<Inst, PackedOption<Inst>>::new();
+        let mut latest = Map::<(u64, i32, Type), Inst>::default();
+        for &inst in accesses {
+            let Some(access) = Access::of(func, inst).filter(|access| wanted(access.ty)) else { continue };
+            let key = (shape(func, access.address, SHAPE_DEPTH), access.offset, access.ty);
+            // A store starts a new group: later loads can only be served by it, and it reads nothing.
+            if let Some(earlier) = latest.insert(key, inst).filter(|_| access.stored.is_none()) {
+                next[inst] = next[earlier].expand().unwrap_or(earlier).into();
+                next[earlier] = inst.into();
+            }
+        }
+        Self(next)
+    }
+
+    /// The other accesses of the group.
+    pub fn siblings(&self, inst: Inst) -> impl Iterator<Item = Inst> + '_ {
+        std::iter::successors(self.0[inst].expand(), |&member| self.0[member].expand())
+            .take_while(move |&member| member != inst)
+    }
+}
+
+fn shape(func: &Function, value: Value, depth: u32) -> u64 {
+    let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let Some(inst) = func.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
+    match func.opcode(inst) {
+        Opcode::Iconst => mix(1, func.inst_literal(inst).unwrap_or(0) as u64),
+        opcode @ (Opcode::Iadd | Opcode::Uextend) => {
+            func.args(inst).fold(opcode as u64, |hash, arg| mix(hash, shape(func, arg, depth - 1)))
+        }
+        Opcode::Load => match Access::of(func, inst).filter(|access| access.flags.readonly()) {
+            Some(access) => mix(mix(2, access.offset as u64), shape(func, access.address, depth - 1)),
+            None => value.index() as u64,
+        },
+        _ => value.index() as u64,
+    }
+}

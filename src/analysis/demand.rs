@@ -1,0 +1,135 @@
+//! Which bytes of each vector anybody reads.
+//!
+//! Changing all the unread bytes at once must leave all the read ones alone. So a byte that frees another, such
+//! as a zero under `band`, is itself read, and arithmetic reads whole lanes.
+
+use super::cfg::Cfg;
+use super::provenance::Provenance;
+use crate::clif::{Inspect, is_v128};
+use crate::eval::route::{Route, Step};
+use crate::eval::{Shape, shape};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Function, Inst, Opcode, Type, Value};
+
+/// A bit for each byte.
+pub(crate) const ALL: u16 = u16::MAX;
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    bytes: u16,
+    queued: bool,
+    /// Whether the value is one of the readers that the analysis follows.
+    followed: bool,
+    /// How many of its uses are by those readers.
+    followed_uses: u32,
+}
+
+pub(crate) struct Demand {
+    entries: SecondaryMap<Value, Entry>,
+    queue: Vec<Value>,
+}
+
+impl Demand {
+    /// `readers` are the vector parameters, the results that are vectors and the extracted lanes, in reverse
+    /// postorder, whose operands `count` includes. A value with any other use is read whole.
+    pub fn new(
+        func: &Function,
+        cfg: &Cfg,
+        provenance: &Provenance,
+        readers: Vec<Value>,
+        count: impl Fn(Value) -> i32,
+    ) -> Self {
+        let mut demand = Self { entries: SecondaryMap::with_capacity(func.dfg.num_values()), queue: readers };
+        for &reader in &demand.queue {
+            let entry = &mut demand.entries[reader];
+            (entry.queued, entry.followed) = (true, true);
+            let mut note = |input: Value| demand.entries[input].followed_uses += 1;
+            match func.def(reader) {
+                Some(inst) => func.args(inst).for_each(note),
+                None => cfg.inputs(func, reader).filter_map(|(_, input)| input).for_each(&mut note),
+            }
+        }
+        for &reader in &demand.queue {
+            let entry = &mut demand.entries[reader];
+            if entry.followed_uses as i32 != count(reader) || !is_v128(func.ty(reader)) {
+                entry.bytes = ALL;
+            }
+        }
+        while let Some(reader) = demand.queue.pop() {
+            demand.entries[reader].queued = false;
+            let bytes = demand.entries[reader].bytes;
+            match func.def(reader) {
+                Some(inst) => {
+                    let read = operand_demand(func, inst, bytes, provenance.route(func, inst));
+                    func.args(inst)
+                        .enumerate()
+                        .for_each(|(index, arg)| demand.raise(arg, read.get(index).copied().unwrap_or(ALL)));
+                }
+                None => {
+                    cfg.inputs(func, reader).filter_map(|(_, input)| input).for_each(|input| demand.raise(input, bytes))
+                }
+            }
+        }
+        demand
+    }
+
+    fn raise(&mut self, value: Value, bytes: u16) {
+        let entry = &mut self.entries[value];
+        if entry.followed && entry.bytes | bytes != entry.bytes {
+            entry.bytes |= bytes;
+            if !std::mem::replace(&mut entry.queued, true) {
+                self.queue.push(value);
+            }
+        }
+    }
+
+    pub fn of(&self, value: Value) -> u16 {
+        Some(self.entries[value]).filter(|entry| entry.followed).map_or(ALL, |entry| entry.bytes)
+    }
+}
+
+/// The bytes of each vector operand that decide these bytes of the result.
+pub(crate) fn operand_demand(func: &Function, inst: Inst, bytes: u16, route: Option<Route>) -> [u16; 3] {
+    if let Some(Route { steps, steering }) = route {
+        let mut read = [0, 1, 2].map(|operand| if steering >> operand & 1 == 1 { bytes } else { 0 });
+        for (index, step) in steps.into_iter().enumerate() {
+            if let Step::Copy { operand, byte } = step {
+                read[usize::from(operand)] |= (bytes >> index & 1) << byte;
+            }
+        }
+        return read;
+    }
+    let ty = func.ty(func.result(inst));
+    [match func.opcode(inst) {
+        Opcode::Bitcast if func.cast_operand(inst).is_some() => bytes,
+        Opcode::SwidenLow | Opcode::FvpromoteLow => 0x00ff,
+        Opcode::SwidenHigh => 0xff00,
+        _ => lane_width(func, inst).filter(|_| is_v128(ty)).map_or(ALL, |width| whole_lanes(bytes, width)),
+    }; 3]
+}
+
+/// The size in bytes of the lanes that a pure vector instruction computes independently.
+pub(crate) fn lane_width(func: &Function, inst: Inst) -> Option<usize> {
+    let opcode = func.opcode(inst);
+    let width = |ty: Type| ty.lane_bits() as usize / 8;
+    match shape(opcode).filter(|_| !opcode.can_trap())? {
+        Shape::Bitwise => Some(1),
+        Shape::SteeredMove if matches!(opcode, Opcode::Swizzle | Opcode::X86Pshufb) => None,
+        Shape::LaneWise | Shape::SteeredMove => {
+            Some(width(func.ty(func.result(inst)))).filter(|&own| own == width(func.ty(func.arg(inst, 0))))
+        }
+        _ => None,
+    }
+}
+
+/// The bytes of lane `index`.
+pub(crate) fn lane_bytes(width: usize, index: usize) -> u16 {
+    (((1u32 << width) - 1) << (index * width)) as u16
+}
+
+pub(crate) fn whole_lanes(bytes: u16, width: usize) -> u16 {
+    (0..16 / width)
+        .map(|index| lane_bytes(width, index))
+        .filter(|lane| lane & bytes != 0)
+        .fold(0, |all, lane| all | lane)
+}

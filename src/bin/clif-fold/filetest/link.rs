@@ -1,0 +1,128 @@
+//! Puts functions that call one another by their text names into a module.
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use clif_fold::cranelift_codegen::Context;
+use clif_fold::cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
+use clif_fold::cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
+use clif_fold::cranelift_codegen::settings::Configurable;
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{DataDescription, FuncId, Linkage, Module, default_libcall_names};
+use std::collections::HashMap;
+use target_lexicon::Triple;
+
+/// The same settings and features, for another triple of the architecture.
+pub fn retarget(isa: &dyn TargetIsa, triple: Triple) -> Result<OwnedTargetIsa> {
+    let mut builder = isa::lookup(triple)?;
+    isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
+    Ok(builder.finish(isa.flags().clone())?)
+}
+
+pub fn jit_module(isa: OwnedTargetIsa) -> JITModule {
+    let mut builder = JITBuilder::with_isa(isa, default_libcall_names());
+    #[cfg(target_arch = "x86_64")]
+    builder.symbol("__cranelift_x86_pshufb", pshufb as *const u8);
+    // These are looked up in the process, which need not have the C maths library.
+    macro_rules! provide {
+        ($($name:literal: $float:ty = $method:ident($($arg:ident),*);)*) => {$({
+            extern "C" fn function($($arg: $float),*) -> $float {
+                <$float>::$method($($arg),*)
+            }
+            builder.symbol($name, function as *const u8);
+        })*};
+    }
+    provide! {
+        "ceilf": f32 = ceil(x); "ceil": f64 = ceil(x);
+        "floorf": f32 = floor(x); "floor": f64 = floor(x);
+        "truncf": f32 = trunc(x); "trunc": f64 = trunc(x);
+        "nearbyintf": f32 = round_ties_even(x); "nearbyint": f64 = round_ties_even(x);
+        "fmaf": f32 = mul_add(x, y, z); "fma": f64 = mul_add(x, y, z);
+    }
+    // Functions far apart in the address space could not call one another directly.
+    if let Ok(arena) = cranelift_jit::ArenaMemoryProvider::new_with_size(256 << 20) {
+        builder.memory_provider(Box::new(arena));
+    }
+    JITModule::new(builder)
+}
+
+/// What Cranelift calls for a shuffle before SSSE3.
+#[cfg(target_arch = "x86_64")]
+#[expect(improper_ctypes_definitions, reason = "vectors are passed in registers, as Cranelift expects")]
+extern "C" fn pshufb(
+    table: std::arch::x86_64::__m128i,
+    indices: std::arch::x86_64::__m128i,
+) -> std::arch::x86_64::__m128i {
+    // SAFETY: both types are 16 plain bytes.
+    let [table, indices] =
+        [table, indices].map(|vector| unsafe { std::mem::transmute::<std::arch::x86_64::__m128i, [u8; 16]>(vector) });
+    let bytes = indices.map(|index| if index < 128 { table[usize::from(index % 16)] } else { 0 });
+    // SAFETY: as above.
+    unsafe { std::mem::transmute(bytes) }
+}
+
+/// Defines the functions and the named data. `inspect` sees each function's compiled code.
+pub fn define_all<'a>(
+    module: &mut dyn Module,
+    functions: Vec<Function>,
+    data: impl Iterator<Item = (&'a str, &'a [u8])>,
+    mut inspect: impl FnMut(&Context),
+) -> Result<Vec<FuncId>> {
+    let mut names = HashMap::new();
+    for (name, bytes) in data {
+        let (id, mut description) = (module.declare_anonymous_data(false, false)?, DataDescription::new());
+        description.define(bytes.into());
+        description.set_align(16);
+        module.define_data(id, &description)?;
+        names.insert(format!("%{name}"), UserExternalName::new(1, id.as_u32()));
+    }
+    let mut ids = Vec::new();
+    for func in &functions {
+        let id = module.declare_anonymous_function(&func.signature)?;
+        names.insert(func.name.to_string(), UserExternalName::new(0, id.as_u32()));
+        ids.push(id);
+    }
+    for (mut func, &id) in functions.into_iter().zip(&ids) {
+        let name = func.name.to_string();
+        rename_references(module, &mut func, &names)?;
+        let mut context = Context::for_function(func);
+        module
+            .define_function(id, &mut context)
+            .map_err(|error| anyhow!("{error}"))
+            .with_context(|| format!("cannot lower {name}"))?;
+        inspect(&context);
+    }
+    Ok(ids)
+}
+
+/// A name that the file does not define is taken from the C library.
+fn rename_references(
+    module: &mut dyn Module,
+    func: &mut Function,
+    names: &HashMap<String, UserExternalName>,
+) -> Result<()> {
+    let old = func.params.clone();
+    let Function { stencil, params, .. } = func;
+    let callees = stencil
+        .dfg
+        .ext_funcs
+        .values_mut()
+        .map(|callee| (&mut callee.name, Some(&stencil.dfg.signatures[callee.signature])));
+    let symbols = stencil.global_values.values_mut().filter_map(|global| match global {
+        GlobalValueData::Symbol { name, .. } => Some((name, None)),
+        _ => None,
+    });
+    for (name, signature) in
+        callees.chain(symbols).filter(|(name, _)| matches!(name, ExternalName::User(_) | ExternalName::TestCase(_)))
+    {
+        let text = name.display(Some(&old)).to_string();
+        let resolved = match (names.get(&text), signature) {
+            (Some(own), _) => own.clone(),
+            (None, Some(signature)) => UserExternalName::new(
+                0,
+                module.declare_function(text.trim_start_matches('%'), Linkage::Import, signature)?.as_u32(),
+            ),
+            (None, None) => bail!("the symbol {text} is not defined; declare its bytes with `; readonly:`"),
+        };
+        *name = ExternalName::User(params.ensure_user_func_name(resolved));
+    }
+    Ok(())
+}

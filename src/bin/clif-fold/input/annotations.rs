@@ -1,0 +1,85 @@
+//! The comments that mean something: run lines, undefined lanes and read-only data.
+
+use super::text::Problem;
+use clif_fold::ReadOnlyData;
+
+fn body(comment: &str) -> &str {
+    comment.trim_start_matches([';', ' ', '\t'])
+}
+
+/// `; run`, `; run: ...`, `; print` or `; print: ...`, but not prose that begins with one of those words.
+pub fn is_run_line(comment: &str) -> bool {
+    let rest = ["run", "print"].iter().find_map(|word| body(comment).strip_prefix(word));
+    rest.is_some_and(|rest| rest.trim().is_empty() || rest.trim_start().starts_with([':', ';']))
+}
+
+pub fn is_annotation(comment: &str) -> bool {
+    is_run_line(comment) || ["undef:", "readonly:"].iter().any(|word| body(comment).starts_with(word))
+}
+
+/// `; readonly: %table 01 02 ff` or `; readonly: 0x1000 0102ff`. Lines for one symbol add to one another.
+pub struct Data {
+    pub origin: Origin,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+pub enum Origin {
+    Symbol(String),
+    Address(u64),
+}
+
+impl Data {
+    pub fn describe(&self) -> ReadOnlyData {
+        match &self.origin {
+            Origin::Symbol(name) => ReadOnlyData::named(name, &self.bytes[..]),
+            Origin::Address(address) => ReadOnlyData::at_address(*address, &self.bytes[..]),
+        }
+    }
+
+    pub fn symbol(&self) -> Option<(&str, &[u8])> {
+        match &self.origin {
+            Origin::Symbol(name) => Some((name, &self.bytes)),
+            Origin::Address(_) => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Data {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.origin {
+            Origin::Symbol(name) => write!(f, "; readonly: %{name}")?,
+            Origin::Address(address) => write!(f, "; readonly: {address:#x}")?,
+        }
+        self.bytes.iter().try_for_each(|byte| write!(f, " {byte:02x}"))
+    }
+}
+
+pub fn read_only(text: &str) -> Result<Vec<Data>, Problem> {
+    let mut all = Vec::<Data>::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let Some(rest) = line.find(';').and_then(|start| body(&line[start..]).strip_prefix("readonly:")) else {
+            continue;
+        };
+        let usage = "write `; readonly: %symbol BYTES` or `; readonly: 0xADDRESS BYTES`, two hex digits to a byte";
+        let data = parse(rest).ok_or((number, usage.to_owned()))?;
+        match all.iter_mut().find(|earlier| earlier.origin == data.origin) {
+            Some(earlier) => earlier.bytes.extend(data.bytes),
+            None => all.push(data),
+        }
+    }
+    Ok(all)
+}
+
+fn parse(declaration: &str) -> Option<Data> {
+    let mut words = declaration.split(';').next()?.split_whitespace();
+    let origin = match words.next()? {
+        symbol if symbol.starts_with('%') => Origin::Symbol(symbol[1..].to_owned()),
+        address => Origin::Address(u64::from_str_radix(&address.strip_prefix("0x")?.replace('_', ""), 16).ok()?),
+    };
+    let digit = |digit: &u8| char::from(*digit).to_digit(16);
+    let pairs = words.flat_map(|word| word.as_bytes().chunks(2));
+    let bytes: Vec<u8> =
+        pairs.map(|pair| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8)).collect::<Option<_>>()?;
+    (!bytes.is_empty()).then_some(Data { origin, bytes })
+}

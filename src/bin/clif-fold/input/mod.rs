@@ -1,0 +1,108 @@
+//! Reading a file of CLIF. Every error begins with `file:line:`.
+
+mod annotations;
+mod target;
+mod text;
+
+pub use annotations::{Data, is_annotation, is_run_line};
+pub use target::{Header, TargetSpec};
+
+use crate::panics;
+use anyhow::{Context, Result, anyhow, bail};
+use clif_fold::cranelift_codegen::ir::Function;
+use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::cranelift_codegen::verify_function;
+use clif_fold::{ReadOnlyData, UndefLanes};
+use cranelift_reader::{Details, ParseOptions, TestCommand};
+use std::io::Read;
+use std::path::Path;
+
+const SIZE_LIMIT: u64 = 128 << 20;
+
+pub struct Source {
+    pub name: String,
+    /// As it was read, for rewriting.
+    pub original: String,
+    text: String,
+}
+
+pub struct File<'a> {
+    pub header: Header,
+    pub commands: Vec<TestCommand<'a>>,
+    pub preamble: Vec<&'a str>,
+    /// Never empty.
+    pub isas: Vec<OwnedTargetIsa>,
+    pub data: Vec<Data>,
+    pub units: Vec<Unit<'a>>,
+}
+
+/// A function with what the file says about it.
+pub struct Unit<'a> {
+    pub func: Function,
+    pub details: Details<'a>,
+    pub undef: UndefLanes,
+    /// `file:line`.
+    pub place: String,
+}
+
+impl File<'_> {
+    pub fn read_only(&self) -> Vec<ReadOnlyData> {
+        self.data.iter().map(Data::describe).collect()
+    }
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "<stdin>".to_owned() } else { path.display().to_string() };
+        let mut bytes = Vec::new();
+        let read = match is_stdin {
+            true => std::io::stdin().take(SIZE_LIMIT + 1).read_to_end(&mut bytes),
+            false => std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)),
+        };
+        if read.with_context(|| format!("{name}: cannot read"))? as u64 > SIZE_LIMIT {
+            bail!("{name}:1: the file is larger than the limit of {} MiB", SIZE_LIMIT >> 20);
+        }
+        Self::new(name, &bytes)
+    }
+
+    pub fn new(name: String, bytes: &[u8]) -> Result<Self> {
+        let original = String::from_utf8_lossy(bytes).into_owned();
+        let text = text::prepare(&original).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;
+        Ok(Self { name, original, text })
+    }
+
+    /// Parses and verifies. `target` replaces the file's targets, and `defaults` come before its settings.
+    pub fn parse(&self, target: Option<&TargetSpec>, defaults: &str) -> Result<File<'_>> {
+        let Self { name, text, .. } = self;
+        let options = ParseOptions { machine_code_cfg_info: true, ..ParseOptions::default() };
+        let parsed = panics::catch(|| cranelift_reader::parse_test(text, options))
+            .with_context(|| format!("{name}:1: cannot parse"))?;
+        let parsed = parsed.map_err(|error| {
+            let line = error.location.line_number.clamp(1, text.lines().count().max(1));
+            anyhow!("{name}:{line}: {}", text::explain(text, line, &error.message))
+        })?;
+        let header = Header::new(text, target);
+        let isas = header.isas(defaults).with_context(|| format!("{name}:1"))?;
+        let data = annotations::read_only(text).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;
+        let units = parsed.functions.into_iter().map(|(func, details)| {
+            let start = details.location.line_number;
+            let line_of = |entity| details.map.location(entity).map_or(start, |location| location.line_number);
+            for isa in &isas {
+                let verdict = panics::catch(|| verify_function(&func, &**isa))
+                    .with_context(|| format!("{name}:{start}: cannot verify {}", func.name))?;
+                if let Some(error) = verdict.err().and_then(|errors| errors.0.into_iter().next()) {
+                    let context = error.context.map(|inst| format!(", in `{inst}`")).unwrap_or_default();
+                    bail!("{name}:{}: {}{context}", line_of(error.location), error.message);
+                }
+            }
+            let undef = UndefLanes::from_comments(&func, &details.comments);
+            let undef = undef.map_err(|error| anyhow!("{name}:{}: {error}", line_of(error.entity())))?;
+            Ok(Unit { func, details, undef, place: format!("{name}:{start}") })
+        });
+        let units = units.collect::<Result<_>>()?;
+        let preamble = parsed.preamble_comments.iter().map(|comment| comment.text).collect();
+        Ok(File { header, commands: parsed.commands, preamble, isas, data, units })
+    }
+}

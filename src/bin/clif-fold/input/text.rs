@@ -1,0 +1,121 @@
+//! Makes text safe for Cranelift's parser, keeping every line where it is.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+/// The parser fills the gap below each entity number, so the gaps of a whole file are limited to this.
+const UNUSED_NUMBER_LIMIT: usize = 2_000_000;
+const ENTITIES: [&str; 11] = ["v", "block", "ss", "dss", "gv", "dt", "sig", "fn", "const", "region", "ex"];
+
+/// A line and a cause.
+pub type Problem = (usize, String);
+
+pub fn prepare(original: &str) -> Result<String, Problem> {
+    if original.starts_with("\0asm") {
+        return Err((1, "this is a WebAssembly module, not CLIF".to_owned()));
+    }
+    if let Some(position) = original.find('\0') {
+        let line = 1 + original[..position].matches('\n').count();
+        return Err((line, "this is not UTF-8 text: it has a NUL byte, as UTF-16 and binary files do".to_owned()));
+    }
+    let text = original.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
+    let mut numbering = Numbering { allowance: UNUSED_NUMBER_LIMIT, ..Numbering::default() };
+    let mut prepared = String::with_capacity(text.len() + 1);
+    for (number, line) in (1..).zip(text.lines()) {
+        let (code, comment) = line.split_at(line.find(';').unwrap_or(line.len()));
+        numbering.copy_line(code, &mut prepared).map_err(|cause| (number, cause))?;
+        prepared.extend([comment.trim_end(), "\n"]);
+    }
+    Ok(prepared)
+}
+
+#[derive(Default)]
+struct Numbering {
+    /// How many more numbers the file may claim. Each mention of an entity earns one.
+    allowance: usize,
+    claimed: [usize; ENTITIES.len()],
+    /// The function's constants, numbered densely: the pool panics when it meets a gap.
+    constants: HashMap<usize, usize>,
+}
+
+impl Numbering {
+    fn copy_line(&mut self, code: &str, out: &mut String) -> Result<(), String> {
+        let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '%' | '#' | '@');
+        let mut in_string = false;
+        for piece in code.split_inclusive(|c| !is_word(c)) {
+            let (word, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
+            let (prefix, digits) = word.split_at(word.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+            match ENTITIES.iter().position(|&entity| entity == prefix).filter(|_| !digits.is_empty() && !in_string) {
+                Some(kind) => self.copy_entity(kind, digits, out)?,
+                None => out.push_str(word),
+            }
+            if word == "function" && !in_string {
+                *self = Self { allowance: self.allowance, ..Self::default() };
+            }
+            in_string ^= rest == "\"";
+            match rest.chars().next() {
+                Some(c) if c.is_whitespace() && !in_string => out.push(' '),
+                Some(c) if !c.is_ascii() && !in_string => return Err(format!("`{c}` is allowed only in a comment")),
+                _ => out.push_str(rest),
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_entity(&mut self, kind: usize, digits: &str, out: &mut String) -> Result<(), String> {
+        let entity = ENTITIES[kind];
+        let too_large = || {
+            format!(
+                "the entity number in `{entity}{digits}` is too large: a file may skip at most {UNUSED_NUMBER_LIMIT} numbers"
+            )
+        };
+        let mut number = digits.parse::<u32>().map_err(|_| too_large())? as usize;
+        let gap = (number + 1).saturating_sub(self.claimed[kind]);
+        self.allowance = (self.allowance + 1).checked_sub(gap).ok_or_else(too_large)?;
+        self.claimed[kind] += gap;
+        if entity == "const" {
+            let next = self.constants.len();
+            number = *self.constants.entry(number).or_insert(next);
+        }
+        write!(out, "{entity}{number}").map_err(|error| error.to_string())
+    }
+}
+
+/// The parser's message, or a better one if the cause is a common mix-up.
+pub fn explain(text: &str, line: usize, message: &str) -> String {
+    const REMOVED: [&str; 8] = [
+        "band_not",
+        "bor_not",
+        "bxor_not",
+        "stack_load",
+        "stack_store",
+        "dynamic_stack_load",
+        "dynamic_stack_store",
+        "global_value",
+    ];
+    let code = || text.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with(';'));
+    let is_llvm = |line: &str| {
+        ["define ", "declare ", "source_filename", "target datalayout", "target triple"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let culprit = text.lines().nth(line - 1).and_then(|line| line.split(';').next()).unwrap_or("");
+    let mut words = culprit.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    if code().next().is_some_and(|first| first.starts_with('(')) {
+        "this is WebAssembly text, not CLIF".to_owned()
+    } else if code().any(is_llvm) {
+        "this is LLVM IR, not CLIF".to_owned()
+    } else if let Some(old) =
+        words.find(|word| word.ends_with("_imm") || REMOVED.contains(word)).filter(|_| message.contains("opcode"))
+    {
+        format!(
+            "`{old}` is an opcode of an older Cranelift; in 0.135, write it with `iconst`, `bnot`, `stack_addr` or `load`"
+        )
+    } else if text.lines().skip(line).all(|rest| rest.trim().is_empty())
+        && code().last().is_some_and(|last| !last.contains('}'))
+    {
+        format!("{message}; the file may be truncated")
+    } else {
+        message.to_owned()
+    }
+}

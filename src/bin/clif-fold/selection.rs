@@ -1,0 +1,61 @@
+//! The options that choose passes.
+
+use crate::input::Unit;
+use anyhow::{Result, bail};
+use clif_fold::cranelift_codegen::ir::Function;
+use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::{Pass, PassManager, ReadOnlyData, Report, UnknownPass};
+use std::str::FromStr;
+
+/// Pass names with commas between them, or `none`.
+#[derive(Clone, PartialEq, Default)]
+pub struct PassList(pub Vec<Pass>);
+
+impl FromStr for PassList {
+    type Err = UnknownPass;
+
+    fn from_str(names: &str) -> Result<Self, UnknownPass> {
+        let names = names.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
+        names.map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(clap::Args, Clone, PartialEq, Default)]
+pub struct Selection {
+    /// Run only these passes, or `none`: freeze, slots, constants, select-shuffle, lanes, split, retype,
+    /// cold-calls, sweep
+    #[arg(long, value_name = "A,B")]
+    pub passes: Vec<PassList>,
+    /// Leave these passes out
+    #[arg(long, value_name = "A,B")]
+    pub without: Vec<PassList>,
+    /// Let float identity lanes change the bits of a NaN that is only moved
+    #[arg(long)]
+    pub relaxed_nans: bool,
+}
+
+impl Selection {
+    /// Passes that suit all of `isas`.
+    pub fn manager(&self, isas: &[OwnedTargetIsa], read_only: &[ReadOnlyData]) -> PassManager {
+        let mut manager = isas[1..].iter().fold(PassManager::new(&*isas[0]), |manager, isa| manager.also_for(&**isa));
+        let named = |lists: &[PassList]| lists.iter().flat_map(|list| list.0.clone()).collect::<Vec<_>>();
+        if !self.passes.is_empty() {
+            manager = manager.only(named(&self.passes));
+        }
+        read_only.iter().for_each(|data| manager.add_read_only(data.clone()));
+        named(&self.without).into_iter().fold(manager, PassManager::without).relaxed_nans(self.relaxed_nans)
+    }
+}
+
+/// Runs the passes on a copy of the function, and makes sure that the result verifies.
+pub fn fold(manager: &mut PassManager, unit: &Unit<'_>, isa: &OwnedTargetIsa) -> Result<(Function, Report)> {
+    let mut func = unit.func.clone();
+    let report = manager.run_with_undef(&mut func, unit.undef.clone());
+    if let Some(fault) = report.fault() {
+        bail!("{}: {fault}", unit.place);
+    }
+    if let Err(errors) = clif_fold::cranelift_codegen::verify_function(&func, &**isa) {
+        bail!("{}: the passes broke {}; `--verify-each` names the one at fault: {errors}", unit.place, func.name);
+    }
+    Ok((func, report))
+}

@@ -1,0 +1,106 @@
+//! Removes three oddities that verified CLIF may have and that editing cannot live with. None changes the code.
+
+use super::{Inspect, move_labels};
+use cranelift_codegen::entity::{EntityRef, EntitySet};
+use cranelift_codegen::ir::{Constant, ConstantPool, Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::packed_option::ReservedValue;
+
+/// Rare instructions that restrict what passes may do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rarities {
+    pub spectre_guard: bool,
+    /// The function can reach its own frame without `stack_addr`.
+    pub frame_address: bool,
+    /// The function takes the address of a handler, which names an edge that must stay as it is.
+    pub handler_address: bool,
+}
+
+pub(crate) fn normalize(func: &mut Function) -> Rarities {
+    shorten_alias_chains(func);
+    renumber_sparse_constants(func);
+    let mut rarities = Rarities::default();
+    let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
+    for inst in (0..func.dfg.num_insts()).map(Inst::new) {
+        let placed = || func.layout.inst_block(inst).is_some();
+        let shares_table = match func.dfg.insts[inst] {
+            InstructionData::BranchTable { table, .. } => placed() && !jump_tables.insert(table),
+            InstructionData::TryCall { exception, .. } | InstructionData::TryCallIndirect { exception, .. } => {
+                placed() && !exception_tables.insert(exception)
+            }
+            ref data => {
+                match data.opcode() {
+                    Opcode::SelectSpectreGuard => rarities.spectre_guard |= placed(),
+                    Opcode::GetFramePointer | Opcode::GetStackPointer => rarities.frame_address |= placed(),
+                    Opcode::GetExceptionHandlerAddress => rarities.handler_address |= placed(),
+                    _ => {}
+                }
+                false
+            }
+        };
+        if shares_table {
+            copy_table(func, inst);
+        }
+    }
+    rarities
+}
+
+/// Two branches may name one table, and editing the edges of one must not edit the other's.
+fn copy_table(func: &mut Function, inst: Inst) {
+    let dfg = &mut func.stencil.dfg;
+    match &mut dfg.insts[inst] {
+        InstructionData::BranchTable { table, .. } => *table = dfg.jump_tables.push(dfg.jump_tables[*table].clone()),
+        InstructionData::TryCall { exception, .. } | InstructionData::TryCallIndirect { exception, .. } => {
+            *exception = dfg.exception_tables.push(dfg.exception_tables[*exception].clone());
+        }
+        _ => {}
+    }
+}
+
+/// Operands are resolved each time they are read, which a long chain would make quadratic.
+fn shorten_alias_chains(func: &mut Function) {
+    const LONGEST_CHAIN: usize = 16;
+    // A number that no value has is an alias of the reserved value.
+    let next =
+        |&value: &Value| func.dfg.value_alias_dest_for_serialization(value).filter(|next| !next.is_reserved_value());
+    let mut values = (0..func.dfg.num_values()).map(Value::new);
+    if values.any(|value| std::iter::successors(next(&value), next).nth(LONGEST_CHAIN).is_some()) {
+        resolve_aliases(func);
+    }
+}
+
+/// Cranelift's `resolve_all_aliases`, except that the labels of an alias survive.
+pub(crate) fn resolve_aliases(func: &mut Function) {
+    let labelled: Vec<Value> = func.dfg.values_labels.iter().flat_map(|labels| labels.keys().copied()).collect();
+    for value in labelled {
+        if func.dfg.value_alias_dest_for_serialization(value).is_some() {
+            let original = func.resolve(value);
+            if let Some(labels) = &func.dfg.values_labels
+                && !labels.contains_key(&original)
+            {
+                move_labels(func, value, original);
+            }
+        }
+    }
+    func.dfg.resolve_all_aliases();
+}
+
+/// The pool takes its length for the next handle, and panics if that handle is in use.
+fn renumber_sparse_constants(func: &mut Function) {
+    let pool = &func.dfg.constants;
+    if pool.iter().last().is_none_or(|(last, _)| last.index() + 1 == pool.len()) {
+        return;
+    }
+    let old: Vec<Constant> = pool.iter().map(|(&handle, _)| handle).collect();
+    let mut dense = ConstantPool::new();
+    for (index, (_, data)) in pool.iter().enumerate() {
+        dense.set(Constant::new(index), data.clone());
+    }
+    func.dfg.constants = dense;
+    for inst in (0..func.dfg.num_insts()).map(Inst::new) {
+        if let InstructionData::UnaryConst { constant_handle, .. } = &mut func.dfg.insts[inst]
+            && let Ok(index) = old.binary_search(constant_handle)
+        {
+            *constant_handle = Constant::new(index);
+        }
+    }
+}

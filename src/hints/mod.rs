@@ -1,0 +1,45 @@
+//! What an embedder can tell the passes that CLIF cannot say.
+
+mod counts;
+mod read_only;
+mod undef;
+
+pub use counts::BlockCounts;
+pub use read_only::ReadOnlyData;
+pub(crate) use read_only::{Base, ReadOnlyMemory};
+pub use undef::{UndefError, UndefLanes};
+
+/// What is known about one function, for [`PassManager::run_with`](crate::PassManager::run_with).
+///
+/// ```
+/// use clif_fold::{BlockCounts, Hints, PassManager};
+/// # let (isa, mut func) = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest_setup.rs"));
+///
+/// let counts: BlockCounts = func.layout.blocks().zip([1, 5000, 1]).collect();
+/// let report = PassManager::new(&*isa).run_with(&mut func, &Hints::new().counts(counts));
+/// assert!(report.changed());
+/// ```
+#[derive(Clone, Default, Debug)]
+pub struct Hints {
+    pub(crate) undef: UndefLanes,
+    pub(crate) counts: BlockCounts,
+}
+
+impl Hints {
+    /// No hints.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the function's undefined vector lanes.
+    #[must_use]
+    pub fn undef(self, undef: UndefLanes) -> Self {
+        Self { undef, ..self }
+    }
+
+    /// Adds a profile, to be used in place of the estimate.
+    #[must_use]
+    pub fn counts(self, counts: BlockCounts) -> Self {
+        Self { counts, ..self }
+    }
+}

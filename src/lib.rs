@@ -1,0 +1,54 @@
+//! Mid-end passes for Cranelift's IR.
+//!
+//! They keep floats in float registers, fold constants through block parameters and vectors, and find the
+//! cheapest way to move vector lanes. Run them on a function just before Cranelift compiles it:
+//!
+//! ```
+//! use clif_fold::PassManager;
+//! use clif_fold::cranelift_codegen::{Context, control::ControlPlane};
+//! # let (isa, func) = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest_setup.rs"));
+//! # let mut context = Context::for_function(func);
+//!
+//! let mut passes = PassManager::new(&*isa);
+//! let report = passes.run(&mut context.func);
+//! assert!(report.changed());
+//! context.compile(&*isa, &mut ControlPlane::default()).unwrap();
+//! ```
+//!
+//! Rewrites keep every bit, trap and memory effect. The one freedom is CLIF's own: the sign and payload of a
+//! NaN that arithmetic produces.
+//!
+//! [`Pass`] lists the passes. [`Hints`] and [`ReadOnlyData`] tell them what CLIF cannot. With the `module`
+//! feature, `FoldingModule` adds them to a `JITModule` or `ObjectModule` in one line.
+//!
+//! This project is independent of the Bytecode Alliance.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod analysis;
+mod clif;
+mod eval;
+mod hints;
+mod journal;
+mod manager;
+mod min_cut;
+#[cfg(feature = "module")]
+mod module;
+mod pass;
+mod passes;
+#[cfg(all(test, feature = "cli"))]
+mod proofs;
+mod report;
+mod rewrite;
+mod rule;
+mod target;
+mod unit;
+
+pub use cranelift_codegen;
+pub use hints::{BlockCounts, Hints, ReadOnlyData, UndefError, UndefLanes};
+pub use manager::PassManager;
+#[cfg(feature = "module")]
+pub use module::FoldingModule;
+pub use pass::{Pass, UnknownPass};
+pub use report::{Fault, PassReport, Remark, Report};

@@ -1,0 +1,152 @@
+//! The passes inside any Cranelift module.
+
+use crate::{Hints, PassManager, Report};
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::verifier::VerifierError;
+use cranelift_codegen::{CodegenError, Context};
+use cranelift_module::{
+    DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc, ModuleResult,
+};
+use std::ops::{Deref, DerefMut};
+
+/// A [`Module`] that runs the passes on each function as it is defined. Needs the `module` feature.
+///
+/// It dereferences to the inner module, for calls such as `finalize_definitions`;
+/// [`into_inner`](Self::into_inner) is for those that consume it, such as `finish`.
+///
+/// ```
+/// use clif_fold::FoldingModule;
+/// use clif_fold::cranelift_codegen::Context;
+/// use cranelift_jit::{JITBuilder, JITModule};
+/// use cranelift_module::{Module, default_libcall_names};
+/// # let (_, func) = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest_setup.rs"));
+///
+/// let mut module = FoldingModule::new(JITModule::new(JITBuilder::new(default_libcall_names())?));
+/// let id = module.declare_anonymous_function(&func.signature)?;
+/// module.define_function(id, &mut Context::for_function(func))?;
+/// module.finalize_definitions()?;
+/// assert!(module.last_report().is_some_and(|report| report.changed()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct FoldingModule<M> {
+    inner: M,
+    passes: PassManager,
+    hints: Hints,
+    last_report: Option<Report>,
+}
+
+impl<M: Module> FoldingModule<M> {
+    /// Wraps `inner`, with all the passes.
+    pub fn new(inner: M) -> Self {
+        let passes = PassManager::new(inner.isa());
+        Self::with_passes(inner, passes)
+    }
+
+    /// Wraps `inner`, with passes that were set up for its ISA.
+    pub fn with_passes(inner: M, passes: PassManager) -> Self {
+        Self { inner, passes, hints: Hints::new(), last_report: None }
+    }
+
+    /// The wrapped module.
+    pub fn into_inner(self) -> M {
+        self.inner
+    }
+
+    /// The pass manager, to describe read-only data to.
+    pub fn passes_mut(&mut self) -> &mut PassManager {
+        &mut self.passes
+    }
+
+    /// Sets the hints for the next function that is defined.
+    pub fn hint_next(&mut self, hints: Hints) {
+        self.hints = hints;
+    }
+
+    /// What the passes did to the function that was defined last.
+    pub fn last_report(&self) -> Option<&Report> {
+        self.last_report.as_ref()
+    }
+}
+
+impl<M> Deref for FoldingModule<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.inner
+    }
+}
+
+impl<M> DerefMut for FoldingModule<M> {
+    fn deref_mut(&mut self) -> &mut M {
+        &mut self.inner
+    }
+}
+
+impl<M: Module> Module for FoldingModule<M> {
+    fn define_function_with_control_plane(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        control: &mut ControlPlane,
+    ) -> ModuleResult<()> {
+        let hints = std::mem::take(&mut self.hints);
+        // A front end's mistake should be the error that it is without the passes, not a panic in one.
+        context.verify_if(self.inner.isa())?;
+        let report = self.last_report.insert(self.passes.run_with(&mut context.func, &hints));
+        if let Some(fault) = report.fault() {
+            let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
+            return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
+        }
+        context.cfg.clear();
+        context.domtree.clear();
+        self.inner.define_function_with_control_plane(id, context, control)
+    }
+
+    fn isa(&self) -> &dyn TargetIsa {
+        self.inner.isa()
+    }
+
+    fn declarations(&self) -> &ModuleDeclarations {
+        self.inner.declarations()
+    }
+
+    fn declare_function(&mut self, name: &str, linkage: Linkage, signature: &Signature) -> ModuleResult<FuncId> {
+        self.inner.declare_function(name, linkage, signature)
+    }
+
+    fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
+        self.inner.declare_anonymous_function(signature)
+    }
+
+    fn declare_data(&mut self, name: &str, linkage: Linkage, writable: bool, tls: bool) -> ModuleResult<DataId> {
+        self.inner.declare_data(name, linkage, writable, tls)
+    }
+
+    fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId> {
+        self.inner.declare_anonymous_data(writable, tls)
+    }
+
+    fn declare_func_in_func(&mut self, id: FuncId, func: &mut Function) -> FuncRef {
+        self.inner.declare_func_in_func(id, func)
+    }
+
+    fn declare_data_in_func(&self, id: DataId, func: &mut Function) -> GlobalValue {
+        self.inner.declare_data_in_func(id, func)
+    }
+
+    fn define_function_bytes(
+        &mut self,
+        id: FuncId,
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> ModuleResult<()> {
+        self.inner.define_function_bytes(id, alignment, bytes, relocs)
+    }
+
+    fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {
+        self.inner.define_data(id, data)
+    }
+}

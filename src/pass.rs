@@ -1,0 +1,96 @@
+//! The names of the passes.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A built-in pass. However they are chosen, passes run in the order of [`Pass::ALL`].
+///
+/// ```
+/// use clif_fold::Pass;
+///
+/// assert_eq!("select-shuffle".parse(), Ok(Pass::SelectShuffle));
+/// assert!("retyp".parse::<Pass>().unwrap_err().to_string().contains("retype"));
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[non_exhaustive]
+pub enum Pass {
+    /// Gives undefined vector lanes the value that suits their users.
+    Freeze,
+    /// Turns the fields of private stack slots into SSA values.
+    Slots,
+    /// Propagates and folds constants.
+    Constants,
+    /// Merges a blend of vector operations into one operation.
+    SelectShuffle,
+    /// Traces vector bytes, and moves them in the cheapest way.
+    Lanes,
+    /// Takes packed block parameters apart.
+    Split,
+    /// Chooses the register bank of block parameters, loads and stores.
+    Retype,
+    /// Saves floats round a cold call, so that they are not spilled on the hot path.
+    ColdCalls,
+    /// Removes dead code and tidies control flow.
+    Sweep,
+}
+
+impl Pass {
+    /// Every pass, in the order in which they first run.
+    pub const ALL: &'static [Self] = &[
+        Self::Freeze,
+        Self::Slots,
+        Self::Constants,
+        Self::SelectShuffle,
+        Self::Lanes,
+        Self::Split,
+        Self::Retype,
+        Self::ColdCalls,
+        Self::Sweep,
+    ];
+
+    /// The name on the command line, in filetests and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Freeze => "freeze",
+            Self::Slots => "slots",
+            Self::Constants => "constants",
+            Self::SelectShuffle => "select-shuffle",
+            Self::Lanes => "lanes",
+            Self::Split => "split",
+            Self::Retype => "retype",
+            Self::ColdCalls => "cold-calls",
+            Self::Sweep => "sweep",
+        }
+    }
+
+    pub(crate) const fn bit(self) -> u16 {
+        1 << self as u16
+    }
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Pass {
+    type Err = UnknownPass;
+
+    fn from_str(name: &str) -> Result<Self, UnknownPass> {
+        Self::ALL.iter().copied().find(|pass| pass.name() == name).ok_or_else(|| UnknownPass(name.to_owned()))
+    }
+}
+
+/// A name that no [`Pass`] has. Its message lists the valid names.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub struct UnknownPass(String);
+
+impl fmt::Display for UnknownPass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = Pass::ALL.iter().map(|pass| pass.name()).collect();
+        write!(f, "unknown pass `{}`; the passes are {}", self.0, names.join(", "))
+    }
+}
+
+impl std::error::Error for UnknownPass {}

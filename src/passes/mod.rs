@@ -1,0 +1,37 @@
+//! The passes. Each decides first and edits afterwards, and none imports another.
+
+mod cold_calls;
+mod constants;
+mod freeze;
+mod lanes;
+mod retype;
+mod select_shuffle;
+mod slots;
+mod split;
+mod sweep;
+
+use crate::Pass;
+use crate::rewrite::{Forwarder, Searches};
+use crate::unit::Unit;
+
+/// Memory that lasts from one function to the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    constants: constants::Scratch,
+    forwarder: Forwarder,
+    searches: Searches,
+}
+
+pub(crate) fn run(pass: Pass, unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    match pass {
+        Pass::Freeze => freeze::run(unit),
+        Pass::Slots => slots::run(unit),
+        Pass::Constants => constants::run(unit, &mut scratch.constants, &mut scratch.forwarder),
+        Pass::SelectShuffle => select_shuffle::run(unit, &mut scratch.searches),
+        Pass::Lanes => lanes::run(unit, &mut scratch.searches),
+        Pass::Split => split::run(unit),
+        Pass::Retype => retype::run(unit),
+        Pass::ColdCalls => cold_calls::run(unit),
+        Pass::Sweep => sweep::run(unit, &mut scratch.forwarder),
+    }
+}

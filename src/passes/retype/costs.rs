@@ -1,0 +1,248 @@
+//! Chooses a web's banks by a minimum cut. The source side is the integer bank, and one cast costs as much as
+//! its block is frequent.
+
+use super::flexible::{Node, counterpart};
+use super::sites::Site;
+use super::webs::{End, Flow, Web};
+use crate::Pass;
+use crate::analysis::Budget;
+use crate::analysis::live_range::CallCrossings;
+use crate::analysis::recurrence::Recurrences;
+use crate::analysis::uses::Place;
+use crate::clif::Inspect;
+use crate::min_cut::{self, INFINITE, Network};
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Block, Inst};
+
+/// A cast on a loop-carried chain costs its latency, which is this much more than its issue slot.
+const RECURRENCE: f64 = 3.0;
+/// A float that lives across a call is stored and reloaded.
+const SPILL: f64 = 2.0;
+/// In a loop that happens on every iteration, and it is dearer than both casts that it would save.
+const SPILL_IN_LOOP: f64 = 12.0;
+/// The integer weight of a web's hottest cast.
+const SCALE: f64 = (1u64 << 32) as f64;
+/// Charged for changing a node, so that a tie, or a rounding error, keeps its type.
+const INERTIA: i64 = 16;
+
+const INTEGER: min_cut::Node = 0;
+const FLOAT: min_cut::Node = 1;
+
+fn vertex(end: End) -> min_cut::Node {
+    match end {
+        End::Integer => INTEGER,
+        End::Float => FLOAT,
+        End::Flexible(index) => index + 2,
+    }
+}
+
+pub(super) struct Solver<'a> {
+    network: Network,
+    recurrences: Recurrences,
+    crossings: CallCrossings<'a>,
+    budget: Budget,
+    /// Arcs of finite cost, which are scaled once the largest is known.
+    arcs: Vec<(min_cut::Node, min_cut::Node, f64)>,
+    sites: Vec<(Site, End)>,
+    /// The block of a call that makes the float bank dear.
+    blocking_call: Option<Block>,
+}
+
+impl<'a> Solver<'a> {
+    pub fn new(unit: &Unit<'_>, calls: &'a [Inst]) -> Self {
+        let (network, recurrences, arcs, sites) = Default::default();
+        let (crossings, budget) = (CallCrossings::new(unit.func, calls), Budget::for_size(unit.func.dfg.num_insts()));
+        Self { network, recurrences, crossings, budget, arcs, sites, blocking_call: None }
+    }
+
+    /// The nodes that should change bank.
+    pub fn solve(&mut self, unit: &mut Unit<'_>, web: &Web) -> Vec<Node> {
+        let Some(&first) = web.nodes.first() else { return Vec::new() };
+        unit.need_frequency();
+        unit.need_dominators();
+        let named = web.nodes.iter().find(|node| matches!(node, Node::Param(_))).unwrap_or(&first);
+        let (name, ty) = (named.output(unit.func).or(web.flows.first().map(|flow| flow.value)), named.ty(unit.func));
+        if self.cut(unit, web).is_none() {
+            name.into_iter().for_each(|name| unit.journal.limit(format_args!("{name} stays {ty}")));
+            return Vec::new();
+        }
+        let nodes = (0..)
+            .zip(&web.nodes)
+            .map(|(index, &node)| (node, self.network.on_source_side(vertex(End::Flexible(index)))));
+        let flips: Vec<Node> = nodes
+            .filter(|&(node, is_integer)| node.ty(unit.func).is_int() != is_integer)
+            .map(|(node, _)| node)
+            .collect();
+        if let Some(name) = name.filter(|_| unit.journal.is_read()) {
+            let changed = flips.iter().find(|node| matches!(node, Node::Param(_))).or(flips.first());
+            match (changed, self.blocking_call) {
+                (Some(node), _) => {
+                    let (name, ty) =
+                        (node.output(unit.func).unwrap_or(name), counterpart(node.ty(unit.func)).unwrap_or(ty));
+                    unit.journal.plans(format_args!("{name} becomes {ty}, with {} more in its web", flips.len() - 1));
+                }
+                (None, Some(block)) => {
+                    unit.journal.declined(format_args!("{name} stays {ty}: live across the call in {block}"))
+                }
+                (None, None) => {
+                    unit.journal.declined(format_args!("{name} stays {ty}: the other bank would be no cheaper"))
+                }
+            }
+        }
+        flips
+    }
+
+    fn cut(&mut self, unit: &Unit<'_>, web: &Web) -> Option<()> {
+        self.network.clear();
+        self.arcs.clear();
+        self.blocking_call = None;
+        for pull in [INFINITE, -INFINITE] {
+            let terminal = self.network.add_node();
+            self.network.pull_to_source(terminal, pull);
+        }
+        for &node in &web.nodes {
+            let own = self.network.add_node();
+            self.network.pull_to_source(own, if node.ty(unit.func).is_int() { INERTIA } else { -INERTIA });
+            if let Some(inst) = node.inst() {
+                self.charge_float(own, node.float_surcharge(unit) * unit.frequency.block(unit.func.block_of(inst)));
+            }
+        }
+        for &(a, b) in &web.ties {
+            let [a, b] = [a, b].map(|index| vertex(End::Flexible(index)));
+            self.network.add_arc(a, b, INFINITE);
+            self.network.add_arc(b, a, INFINITE);
+        }
+        for &(user, index) in &web.constants {
+            let weight = match user.place {
+                Place::Argument(edge, _) => unit.frequency.edge(edge),
+                _ => unit.frequency.block(unit.func.block_of(user.inst)),
+            };
+            self.charge_float(vertex(End::Flexible(index)), weight);
+        }
+        for flow in &web.flows {
+            self.charge_casts(unit, web, flow);
+            self.charge_latency(unit, web, flow);
+            self.charge_calls(unit, web, flow)?;
+        }
+        let hottest = self.arcs.iter().map(|arc| arc.2).fold(f64::MIN_POSITIVE, f64::max);
+        for &(from, to, cost) in &self.arcs {
+            match (from, to, (cost / hottest * SCALE) as i64) {
+                (INTEGER, node, cost) => self.network.pull_to_source(node, cost),
+                (node, FLOAT, cost) => self.network.pull_to_source(node, -cost),
+                (from, to, cost) => self.network.add_arc(from, to, cost),
+            }
+        }
+        self.network.solve(|steps| self.budget.spend(steps))
+    }
+
+    /// Charges `cost` if `from` is an integer and `to` a float.
+    fn charge(&mut self, from: min_cut::Node, to: min_cut::Node, cost: f64) {
+        if cost > 0.0 && from != to && from != FLOAT && to != INTEGER && (from, to) != (INTEGER, FLOAT) {
+            self.arcs.push((from, to, cost));
+        }
+    }
+
+    /// A negative cost is charged for the integer bank.
+    fn charge_float(&mut self, node: min_cut::Node, cost: f64) {
+        self.charge(INTEGER, node, cost);
+        self.charge(node, FLOAT, -cost);
+    }
+
+    fn charge_difference(&mut self, a: End, b: End, cost: f64) {
+        self.charge(vertex(a), vertex(b), cost);
+        self.charge(vertex(b), vertex(a), cost);
+    }
+
+    /// One cast serves every use that it dominates. So each site gets a vertex that says "the cast is available
+    /// here", which its own uses and its dominating site force, and which costs the site's weight less that of the
+    /// sites under it. The sum telescopes to the weight of the topmost sites that need the cast.
+    fn charge_casts(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) {
+        let mut sites = std::mem::take(&mut self.sites);
+        sites.clear();
+        sites.extend(web.uses[flow.uses.clone()].iter().map(|&(user, end)| (Site::of(unit, flow.value, user), end)));
+        if let [(site, end)] = sites[..] {
+            self.charge_difference(flow.def, end, site.weight(unit));
+        } else {
+            sites.sort_by_key(|(site, _)| site.order(unit));
+            // The sites that dominate the current one, with their vertices for a cast to float and to integer.
+            let mut open: Vec<(Site, [min_cut::Node; 2], f64)> = Vec::new();
+            for uses in sites.chunk_by(|a, b| a.0 == b.0).map(Some).chain([None]) {
+                while let Some((_, [to_float, to_integer], cost)) =
+                    open.pop_if(|above| !uses.is_some_and(|uses| above.0.dominates(unit, uses[0].0)))
+                {
+                    self.charge(vertex(flow.def), to_float, cost);
+                    self.charge(to_integer, vertex(flow.def), cost);
+                }
+                let Some(uses) = uses else { break };
+                let (site, own) = (uses[0].0, [self.network.add_node(), self.network.add_node()]);
+                let parent = open.last_mut().map(|(_, vertices, cost)| {
+                    *cost -= site.weight(unit);
+                    *vertices
+                });
+                for [needs_float, needs_integer] in uses.iter().map(|&(_, end)| [vertex(end); 2]).chain(parent) {
+                    if needs_float != INTEGER {
+                        self.network.add_arc(own[0], needs_float, INFINITE);
+                    }
+                    if needs_integer != FLOAT {
+                        self.network.add_arc(needs_integer, own[1], INFINITE);
+                    }
+                }
+                open.push((site, own, site.weight(unit)));
+            }
+        }
+        self.sites = sites;
+    }
+
+    fn charge_latency(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) {
+        let func = &*unit.func;
+        for &(user, end) in &web.uses[flow.uses.clone()] {
+            let is_open = matches!(flow.def, End::Flexible(_)) || matches!(end, End::Flexible(_));
+            let made = user.param(func, unit.cfg).or_else(|| func.dfg.inst_results(user.inst).first().copied());
+            if made.is_some_and(|made| {
+                is_open && self.recurrences.on_one_cycle(func, unit.cfg, unit.loops, flow.value, made)
+            }) {
+                self.charge_difference(flow.def, end, RECURRENCE * Site::of(unit, flow.value, user).weight(unit));
+            }
+        }
+    }
+
+    /// No float register survives a call. The charge only ever keeps an integer where it is.
+    fn charge_calls(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) -> Option<()> {
+        let (func, frequency, uses) = (&*unit.func, &*unit.frequency, &web.uses[flow.uses.clone()]);
+        let integer_node = |end: End| match end {
+            End::Flexible(index) => Some(web.nodes[index as usize]).filter(|node| node.ty(func).is_int()),
+            _ => None,
+        };
+        // A float's cast to an integer sinks past the call, and then the parameter decides how long the spill is.
+        let charged: Vec<End> = match integer_node(flow.def) {
+            Some(_) => vec![flow.def],
+            None if func.ty(flow.value).is_int() => Vec::new(),
+            None => uses
+                .iter()
+                .map(|user| user.1)
+                .filter(|&end| matches!(integer_node(end), Some(Node::Param(_))))
+                .collect(),
+        };
+        if charged.is_empty() {
+            return Some(());
+        }
+        let (home, saves) = (func.def_block(flow.value), unit.options.passes & Pass::ColdCalls.bit() != 0);
+        let mut dearest = 0.0;
+        for &call in self.crossings.of(func, unit.cfg, flow.value, uses.iter().map(|user| user.0), &mut self.budget)? {
+            let block = func.block_of(call);
+            let is_saved = saves && frequency.hot_loop_round_cold(unit.loops, block).is_some();
+            let cost = match unit.loops.innermost(home).is_some_and(|header| unit.loops.contains(header, block))
+                && !is_saved
+            {
+                true => SPILL_IN_LOOP * frequency.block(home),
+                false => SPILL * frequency.block(block).min(frequency.block(home)),
+            };
+            if cost > dearest {
+                dearest = cost;
+                self.blocking_call = self.blocking_call.or((!is_saved).then_some(block));
+            }
+        }
+        charged.into_iter().for_each(|end| self.charge_float(vertex(end), dearest));
+        Some(())
+    }
+}

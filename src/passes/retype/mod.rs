@@ -1,0 +1,52 @@
+//! `retype`: chooses the register bank of block parameters, loads and stores.
+//!
+//! A float that a loop carries in an integer parameter crosses between the banks twice on every iteration.
+//!
+//! ```text
+//! block1(v1: i64):                         block1(v2: f64):
+//!     v2 = bitcast.f64 v1                      v3 = fadd v2, v0
+//!     v3 = fadd v2, v0              =>         brif v5, block1(v3), block2
+//!     v4 = bitcast.i64 v3                  block2:
+//!     brif v5, block1(v4), block2              v4 = bitcast.i64 v3
+//! ```
+//!
+//! With the casts dissolved, whatever works in either bank picks one by a minimum cut ([`costs`]), which weighs
+//! each cast by how often it runs and whether it delays the next iteration. So an integer user such as a tag test
+//! is a cost and not a veto. The casts that remain then go to the coldest places ([`placement`]).
+//!
+//! It is sound because parameters, plain loads and stores, lane moves and sign operations carry the same bits in
+//! either bank. Each changes type in place and is wrapped in casts, so the function is well typed throughout.
+
+mod costs;
+mod flexible;
+mod min_max;
+mod placement;
+mod sites;
+mod vectors;
+mod webs;
+
+use crate::rewrite::{UseEdits, collapse_casts};
+use crate::unit::Unit;
+
+pub(super) fn run(unit: &mut Unit<'_>) {
+    collapse(unit);
+    unit.need_uses();
+    let scalars = webs::choose_banks(unit);
+    let vectors = vectors::choose_types(unit);
+    if !scalars.is_empty() || !vectors.is_empty() {
+        let mut edits = UseEdits::default();
+        scalars.into_iter().for_each(|(node, operands)| node.flip(unit, &mut edits, &operands));
+        vectors.into_iter().for_each(|(node, ty)| node.retype(unit, &mut edits, ty));
+        edits.apply(unit);
+        collapse(unit);
+    }
+    placement::run(unit);
+    min_max::run(unit);
+}
+
+fn collapse(unit: &mut Unit<'_>) {
+    unit.need_uses();
+    let casts = std::mem::take(&mut unit.uses.casts);
+    collapse_casts(unit, &casts);
+    unit.uses.casts = casts;
+}

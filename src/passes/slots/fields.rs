@@ -1,0 +1,174 @@
+//! Finds the slots that nothing else can observe, and divides them into fields.
+
+use crate::analysis::uses::Place;
+use crate::clif::{Access, Inspect, is_scalar, is_v128};
+use crate::unit::Unit;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, DebugTag, Inst, InstructionData, StackSlot, Type, Value, types};
+
+/// One load or store.
+#[derive(Clone, Copy)]
+pub(super) struct Touch {
+    pub inst: Inst,
+    pub block: Block,
+    pub start: u32,
+    pub size: u32,
+    pub writes: bool,
+}
+
+/// Bytes that one access covers whole, and that no access straddles.
+pub(super) struct Field {
+    pub start: u32,
+    pub ty: Type,
+    /// Those of one block are together and in order.
+    pub touches: Vec<Touch>,
+}
+
+#[derive(Clone, Default)]
+struct Survey {
+    touches: Vec<Touch>,
+    observed: Option<&'static str>,
+}
+
+/// Each private slot, with the fields to promote and whether those are all that it holds.
+pub(super) fn of_private_slots(unit: &mut Unit<'_>) -> Vec<(StackSlot, Vec<Field>, bool)> {
+    let mut surveys = survey(unit);
+    let mut private = Vec::new();
+    for slot in unit.func.sized_stack_slots.keys() {
+        let Survey { mut touches, observed } = std::mem::take(&mut surveys[slot]);
+        if touches.is_empty() {
+            continue;
+        }
+        if let Some(reason) = observed {
+            unit.journal.declined(format_args!("{slot} stays in memory: {reason}"));
+            continue;
+        }
+        touches.sort_by_key(|touch| (touch.start, std::cmp::Reverse(touch.size)));
+        let (mut fields, mut complete, mut rest) = (Vec::new(), true, &touches[..]);
+        while let Some(first) = rest.first() {
+            let mut end = first.start + first.size;
+            let overlapping = rest.iter().take_while(|touch| {
+                let overlaps = touch.start < end;
+                end = if overlaps { end.max(touch.start + touch.size) } else { end };
+                overlaps
+            });
+            let cluster;
+            (cluster, rest) = rest.split_at(overlapping.count());
+            match field(unit, cluster, end) {
+                Ok(field) => fields.push(field),
+                Err(reason) => {
+                    complete = false;
+                    unit.journal.declined(format_args!("{slot}+{} stays in memory: {reason}", first.start));
+                }
+            }
+        }
+        private.push((slot, fields, complete));
+    }
+    private
+}
+
+fn survey(unit: &Unit<'_>) -> SecondaryMap<StackSlot, Survey> {
+    let func = &*unit.func;
+    let mut surveys = SecondaryMap::<StackSlot, Survey>::new();
+    for (slot, data) in func.sized_stack_slots.iter() {
+        surveys[slot].observed = data
+            .key
+            .map(|_| "it has a key")
+            .or(unit.rarities.frame_address.then_some("the function reads its frame's address"));
+    }
+    for inst in unit.cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block)) {
+        for entry in func.opcode(inst).is_call().then(|| func.dfg.user_stack_map_entries(inst)).flatten().unwrap_or(&[])
+        {
+            surveys[entry.slot].observed = Some("a stack map names it");
+        }
+        for tag in func.debug_tags.get(inst) {
+            if let &DebugTag::StackSlot(slot) = tag {
+                surveys[slot].observed = Some("a debug tag names it");
+            }
+        }
+        if let InstructionData::StackAddr { stack_slot, offset, .. } = func.dfg.insts[inst] {
+            let survey = &mut surveys[stack_slot];
+            let size = func.sized_stack_slots[stack_slot].size;
+            if let Err(reason) = follow(unit, func.result(inst), offset.into(), size, &mut survey.touches) {
+                survey.observed = Some(reason);
+            }
+        }
+    }
+    surveys
+}
+
+/// Collects the accesses through an address, and through constant offsets from it.
+fn follow(
+    unit: &Unit<'_>,
+    address: Value,
+    offset: i64,
+    slot_size: u32,
+    touches: &mut Vec<Touch>,
+) -> Result<(), &'static str> {
+    let func = &*unit.func;
+    let mut pending = vec![(address, offset)];
+    while let Some((address, offset)) = pending.pop() {
+        for user in unit.uses.of(address) {
+            let (inst, result) = (user.inst, func.only_result(user.inst));
+            let access =
+                Access::of(func, inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()));
+            if let Some(access) = access {
+                let size = access.ty.bytes();
+                let start = u32::try_from(offset.wrapping_add(access.offset.into())).ok();
+                let start =
+                    start.filter(|&start| size > 0 && start.checked_add(size).is_some_and(|end| end <= slot_size));
+                let start = start.ok_or("an access is not wholly inside it")?;
+                touches.push(Touch { inst, block: func.block_of(inst), start, size, writes: access.stored.is_some() });
+            } else if let Some(sum) = result
+                && let Some((base, addend)) = func.constant_sum(sum)
+                && base == address
+            {
+                pending.push((sum, offset.wrapping_add(addend)));
+            } else {
+                return Err("its address escapes");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `cluster` is sorted by start, the larger access first.
+fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'static str> {
+    let (start, size) = (cluster[0].start, cluster[0].size);
+    if start + size != end {
+        return Err("accesses overlap in part");
+    }
+    let (func, target) = (&*unit.func, unit.target);
+    let accesses = || cluster.iter().filter_map(|touch| Some((touch, Access::of(func, touch.inst)?)));
+    let mut ty = accesses().next().map_or(types::INVALID, |(_, access)| access.ty);
+    let mixed = accesses().any(|(_, access)| access.ty != ty || !access.plain);
+    for (touch, access) in accesses() {
+        let is_part = touch.size != size;
+        let supported = is_scalar(access.ty) || is_v128(access.ty) || access.ty == types::I128 && !mixed;
+        // A cast between lane counts, and a part's position, follow the bytes only in little-endian order.
+        let in_order = if is_part || access.ty.lane_count() != ty.lane_count() {
+            target.is_little(access.flags)
+        } else {
+            target.is_native(access.flags)
+        };
+        let is_lane = (touch.start - start).is_multiple_of(touch.size) && target.has_tables();
+        if !supported || !in_order || is_part && ty.is_vector() && !is_lane {
+            return Err("its accesses differ in type or byte order");
+        }
+        if is_part && !ty.is_vector() {
+            ty = ty.as_int();
+        }
+    }
+    let mut touches = cluster.to_vec();
+    touches.sort_by(|a, b| match a.block == b.block {
+        true => func.layout.pp_cmp(a.inst, b.inst),
+        false => unit.cfg.order(a.block).cmp(&unit.cfg.order(b.block)),
+    });
+    if !ty.is_int() && !unit.uses.calls.is_empty() && touches.iter().all(|touch| unit.loops.depth(touch.block) > 0) {
+        unit.need_frequency();
+        if touches.iter().all(|touch| unit.frequency.is_cold(touch.block)) {
+            return Err("it saves a float round a cold call");
+        }
+    }
+    Ok(Field { start, ty, touches })
+}

@@ -1,0 +1,102 @@
+//! The low and high halves of an integer, as far as its definition shows them.
+
+use crate::clif::{Access, Build, Inspect, before, ones};
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
+
+/// Enough to see through a pack whose halves are themselves masked or tagged packs.
+const DEPTH: u32 = 7;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(super) enum Side {
+    Low,
+    High,
+}
+
+pub(super) const SIDES: [Side; 2] = [Side::Low, Side::High];
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(super) enum Half {
+    Constant(u128),
+    /// A value of half the width.
+    Value(Value),
+    /// Nothing simpler than a half of this wide value.
+    Of(Value, Side),
+}
+
+pub(super) fn half(func: &Function, value: Value, side: Side) -> Half {
+    half_within(func, func.resolve(value), side, DEPTH)
+}
+
+/// The wide value and the side of it that `value` is, if it comes from `ireduce` or `isplit`.
+pub(super) fn as_unpack(func: &Function, value: Value) -> Option<(Value, Side)> {
+    let inst = func.def(value).filter(|&inst| matches!(func.opcode(inst), Opcode::Ireduce | Opcode::Isplit))?;
+    let wide = Some(func.arg(inst, 0)).filter(|&wide| func.ty(wide).half_width() == Some(func.ty(value)))?;
+    Some((wide, if func.result(inst) == value { Side::Low } else { Side::High }))
+}
+
+fn half_within(func: &Function, value: Value, side: Side, depth: u32) -> Half {
+    use {Opcode::*, Side::*};
+    let (opaque, zero) = (Half::Of(value, side), Half::Constant(0));
+    let Some(inst) = func.def(value).filter(|_| depth > 0) else { return opaque };
+    let bits = func.ty(value).bits() / 2;
+    let inner = |index, side| half_within(func, func.arg(inst, index), side, depth - 1);
+    let narrow = |index| {
+        let operand = func.arg(inst, index);
+        match (func.literal(operand), as_unpack(func, operand)) {
+            _ if func.ty(operand).bits() != bits => opaque,
+            (Some(bits), _) => Half::Constant(bits),
+            (_, Some((wide, side))) => half_within(func, wide, side, depth - 1),
+            _ => Half::Value(operand),
+        }
+    };
+    let by_half = || func.literal(func.arg(inst, 1)).is_some_and(|amount| amount % u128::from(2 * bits) == bits.into());
+    match (func.opcode(inst), side) {
+        (Iconst, _) => Half::Constant(func.inst_literal(inst).unwrap_or(0) >> (bits * side as u32) & ones(bits)),
+        (Uextend | Sextend | Iconcat, Low) => narrow(0),
+        (Iconcat, High) => narrow(1),
+        (Uextend, High) => zero,
+        (Ishl, Low) | (Ushr, High) if by_half() => zero,
+        (Ishl | Rotl | Rotr, High) if by_half() => inner(0, Low),
+        (Ushr | Sshr | Rotl | Rotr, Low) if by_half() => inner(0, High),
+        // Without a carry, a sum is a union.
+        (Iadd, High) if inner(0, Low) != zero && inner(1, Low) != zero => opaque,
+        (opcode @ (Bor | Bxor | Iadd | Band), _) => {
+            let identity = Half::Constant(if opcode == Band { ones(bits) } else { 0 });
+            match (inner(0, side), inner(1, side)) {
+                (kept, other) | (other, kept) if other == identity => kept,
+                (a, b) if opcode == Band && (a == zero || b == zero) => zero,
+                _ => opaque,
+            }
+        }
+        _ => opaque,
+    }
+}
+
+/// Makes the half a value, before `position`.
+pub(super) fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: Inst) -> Value {
+    let func = &mut *unit.func;
+    let (wide, side) = match half {
+        Half::Constant(bits) => return before(func, position).constant(ty, bits),
+        Half::Value(value) => return value,
+        Half::Of(wide, side) => (wide, side),
+    };
+    // A narrower load can go straight to a float register, but it would trap in fewer places.
+    if let Some(load) = func.def_by(wide, Opcode::Load).filter(|_| unit.uses.count(wide) == 1)
+        && let Some(access) =
+            Access::of(func, load).filter(|access| access.flags.notrap() && unit.target.is_little(access.flags))
+        && let Some(offset) = access.offset.checked_add(side as i32 * ty.bytes() as i32)
+    {
+        return before(func, load).ins().load(ty, access.flags, access.address, offset);
+    }
+    let mut at = before(func, position);
+    match (ty, side) {
+        (types::I64, Side::Low) => at.ins().isplit(wide).0,
+        (types::I64, Side::High) => at.ins().isplit(wide).1,
+        (_, Side::Low) => at.ins().ireduce(ty, wide),
+        (_, Side::High) => {
+            let shifted = at.ins().ushr_imm_u(wide, i64::from(ty.bits()));
+            at.ins().ireduce(ty, shifted)
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What a run of the passes did.
+
+use crate::rule::Rule;
+use std::fmt;
+use std::time::Duration;
+
+/// What one [`PassManager::run`](crate::PassManager::run) did. It prints as a table.
+///
+/// ```
+/// # let (isa, mut func) = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest_setup.rs"));
+/// let report = clif_fold::PassManager::new(&*isa).run(&mut func);
+/// for pass in report.passes() {
+///     println!("{}: {} rewrites in {:?}", pass.name, pass.rewrites, pass.time);
+/// }
+/// assert!(report.rules().any(|(rule, count)| rule == "retype-param" && count == 1));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) passes: Vec<PassReport>,
+    pub(crate) by_rule: [u32; Rule::NAMES.len()],
+    pub(crate) remarks: Vec<Remark>,
+    pub(crate) fault: Option<Fault>,
+}
+
+/// One pass's part of a [`Report`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PassReport {
+    /// The name of the [`Pass`](crate::Pass), or the one that a closure was given.
+    pub name: &'static str,
+    /// How many rewrites it made.
+    pub rewrites: usize,
+    /// How long it took, with the analyses that it was first to need.
+    pub time: Duration,
+    /// Whether it left part of the function unchanged because that would have taken too long.
+    pub reached_limit: bool,
+}
+
+/// What a pass did to one web or chain, or why it did nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The pass's name.
+    pub pass: &'static str,
+    /// Whether the function was changed.
+    pub applied: bool,
+    /// A sentence for people. Its wording may change between releases.
+    pub text: String,
+}
+
+/// A failure found by [`PassManager::verify_each`](crate::PassManager::verify_each).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The pass after which the function stopped verifying; `None` if the input did not verify.
+    pub pass: Option<&'static str>,
+    /// The verifier's errors.
+    pub errors: String,
+}
+
+impl Report {
+    /// Whether any pass rewrote anything.
+    pub fn changed(&self) -> bool {
+        self.passes.iter().any(|pass| pass.rewrites > 0)
+    }
+
+    /// The selected passes, in order. One that ran more than once has one entry, with the sums.
+    pub fn passes(&self) -> &[PassReport] {
+        &self.passes
+    }
+
+    /// Every kind of rewrite, with how often it was made. Kinds may come and go between releases.
+    pub fn rules(&self) -> impl Iterator<Item = (&'static str, usize)> + '_ {
+        Rule::NAMES.iter().zip(&self.by_rule).map(|(&name, &count)| (name, count as usize))
+    }
+
+    /// Empty unless [`PassManager::explain`](crate::PassManager::explain) is on.
+    pub fn remarks(&self) -> &[Remark] {
+        &self.remarks
+    }
+
+    /// The verifier failure that stopped the run. The function is then as the faulty pass left it.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for PassReport { name, rewrites, time, reached_limit } in &self.passes {
+            let note = if *reached_limit { "  reached its work limit" } else { "" };
+            writeln!(f, "{name:<15}{rewrites:>7} rewrites {time:>10.1?}{note}")?;
+        }
+        self.fault.iter().try_for_each(|fault| writeln!(f, "{fault}"))
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.pass, self.text)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pass {
+            Some(pass) => write!(f, "the function does not verify after `{pass}`: {}", self.errors),
+            None => write!(f, "the input does not verify: {}", self.errors),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}

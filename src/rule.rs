@@ -1,0 +1,62 @@
+//! The kinds of rewrite. Reports count each, and the fuzzer checks that each fires.
+
+macro_rules! rules {
+    ($($rule:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+        pub(crate) enum Rule {
+            $($rule,)*
+        }
+
+        impl Rule {
+            pub const NAMES: &[&str] = &[$($name,)*];
+        }
+    };
+}
+
+rules! {
+    FreezeLanes "freeze-lanes",
+    PromoteField "promote-field",
+    FoldConstant "fold-constant",
+    FoldParam "fold-param",
+    FoldBranch "fold-branch",
+    FoldTrap "fold-trap",
+    FoldSelect "fold-select",
+    FoldLoad "fold-load",
+    FoldOffset "fold-offset",
+    Identity "identity",
+    Chain "chain",
+    PathConstant "path-constant",
+    SubtractAsAdd "subtract-as-add",
+    BlendWithOperand "blend-with-operand",
+    BlendOfBinops "blend-of-binops",
+    SameBytes "same-bytes",
+    Reshuffle "reshuffle",
+    DirectExtract "direct-extract",
+    Scalarize "scalarize",
+    NarrowLoad "narrow-load",
+    Vectorize "vectorize",
+    PermuteOperands "permute-operands",
+    UnreadOperand "unread-operand",
+    RefillConstant "refill-constant",
+    ExposePattern "expose-pattern",
+    SplitParam "split-param",
+    NarrowParam "narrow-param",
+    Unpack "unpack",
+    CastPair "cast-pair",
+    RetypeParam "retype-param",
+    RetypeAccess "retype-access",
+    RetypeLane "retype-lane",
+    RetypeSelect "retype-select",
+    SignOperation "sign-operation",
+    RetypeVector "retype-vector",
+    PlaceCast "place-cast",
+    MinMax "min-max",
+    HoistInvariant "hoist-invariant",
+    SaveAcrossCall "save-across-call",
+    ForwardParam "forward-param",
+    DeadParam "dead-param",
+    DeadInstruction "dead-instruction",
+    UnreachableBlock "unreachable-block",
+    SameEdges "same-edges",
+    MergeBlock "merge-block",
+}
