@@ -26,7 +26,7 @@ rules! {
     Identity "identity",
     Chain "chain",
     PathConstant "path-constant",
-    SubtractAsAdd "subtract-as-add",
+    MergeLoad "merge-load",
     BlendWithOperand "blend-with-operand",
     BlendOfBinops "blend-of-binops",
     SameBytes "same-bytes",

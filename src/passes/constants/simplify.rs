@@ -44,10 +44,10 @@ impl Walk<'_, '_> {
 
     /// Says whether the instruction was replaced.
     fn apply_law(&mut self, inst: Inst, law: Law, ty: Type, values: [Value; 2], constants: [Option<u128>; 2]) -> bool {
+        if is_v128(ty) && constants[1].is_some() {
+            self.scratch.respell.push(inst);
+        }
         if law.float {
-            if self.unit.func.opcode(inst) == Opcode::Fsub && is_v128(ty) && constants[1].is_some() {
-                self.scratch.respell.push(inst);
-            }
             return false;
         }
         let (operand, constant) = match (constants, law.on_itself.filter(|_| values[0] == values[1])) {

@@ -12,8 +12,11 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 use std::process::Command;
 use target_lexicon::Architecture;
 
-pub fn supports(architecture: Architecture) -> bool {
-    matches!(architecture, Architecture::Aarch64(_) | Architecture::S390x)
+pub fn supports(isa: &dyn TargetIsa) -> bool {
+    const TOO_NEW_FOR_QEMU: [&str; 2] = ["has_mie4", "has_vxrs_ext3"];
+    let too_new =
+        isa.isa_flags().iter().any(|flag| TOO_NEW_FOR_QEMU.contains(&flag.name) && flag.as_bool() == Some(true));
+    matches!(isa.triple().architecture, Architecture::Aarch64(_) | Architecture::S390x) && !too_new
 }
 
 pub fn run(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>) -> Result<Vec<Call>> {

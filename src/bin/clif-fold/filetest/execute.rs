@@ -89,7 +89,7 @@ pub fn run(
     };
     let outcome = match missing_from_host(&**isa)? {
         None => panics::catch(|| natively(&**isa, prepare)),
-        Some(_) if may_emulate && emulate::supports(architecture) => panics::catch(|| emulate::run(&**isa, prepare)),
+        Some(_) if may_emulate && emulate::supports(&**isa) => panics::catch(|| emulate::run(&**isa, prepare)),
         Some(missing) => {
             tally.skip(lines.len(), format!("this host lacks {missing}"));
             return Ok(());

@@ -1,0 +1,118 @@
+//! A small dynamically typed language, compiled without and with the passes.
+//!
+//! Its values are NaN-boxed in 64-bit integers, so stock Cranelift moves each float to a float register and back
+//! round every operation. Run it with `cargo run --release --example jit`, or name a program file after `--`.
+
+#[path = "jit/boxed.rs"]
+mod boxed;
+#[path = "jit/compiler.rs"]
+mod compiler;
+#[path = "jit/listing.rs"]
+mod listing;
+#[path = "jit/parser.rs"]
+mod parser;
+#[path = "jit/plain.rs"]
+mod plain;
+#[path = "jit/runtime.rs"]
+mod runtime;
+
+use anyhow::{Context, Result, ensure};
+use compiler::Compiled;
+use std::time::{Duration, Instant};
+
+const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 1_000_000);
+const PROGRAMS: [(&str, &str, i32); 3] = [
+    ("n-body", include_str!("jit/programs/n_body.txt"), 10_000),
+    ("spectral-norm", include_str!("jit/programs/spectral_norm.txt"), 150),
+    ("mandelbrot", include_str!("jit/programs/mandelbrot.txt"), 150),
+];
+const ROUNDS: usize = 30;
+
+struct Race {
+    /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` on stock Cranelift.
+    versions: [Compiled; 3],
+    times: [Duration; 3],
+    result: f64,
+}
+
+impl Race {
+    fn run(source: &str, n: i32, rounds: usize) -> Result<Self> {
+        let program = parser::parse(source)?;
+        let versions = [
+            compiler::compile::<boxed::Boxed>(&program, false)?,
+            compiler::compile::<boxed::Boxed>(&program, true)?,
+            compiler::compile::<plain::Plain>(&program, false)?,
+        ];
+        let (mut times, mut results) = ([Duration::MAX; 3], [0.0; 3]);
+        for index in (0..rounds).flat_map(|_| 0..3) {
+            let start = Instant::now();
+            results[index] = versions[index].call(n);
+            times[index] = times[index].min(start.elapsed());
+        }
+        ensure!(
+            results.iter().all(|result| result.to_bits() == results[0].to_bits()),
+            "the results differ: {results:?}"
+        );
+        Ok(Self { versions, times, result: results[0] })
+    }
+
+    fn speedup(&self) -> f64 {
+        self.times[0].as_secs_f64() / self.times[1].as_secs_f64()
+    }
+}
+
+fn main() -> Result<()> {
+    let path = std::env::args().nth(1);
+    let source = path
+        .as_ref()
+        .map(|path| std::fs::read_to_string(path).with_context(|| format!("cannot read {path}")))
+        .transpose()?;
+    let source = source.as_deref().unwrap_or(HEADLINE.0);
+    let n = std::env::args()
+        .nth(2)
+        .map_or(Ok(HEADLINE.1), |n| n.parse())
+        .context("the second argument is `n`, an integer")?;
+    let race = Race::run(source, n, ROUNDS)?;
+    println!("{source}");
+    println!("Inner loop without the passes:\n{}\n", race.versions[0].inner_loop());
+    println!("Inner loop with the passes:\n{}\n", race.versions[1].inner_loop());
+    println!("The results are equal: {}", race.result);
+    println!("Speed-up: {:.2}x ({:.2?} without, {:.2?} with)", race.speedup(), race.times[0], race.times[1]);
+    if path.is_some() {
+        return Ok(());
+    }
+
+    println!("\n{:<15}{:>10}{:>10}{:>11}{:>7}  equal result", "Whole programs", "stock", "passes", "plain f64", "gain");
+    let mut product = 1.0;
+    for (name, source, n) in PROGRAMS {
+        let race = Race::run(source, n, ROUNDS)?;
+        let [stock, ours, plain] = race.times;
+        println!("{name:<15}{stock:>10.2?}{ours:>10.2?}{plain:>11.2?}{:>7.2}  {}", race.speedup(), race.result);
+        product *= race.speedup();
+    }
+    println!("{:<46}{:>7.2}", "geometric mean", product.cbrt());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result(source: &str, n: i32) -> f64 {
+        Race::run(source, n, 1).unwrap().result
+    }
+
+    #[test]
+    fn programs_give_the_published_answers() {
+        assert!((result(PROGRAMS[0].1, 1000) - -0.169087605).abs() < 1e-9);
+        assert!((result(PROGRAMS[1].1, 100) - 1.274219991).abs() < 1e-9);
+        assert!(result(PROGRAMS[2].1, 40) > 300.0);
+        assert_eq!(result(HEADLINE.0, 1000), 500.0);
+    }
+
+    #[test]
+    fn slow_paths_mix_integers_with_floats_and_overflow() {
+        let source = "let x = 0.5; let k = 2000000000; for i in 0..n { x = x + i; k = k + k; } return x + k / 1024;";
+        assert_eq!(result(source, 10), 45.5 + 2e9);
+    }
+}

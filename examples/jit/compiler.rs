@@ -1,0 +1,291 @@
+//! From a program to machine code. How values are represented is left to a [`Values`].
+
+use crate::parser::{Arithmetic, Builtin, Condition, Expression, Program, Relation, Statement};
+use crate::runtime;
+use anyhow::{Context as _, Result, anyhow};
+use clif_fold::PassManager;
+use clif_fold::cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use clif_fold::cranelift_codegen::ir::{
+    AbiParam, Block, InstBuilder, MemFlagsData, Signature, TrapCode, Type, Value, types,
+};
+use clif_fold::cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Module, default_libcall_names};
+use std::collections::HashMap;
+use std::marker::PhantomData;
+
+pub trait Values {
+    const TYPE: Type;
+    fn from_integer(code: &mut Code<'_>, integer: Value) -> Value;
+    fn from_float(code: &mut Code<'_>, float: Value) -> Value;
+    fn from_array(code: &mut Code<'_>, pointer: Value) -> Value;
+    fn to_integer(code: &mut Code<'_>, value: Value) -> Value;
+    fn to_float(code: &mut Code<'_>, value: Value) -> Value;
+    fn to_array(code: &mut Code<'_>, value: Value) -> Value;
+    fn arithmetic(code: &mut Code<'_>, operator: Arithmetic, operands: [Value; 2]) -> Value;
+    /// Ends the block with a branch to the first target if the relation holds.
+    fn compare(code: &mut Code<'_>, relation: Relation, operands: [Value; 2], targets: [Block; 2]);
+}
+
+pub struct Code<'a> {
+    pub builder: FunctionBuilder<'a>,
+    type_error: Block,
+}
+
+impl Code<'_> {
+    pub fn cold_block(&mut self) -> Block {
+        let block = self.builder.create_block();
+        self.builder.set_cold_block(block);
+        block
+    }
+
+    /// Goes on in a new block if `condition` holds, and to `otherwise` if not.
+    pub fn continue_if(&mut self, condition: Value, otherwise: Block) {
+        let next = self.builder.create_block();
+        self.builder.ins().brif(condition, next, &[], otherwise, &[]);
+        self.builder.seal_block(next);
+        self.builder.switch_to_block(next);
+    }
+
+    pub fn require(&mut self, condition: Value) {
+        self.continue_if(condition, self.type_error);
+    }
+
+    /// Calls a function of the runtime, which takes and returns words.
+    pub fn call(&mut self, function: *const (), args: &[Value]) -> Value {
+        let mut signature = Signature::new(self.builder.func.signature.call_conv);
+        signature.params = vec![AbiParam::new(types::I64); args.len()];
+        signature.returns.push(AbiParam::new(types::I64));
+        let (signature, callee) =
+            (self.builder.import_signature(signature), self.builder.ins().iconst(types::I64, function as i64));
+        let call = self.builder.ins().call_indirect(signature, callee, args);
+        self.builder.inst_results(call)[0]
+    }
+
+    pub fn bitcast(&mut self, ty: Type, value: Value) -> Value {
+        self.builder.ins().bitcast(ty, MemFlagsData::new(), value)
+    }
+
+    pub fn float_arithmetic(&mut self, operator: Arithmetic, [a, b]: [Value; 2]) -> Value {
+        match operator {
+            Arithmetic::Add => self.builder.ins().fadd(a, b),
+            Arithmetic::Subtract => self.builder.ins().fsub(a, b),
+            Arithmetic::Multiply => self.builder.ins().fmul(a, b),
+            Arithmetic::Divide => self.builder.ins().fdiv(a, b),
+        }
+    }
+
+    pub fn float_branch(&mut self, relation: Relation, [a, b]: [Value; 2], [yes, no]: [Block; 2]) {
+        let condition = [FloatCC::LessThan, FloatCC::LessThanOrEqual, FloatCC::Equal][relation as usize];
+        let holds = self.builder.ins().fcmp(condition, a, b);
+        self.builder.ins().brif(holds, yes, &[], no, &[]);
+    }
+}
+
+struct Translator<'a, V> {
+    code: Code<'a>,
+    locals: HashMap<String, Variable>,
+    values: PhantomData<V>,
+}
+
+impl<V: Values> Translator<'_, V> {
+    fn assign(&mut self, name: &str, value: Value) {
+        let local = *self.locals.entry(name.to_owned()).or_insert_with(|| self.code.builder.declare_var(V::TYPE));
+        self.code.builder.def_var(local, value);
+    }
+
+    fn local(&mut self, name: &str) -> Result<Value> {
+        Ok(self.code.builder.use_var(*self.locals.get(name).with_context(|| format!("`{name}` is not defined"))?))
+    }
+
+    fn integer(&mut self, expression: &Expression) -> Result<Value> {
+        let value = self.expression(expression)?;
+        Ok(V::to_integer(&mut self.code, value))
+    }
+
+    /// The address that the element lies eight bytes after.
+    fn element(&mut self, array: &str, index: &Expression) -> Result<Value> {
+        let (array, index) = (self.local(array)?, self.integer(index)?);
+        let pointer = V::to_array(&mut self.code, array);
+        let builder = &mut self.code.builder;
+        let (index, length) = (
+            builder.ins().uextend(types::I64, index),
+            builder.ins().load(types::I64, MemFlagsData::trusted(), pointer, 0),
+        );
+        let in_range = builder.ins().icmp(IntCC::UnsignedLessThan, index, length);
+        self.code.require(in_range);
+        let offset = self.code.builder.ins().ishl_imm_u(index, 3);
+        Ok(self.code.builder.ins().iadd(pointer, offset))
+    }
+
+    fn expression(&mut self, expression: &Expression) -> Result<Value> {
+        Ok(match expression {
+            Expression::Integer(integer) => {
+                let integer = self.code.builder.ins().iconst(types::I32, i64::from(integer.cast_unsigned()));
+                V::from_integer(&mut self.code, integer)
+            }
+            Expression::Float(float) => {
+                let float = self.code.builder.ins().f64const(*float);
+                V::from_float(&mut self.code, float)
+            }
+            Expression::Local(name) => self.local(name)?,
+            Expression::Element(array, index) => {
+                let address = self.element(array, index)?;
+                self.code.builder.ins().load(V::TYPE, MemFlagsData::trusted(), address, 8)
+            }
+            Expression::Arithmetic(operator, operands) => {
+                let operands = [self.expression(&operands[0])?, self.expression(&operands[1])?];
+                V::arithmetic(&mut self.code, *operator, operands)
+            }
+            Expression::Builtin(Builtin::Array, length) => {
+                let length = self.integer(length)?;
+                let length = self.code.builder.ins().uextend(types::I64, length);
+                let pointer = self.code.call(runtime::new_array as *const (), &[length]);
+                V::from_array(&mut self.code, pointer)
+            }
+            Expression::Builtin(builtin, operand) => {
+                let operand = self.expression(operand)?;
+                let mut float = V::to_float(&mut self.code, operand);
+                if let Builtin::Sqrt = builtin {
+                    float = self.code.builder.ins().sqrt(float);
+                }
+                V::from_float(&mut self.code, float)
+            }
+        })
+    }
+
+    /// Goes on in a new block if the condition holds.
+    fn condition(&mut self, condition: &Condition, otherwise: Block) -> Result<()> {
+        for (relation, [left, right]) in condition {
+            let (operands, next) =
+                ([self.expression(left)?, self.expression(right)?], self.code.builder.create_block());
+            V::compare(&mut self.code, *relation, operands, [next, otherwise]);
+            self.code.builder.switch_to_block(next);
+        }
+        Ok(())
+    }
+
+    fn jump_then(&mut self, destination: Block, next: Block) {
+        self.code.builder.ins().jump(destination, &[]);
+        self.code.builder.switch_to_block(next);
+    }
+
+    fn poll_and_repeat(&mut self, header: Block, exit: Block) {
+        let (flag, interrupted) =
+            (self.code.builder.ins().iconst(types::I64, runtime::INTERRUPT.as_ptr() as i64), self.code.cold_block());
+        let pending = self.code.builder.ins().load(types::I8, MemFlagsData::trusted(), flag, 0);
+        self.code.builder.ins().brif(pending, interrupted, &[], header, &[]);
+        self.code.builder.switch_to_block(interrupted);
+        self.code.call(runtime::handle_interrupt as *const (), &[]);
+        self.jump_then(header, exit);
+    }
+
+    fn statements(&mut self, statements: &[Statement]) -> Result<()> {
+        statements.iter().try_for_each(|statement| self.statement(statement))
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<()> {
+        let [first, end] = [(); 2].map(|()| self.code.builder.create_block());
+        match statement {
+            Statement::Assign(name, value) => self.expression(value).map(|value| self.assign(name, value))?,
+            Statement::SetElement(array, index, value) => {
+                let (value, address) = (self.expression(value)?, self.element(array, index)?);
+                self.code.builder.ins().store(MemFlagsData::trusted(), value, address, 8);
+            }
+            Statement::If(condition, then, otherwise) => {
+                self.condition(condition, first)?;
+                self.statements(then)?;
+                self.jump_then(end, first);
+                self.statements(otherwise)?;
+                self.jump_then(end, end);
+            }
+            Statement::While(condition, body) => {
+                self.jump_then(first, first);
+                self.condition(condition, end)?;
+                self.statements(body)?;
+                self.poll_and_repeat(first, end);
+            }
+            Statement::For(name, [start, limit], body) => {
+                let (start, limit, counter) =
+                    (self.integer(start)?, self.integer(limit)?, self.code.builder.declare_var(types::I32));
+                self.code.builder.def_var(counter, start);
+                self.jump_then(first, first);
+                let count = self.code.builder.use_var(counter);
+                let more = self.code.builder.ins().icmp(IntCC::SignedLessThan, count, limit);
+                self.code.continue_if(more, end);
+                let value = V::from_integer(&mut self.code, count);
+                self.assign(name, value);
+                self.statements(body)?;
+                let next = self.code.builder.ins().iadd_imm_s(count, 1);
+                self.code.builder.def_var(counter, next);
+                self.poll_and_repeat(first, end);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn translate<V: Values>(mut builder: FunctionBuilder<'_>, program: &Program, module: &JITModule) -> Result<()> {
+    let [entry, type_error] = [(); 2].map(|()| builder.create_block());
+    builder.append_block_params_for_function_params(entry);
+    builder.switch_to_block(entry);
+    builder.set_cold_block(type_error);
+    let n = builder.block_params(entry)[0];
+    let mut translator =
+        Translator::<V> { code: Code { builder, type_error }, locals: HashMap::new(), values: PhantomData };
+    let n = V::from_integer(&mut translator.code, n);
+    translator.assign("n", n);
+    translator.statements(&program.body)?;
+    let result = translator.expression(&program.result)?;
+
+    let mut code = translator.code;
+    let result = V::to_float(&mut code, result);
+    code.builder.ins().return_(&[result]);
+    code.builder.switch_to_block(type_error);
+    code.call(runtime::type_error as *const (), &[]);
+    code.builder.ins().trap(TrapCode::unwrap_user(1));
+    code.builder.seal_all_blocks();
+    code.builder.finalize(module.target_config());
+    Ok(())
+}
+
+pub struct Compiled {
+    entry: extern "C" fn(i32) -> f64,
+    listing: String,
+}
+
+pub fn compile<V: Values>(program: &Program, with_passes: bool) -> Result<Compiled> {
+    let mut flags = settings::builder();
+    flags.set("opt_level", "speed")?;
+    let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?.finish(settings::Flags::new(flags))?;
+    let mut module = JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()));
+    let mut context = module.make_context();
+    context.func.signature.params.push(AbiParam::new(types::I32));
+    context.func.signature.returns.push(AbiParam::new(types::F64));
+    translate::<V>(FunctionBuilder::new(&mut context.func, &mut FunctionBuilderContext::new()), program, &module)?;
+
+    if with_passes {
+        PassManager::new(module.isa()).run(&mut context.func);
+    }
+
+    let id = module.declare_anonymous_function(&context.func.signature)?;
+    context.set_disasm(true);
+    module.define_function(id, &mut context)?;
+    module.finalize_definitions()?;
+    // SAFETY: this is the function's signature, and a dropped `JITModule` leaves its code in place.
+    let entry =
+        unsafe { std::mem::transmute::<*const u8, extern "C" fn(i32) -> f64>(module.get_finalized_function(id)) };
+    Ok(Compiled { entry, listing: context.compiled_code().and_then(|code| code.vcode.clone()).unwrap_or_default() })
+}
+
+impl Compiled {
+    pub fn call(&self, n: i32) -> f64 {
+        (self.entry)(n)
+    }
+
+    /// The path that floats take round the first loop: the shortest cycle through float arithmetic.
+    pub fn inner_loop(&self) -> String {
+        crate::listing::float_loop(&self.listing)
+    }
+}

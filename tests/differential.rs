@@ -1,0 +1,78 @@
+//! Generated programs, without and with the passes. docs/testing.md describes the oracles.
+
+mod support;
+
+use std::ops::Range;
+use support::differential::{Harness, Tally};
+use support::generator::Recipe;
+
+fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool) -> Tally {
+    let mut harness = Harness::new(exhaustive);
+    for seed in seeds {
+        harness.check_and_shrink(&Recipe::new(seed)).unwrap_or_else(|error| panic!("{error:#}"));
+    }
+    harness.tally
+}
+
+fn seeds(default: u64) -> Range<u64> {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let first = number("FUZZ_SEED", 0);
+    first..first + number("FUZZ_PROGRAMS", default)
+}
+
+#[test]
+#[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
+fn results_are_equal_and_every_rule_fires() {
+    let Tally(counts) = check(0..4000, false);
+    assert!(counts["executed"] > 3500, "{counts:#?}");
+    let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
+    assert!(silent.is_empty(), "these never happened, so they are untested: {silent:?}");
+}
+
+#[test]
+#[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
+fn what_compiled_still_compiles_on_every_target() {
+    let Tally(counts) = check(10_000..10_120, true);
+    assert!(counts["compiled for another machine or setting"] > 2500, "{counts:#?}");
+}
+
+fn emulate(architecture: &str) {
+    const BATCH: u64 = 500;
+    let (seeds, mut compared) = (seeds(3 * BATCH), 0);
+    for start in seeds.clone().step_by(BATCH as usize) {
+        compared += support::emulated::check(architecture, start..seeds.end.min(start + BATCH))
+            .unwrap_or_else(|error| panic!("{error:#}"));
+    }
+    println!("{compared} programs agree on {architecture}");
+    assert!(2 * compared > seeds.count(), "most programs should compile");
+}
+
+#[test]
+#[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
+fn emulated_aarch64() {
+    emulate("aarch64");
+}
+
+#[test]
+#[ignore = "needs gcc-s390x-linux-gnu and qemu-user"]
+fn emulated_s390x() {
+    emulate("s390x");
+}
+
+#[test]
+#[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
+fn long_run() {
+    env_logger::init();
+    let (seeds, threads) = (seeds(100_000), std::thread::available_parallelism().map_or(1, usize::from));
+    let mut total = Tally::default();
+    std::thread::scope(|scope| {
+        let share = |thread| seeds.clone().filter(move |seed| (seed / 64) as usize % threads == thread);
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || check(share(thread), false))).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap().0)
+            .for_each(|(name, count)| total.add(&name, count));
+    });
+    total.0.iter().for_each(|(name, count)| println!("{count:>10}  {name}"));
+    assert_eq!(total.0["programs"], seeds.count());
+}

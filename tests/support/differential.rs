@@ -1,0 +1,258 @@
+//! The oracles: what must hold for a program before and after the passes.
+
+use super::generator::{HELPER, Recipe, TABLE, awkward};
+use super::listing::Listing;
+use super::native::{Buffer, Loaded};
+use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, parse};
+use anyhow::{Context, Result, bail, ensure};
+use clif_fold::cranelift_codegen::ir::{Function, types};
+use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
+use fastrand::Rng;
+use std::collections::BTreeMap;
+
+pub const INPUTS: u64 = 8;
+/// Programs read no further.
+pub const INPUT_BYTES: usize = 128;
+
+/// A target at `opt_level` none and speed, each with NaN canonicalisation off and on.
+pub struct Machine {
+    pub target: String,
+    pub isas: [[OwnedTargetIsa; 2]; 2],
+    passes: PassManager,
+}
+
+impl Machine {
+    pub fn new(target: &str) -> Self {
+        let isas = ["none", "speed"].map(|level| {
+            [false, true].map(|nans| isa(&format!("enable_verifier=false preserve_frame_pointers opt_level={level} enable_nan_canonicalization={nans}"), target))
+        });
+        Self { target: target.to_owned(), passes: manager(&isas[0][0]), isas }
+    }
+}
+
+pub fn manager(isa: &OwnedTargetIsa) -> PassManager {
+    let mut passes = PassManager::new(&**isa);
+    passes.add_read_only(ReadOnlyData::named(TABLE.0, TABLE.1));
+    passes
+}
+
+/// Counts by name.
+#[derive(Default)]
+pub struct Tally(pub BTreeMap<String, usize>);
+
+impl Tally {
+    pub fn add(&mut self, name: &str, count: usize) {
+        match self.0.get_mut(name) {
+            Some(total) => *total += count,
+            None => _ = self.0.insert(name.to_owned(), count),
+        }
+    }
+}
+
+/// A program after `freeze` alone, which fixes its undefined lanes, and after all the passes.
+pub struct Pair {
+    pub before: Function,
+    pub after: Function,
+    report: Report,
+    passes: Vec<Pass>,
+}
+
+impl Pair {
+    /// Most programs get all the passes. Some get a random few, and some a random profile.
+    pub fn new(recipe: &Recipe, machine: &mut Machine) -> Result<Self> {
+        let (mut before, undef): (Function, UndefLanes) = recipe.build();
+        let (mut random, isa) = (Rng::with_seed(recipe.seed ^ 77), &machine.isas[0][0]);
+        let (everything, profiled) = (random.u8(..6) != 0, random.u8(..12) == 0);
+        let passes: Vec<Pass> =
+            Pass::ALL.iter().copied().filter(|&pass| everything || pass == Pass::Freeze || random.bool()).collect();
+        let counts: BlockCounts = before
+            .layout
+            .blocks()
+            .filter(|_| profiled)
+            .map(|block| (block, random.u64(..4) << random.u32(..40)))
+            .collect();
+        let (hints, mut after) = (Hints::new().undef(undef).counts(counts), before.clone());
+        let mut again = before.clone();
+
+        let report = manager(isa).only(passes.clone()).verify_each(true).run_with(&mut after, &hints);
+        if let Some(fault) = report.fault() {
+            bail!("{fault}");
+        }
+        if everything {
+            machine.passes.run_with(&mut again, &hints);
+            ensure!(again == after, "a manager that has run before gives another result");
+        }
+        ensure!(report.changed() || before.to_string() == after.to_string(), "the report hides a change");
+        if recipe.seed % 8 == 1 {
+            manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
+        }
+        Ok(Self { before, after, report, passes })
+    }
+}
+
+/// Bytes that make awkward values of one type, which the seed chooses.
+pub fn input(seed: u64) -> (Buffer, i64) {
+    let (mut random, mut buffer) = (Rng::with_seed(seed), Buffer([0; _]));
+    let ty = [types::F32, types::F64, types::I32, types::I8][seed as usize % 4];
+    for bytes in buffer.0[..INPUT_BYTES].chunks_mut(ty.bytes() as usize) {
+        let bits = if seed % 8 == 7 { random.u128(..) } else { awkward(&mut random, ty) };
+        bytes.copy_from_slice(&bits.to_le_bytes()[..bytes.len()]);
+    }
+    (buffer, random.i64(0..8))
+}
+
+pub struct Harness {
+    /// The first `runnable` can be executed here.
+    pub machines: Vec<Machine>,
+    runnable: usize,
+    helper: Function,
+    pub tally: Tally,
+    /// Whether to compile each program for every machine and setting, and not for one of them.
+    pub exhaustive: bool,
+}
+
+impl Harness {
+    pub fn new(exhaustive: bool) -> Self {
+        panics::install_hook();
+        let host = host();
+        let tiers =
+            [("x86_64", SSE2), ("has_ssse3", "x86_64 ssse3"), ("has_sse41", "x86_64 sse41"), ("has_avx2", AVX2)];
+        let (here, elsewhere): (Vec<_>, Vec<_>) = tiers.into_iter().partition(|(needs, _)| host.contains(needs));
+        let mut targets: Vec<&str> = here.iter().map(|tier| tier.1).chain([host.as_str()]).collect();
+        let runnable = targets.len();
+        targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64, "riscv64 has_v", "s390x", "pulley64"]));
+        let machines = targets.into_iter().map(Machine::new).collect();
+        Self { machines, runnable, helper: parse(HELPER).remove(0), tally: Tally::default(), exhaustive }
+    }
+
+    /// On failure, the error holds a shrunk filetest.
+    pub fn check_and_shrink(&mut self, recipe: &Recipe) -> Result<()> {
+        let Err(mut error) = self.check(recipe) else { return Ok(()) };
+        let mut recipe = recipe.clone();
+        while let Some((simpler, cause)) =
+            recipe.simpler().into_iter().find_map(|simpler| self.check(&simpler).err().map(|cause| (simpler, cause)))
+        {
+            (recipe, error) = (simpler, cause);
+        }
+        Err(error.context(format!("seed {} fails", recipe.seed)))
+    }
+
+    fn check(&mut self, recipe: &Recipe) -> Result<()> {
+        let mut random = Rng::with_seed(recipe.seed ^ 99);
+        let (native, foreign) = (random.usize(..self.runnable), random.usize(self.runnable..self.machines.len()));
+        let (level, nans) = (random.usize(..3).min(1), random.usize(..2));
+        self.tally.add("programs", 1);
+        for index in 0..self.machines.len() {
+            // One program in four is also compiled for a machine that cannot run it.
+            if index != native && !self.exhaustive && (index != foreign || !recipe.seed.is_multiple_of(4)) {
+                continue;
+            }
+            let outcome = panics::catch(|| {
+                let pair = Pair::new(recipe, &mut self.machines[index])?;
+                pair.report.rules().for_each(|(rule, count)| self.tally.add(rule, count));
+                self.second_runs(&pair, index)?;
+                for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                    if index == native && setting == (level, nans) {
+                        self.execute(&pair, index, setting, recipe.seed)?;
+                    } else if self.exhaustive || setting == (level, nans) {
+                        self.compile(&pair, index, setting)?;
+                    }
+                }
+                Ok(())
+            });
+            outcome.flatten().with_context(|| filetest::of(recipe, &self.machines[index], level))?;
+        }
+        Ok(())
+    }
+
+    fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {
+        let (machine, mut func) = (&mut self.machines[index], pair.before.clone());
+        let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);
+        constants.run(&mut func);
+        let second = constants.run(&mut func);
+        ensure!(!second.changed(), "a second run of `constants` made {:?}", second.rules().find(|rule| rule.1 > 0));
+        if pair.passes == Pass::ALL {
+            let second = machine.passes.run(&mut pair.after.clone());
+            self.tally.add("second runs", 1);
+            if let Some(pass) = second.passes().iter().find(|pass| pass.rewrites > 0) {
+                self.tally.add(&format!("second run changes, from {}", pass.name), 1);
+                log::info!(
+                    "second run: {:?}\n{}\n{}",
+                    second.rules().find(|rule| rule.1 > 0),
+                    machine.target,
+                    pair.after
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn compile(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize)) -> Result<()> {
+        let isa = &*self.machines[index].isas[level][nans];
+        let compile = |func| panics::catch(|| Listing::compile(func, isa)).flatten();
+        match compile(&pair.before) {
+            Ok(_) => compile(&pair.after)
+                .map(|_| self.tally.add("compiled for another machine or setting", 1))
+                .context("it no longer compiles"),
+            Err(_) => Ok(self.tally.add("did not compile before", 1)),
+        }
+    }
+
+    fn execute(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize), seed: u64) -> Result<()> {
+        let isa = self.machines[index].isas[level][nans].clone();
+        let load = |functions: &[&Function]| {
+            Loaded::new(&*isa, functions.iter().copied().chain([&self.helper]).cloned().collect())
+        };
+        let loaded = match load(&[&pair.before, &pair.after]) {
+            Ok(loaded) => loaded,
+            Err(_) if load(&[&pair.before]).is_err() => return Ok(self.tally.add("did not compile before", 1)),
+            Err(error) => return Err(error.context("it no longer compiles")),
+        };
+        for seed in (0..INPUTS).map(|input| seed.wrapping_mul(INPUTS).wrapping_add(input)) {
+            let [before, after] = [0, 1].map(|side| {
+                let (mut buffer, n) = input(seed);
+                (loaded.call(side, &mut buffer, n), buffer)
+            });
+            self.tally.add("runs that trapped", before.0.is_err().into());
+            if before != after && nans == 0 {
+                // Only the NaNs of arithmetic may differ, and canonicalising makes exactly those equal.
+                self.tally.add("differed in a NaN of arithmetic", 1);
+                return self.execute(pair, index, (level, 1), seed / INPUTS);
+            }
+            let byte = before.1.0.iter().zip(&after.1.0).position(|(a, b)| a != b);
+            ensure!(
+                before == after,
+                "input {seed}: {:x?} became {:x?}; memory first differs at {byte:?}\n{}",
+                before.0,
+                after.0,
+                pair.after
+            );
+        }
+        self.tally.add("executed", 1);
+        if level == 1 && pair.passes == Pass::ALL {
+            self.note_growth(pair, index, nans, &loaded);
+        }
+        Ok(())
+    }
+
+    fn note_growth(&mut self, pair: &Pair, index: usize, nans: usize, loaded: &Loaded) {
+        self.tally.add("sizes compared", 1);
+        let isa = &*self.machines[index].isas[1][nans];
+        let count = |func| Listing::compile(func, isa).map_or(0, |(listing, _)| listing.instructions());
+        if loaded.code_sizes[1] <= loaded.code_sizes[0] || count(&pair.after) <= count(&pair.before) {
+            return;
+        }
+        let fired = |names: &[&str]| pair.report.rules().any(|(rule, count)| count > 0 && names.contains(&rule));
+        let cause = match () {
+            () if fired(&["save-across-call", "hoist-invariant"]) => "saves on cold paths",
+            () if fired(&["retype-param", "split-param", "narrow-param", "place-cast"]) => {
+                "casts moved to colder places"
+            }
+            () if fired(&["promote-field"]) => "slots promoted",
+            () => "other",
+        };
+        self.tally.add(&format!("code grows: {cause}"), 1);
+        log::info!("grows: {cause}\n{}\n{}\n{}", self.machines[index].target, pair.before, pair.after);
+    }
+}

@@ -1,0 +1,53 @@
+/* Calls each pair of generated programs on the same inputs, and prints '.' if they agree and 'F' if not. */
+#include <setjmp.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { BUFFER = 1024, INPUTS = 8 };
+
+typedef int64_t (*program)(unsigned char *buffer, int64_t n);
+
+struct outcome {
+    _Alignas(16) unsigned char buffer[BUFFER];
+    int64_t result;
+    int64_t trapped;
+};
+
+extern const program programs[];
+extern const unsigned char inputs[INPUTS][BUFFER];
+
+static sigjmp_buf recovery;
+
+static void on_signal(int number) {
+    siglongjmp(recovery, number);
+}
+
+static void run(program function, int input, struct outcome *outcome) {
+    memcpy(outcome->buffer, inputs[input], BUFFER);
+    outcome->result = 0;
+    outcome->trapped = 1;
+    if (sigsetjmp(recovery, 1) == 0) {
+        outcome->result = function(outcome->buffer, input);
+        outcome->trapped = 0;
+    }
+}
+
+int main(void) {
+    static struct outcome before, after;
+    const int signals[] = {SIGILL, SIGFPE, SIGSEGV, SIGTRAP};
+    for (size_t index = 0; index < sizeof signals / sizeof *signals; index++) {
+        sigaction(signals[index], &(struct sigaction){.sa_handler = on_signal}, NULL);
+    }
+    for (const program *pair = programs; *pair != NULL; pair += 2) {
+        int agree = 1;
+        for (int input = 0; input < INPUTS; input++) {
+            run(pair[0], input, &before);
+            run(pair[1], input, &after);
+            agree &= memcmp(&before, &after, sizeof before) == 0;
+        }
+        putchar(agree ? '.' : 'F');
+    }
+    return 0;
+}

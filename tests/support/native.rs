@@ -1,0 +1,137 @@
+//! Runs `(buffer, n) -> i64` functions on the host, and survives their traps.
+
+use super::generator::{BUFFER, TABLE};
+use super::{link, panics};
+use anyhow::Result;
+use clif_fold::cranelift_codegen::ir::{Function, TrapCode};
+use clif_fold::cranelift_codegen::isa::TargetIsa;
+use cranelift_jit::JITModule;
+use cranelift_module::FuncId;
+use target_lexicon::Triple;
+
+#[derive(Clone, PartialEq, Debug)]
+#[repr(C, align(16))]
+pub struct Buffer(pub [u8; BUFFER]);
+
+pub type Kernel = unsafe extern "C" fn(*mut u8, i64) -> i64;
+
+pub struct Loaded {
+    module: Option<JITModule>,
+    ids: Vec<FuncId>,
+    traps: Vec<Vec<(u32, TrapCode)>>,
+    pub code_sizes: Vec<usize>,
+}
+
+impl Loaded {
+    pub fn new(isa: &dyn TargetIsa, functions: Vec<Function>) -> Result<Self> {
+        let mut loaded = Self { module: None, ids: Vec::new(), traps: Vec::new(), code_sizes: Vec::new() };
+        let module = loaded.module.insert(link::jit_module(link::retarget(isa, Triple::host())?));
+        let define = || {
+            link::define_all(module, functions, [TABLE].into_iter(), |context| {
+                let code = context.compiled_code().unwrap();
+                loaded.traps.push(code.buffer.traps().iter().map(|trap| (trap.offset, trap.code)).collect());
+                loaded.code_sizes.push(code.code_buffer().len());
+            })
+        };
+        loaded.ids = panics::catch(define).flatten()?;
+        module.finalize_definitions()?;
+        Ok(loaded)
+    }
+
+    pub fn kernel(&self, index: usize) -> Kernel {
+        // SAFETY: the caller of a `Kernel` vouches for its signature.
+        unsafe { std::mem::transmute(self.module.as_ref().unwrap().get_finalized_function(self.ids[index])) }
+    }
+
+    /// A fault where Cranelift recorded no trap has no code.
+    pub fn call(&self, index: usize, buffer: &mut Buffer, n: i64) -> Result<i64, Option<TrapCode>> {
+        let kernel = self.kernel(index);
+        guarded::call(kernel, buffer.0.as_mut_ptr(), n).map_err(|address| {
+            self.traps[index]
+                .iter()
+                .find(|(offset, _)| kernel as usize + *offset as usize == address)
+                .map(|trap| trap.1)
+        })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: kernels are used only while this is alive.
+        self.module.take().map(|module| unsafe { module.free_memory() });
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod guarded {
+    use std::cell::Cell;
+    use std::sync::Once;
+
+    #[repr(C)]
+    #[derive(Default)]
+    struct Recovery {
+        stack: i64,
+        resume: i64,
+        fault: usize,
+    }
+
+    thread_local! {
+        static ACTIVE: Cell<*mut Recovery> = const { Cell::new(std::ptr::null_mut()) };
+    }
+
+    /// Resumes just after the call, as if it had returned.
+    unsafe extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+        // SAFETY: the kernel passes a valid context, and `ACTIVE` points into a frame that is waiting on this thread.
+        unsafe {
+            let Some(recovery) = ACTIVE.get().as_mut() else {
+                libc::signal(signal, libc::SIG_DFL);
+                return;
+            };
+            let registers = &mut (*context).uc_mcontext.gregs;
+            recovery.fault = registers[libc::REG_RIP as usize] as usize;
+            registers[libc::REG_RSP as usize] = recovery.stack;
+            registers[libc::REG_RIP as usize] = recovery.resume;
+        }
+    }
+
+    /// The result, or the address of the faulting instruction.
+    pub fn call(kernel: super::Kernel, buffer: *mut u8, n: i64) -> Result<i64, usize> {
+        static INSTALL: Once = Once::new();
+        // SAFETY: the handler has the signature that SA_SIGINFO asks for.
+        INSTALL.call_once(|| unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) =
+                (on_signal as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+            for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV] {
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
+        });
+        let mut recovery = Recovery::default();
+        ACTIVE.set(&raw mut recovery);
+        let result: i64;
+        // SAFETY: every register that the kernel may leave changed is saved here or declared as clobbered.
+        unsafe {
+            std::arch::asm!(
+                "push rbx", "push rbp",
+                "mov [rdx], rsp", "lea rax, [rip + 2f]", "mov [rdx + 8], rax",
+                "call rcx",
+                "2:", "pop rbp", "pop rbx",
+                in("rdi") buffer, in("rsi") n, in("rdx") ACTIVE.get(), in("rcx") kernel, lateout("rax") result,
+                out("r12") _, out("r13") _, out("r14") _, out("r15") _, clobber_abi("C"),
+            );
+        }
+        // SAFETY: it points to `recovery`, which the handler may have written.
+        match unsafe { (*ACTIVE.replace(std::ptr::null_mut())).fault } {
+            0 => Ok(result),
+            address => Err(address),
+        }
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+mod guarded {
+    pub fn call(kernel: super::Kernel, buffer: *mut u8, n: i64) -> Result<i64, usize> {
+        // SAFETY: tests that may trap are ignored on this host.
+        Ok(unsafe { kernel(buffer, n) })
+    }
+}
