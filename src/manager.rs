@@ -49,6 +49,10 @@ const TABLE: &[(Pass, When)] = {
     ]
 };
 
+/// Scratch memory for a function of more instructions than this is freed, so that it does not add to the peak of
+/// the compilation that follows.
+const LARGEST_KEPT: usize = 512;
+
 type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 
 /// Runs the passes on one function after another, before `Context::compile`.
@@ -161,7 +165,7 @@ impl PassManager {
 
     /// Rewrites `func`, which must be verified CLIF.
     ///
-    /// If its `Context` already holds a control-flow graph or dominator tree, clear or recompute them afterwards.
+    /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow graph or dominator tree, clear or recompute them afterwards.
     pub fn run(&mut self, func: &mut Function) -> Report {
         self.run_with(func, &Hints::new())
     }
@@ -185,7 +189,12 @@ impl PassManager {
             log::error!("{fault}");
         }
         let Journal { by_rule, remarks, .. } = run.unit.journal;
-        Report { passes: run.passes, by_rule, remarks: remarks.unwrap_or_default(), fault }
+        let report = Report { passes: run.passes, by_rule, remarks: remarks.unwrap_or_default(), fault };
+        if func.dfg.num_insts() > LARGEST_KEPT {
+            self.analyses = Analyses::default();
+            self.scratch.release();
+        }
+        report
     }
 }
 
@@ -237,12 +246,7 @@ impl Run<'_> {
                 changed_since[pass as usize] = 0;
             }
         }
-        if let Some(last) =
-            self.passes.len().checked_sub(1).filter(|_| self.passes.iter().any(|pass| pass.rewrites > 0))
-        {
-            resolve_aliases(self.unit.func);
-            self.passes[last].time += self.clock.elapsed();
-        }
+        
         Ok(())
     }
 

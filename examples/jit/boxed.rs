@@ -8,27 +8,27 @@ use clif_fold::cranelift_codegen::ir::{Block, InstBuilder, Type, Value, types};
 
 pub struct Boxed;
 
-fn is_float(code: &mut Code<'_>, value: Value) -> Value {
-    code.builder.ins().icmp_imm_s(IntCC::UnsignedLessThan, value, INTEGER_TAG.cast_signed())
+fn is_tagged(code: &mut Code<'_>, value: Value) -> Value {
+    code.builder.ins().icmp_imm_s(IntCC::UnsignedGreaterThanOrEqual, value, INTEGER_TAG.cast_signed())
 }
 
-fn has_tag(code: &mut Code<'_>, value: Value, tag: u64) -> Value {
+fn lacks_tag(code: &mut Code<'_>, value: Value, tag: u64) -> Value {
     let top = code.builder.ins().ushr_imm_u(value, 48);
-    code.builder.ins().icmp_imm_s(IntCC::Equal, top, (tag >> 48).cast_signed())
+    code.builder.ins().icmp_imm_s(IntCC::NotEqual, top, (tag >> 48).cast_signed())
 }
 
 fn floats_or(code: &mut Code<'_>, operands: [Value; 2], otherwise: Block) -> [Value; 2] {
     operands.map(|operand| {
-        let is_float = is_float(code, operand);
-        code.continue_if(is_float, otherwise);
+        let is_tagged = is_tagged(code, operand);
+        code.leave_if(is_tagged, otherwise);
         code.bitcast(types::F64, operand)
     })
 }
 
 fn integers_or(code: &mut Code<'_>, operands: [Value; 2], otherwise: Block) -> [Value; 2] {
     operands.map(|operand| {
-        let is_integer = has_tag(code, operand, INTEGER_TAG);
-        code.continue_if(is_integer, otherwise);
+        let not_integer = lacks_tag(code, operand, INTEGER_TAG);
+        code.leave_if(not_integer, otherwise);
         code.builder.ins().ireduce(types::I32, operand)
     })
 }
@@ -50,15 +50,15 @@ impl Values for Boxed {
     }
 
     fn to_integer(code: &mut Code<'_>, value: Value) -> Value {
-        let is_integer = has_tag(code, value, INTEGER_TAG);
-        code.require(is_integer);
+        let not_integer = lacks_tag(code, value, INTEGER_TAG);
+        code.fail_if(not_integer);
         code.builder.ins().ireduce(types::I32, value)
     }
 
     fn to_float(code: &mut Code<'_>, value: Value) -> Value {
         let [not_float, done] = [(); 2].map(|()| code.builder.create_block());
-        let is_float = is_float(code, value);
-        code.continue_if(is_float, not_float);
+        let is_tagged = is_tagged(code, value);
+        code.leave_if(is_tagged, not_float);
         let float = code.bitcast(types::F64, value);
         code.builder.ins().jump(done, &[float.into()]);
 
@@ -72,8 +72,8 @@ impl Values for Boxed {
     }
 
     fn to_array(code: &mut Code<'_>, value: Value) -> Value {
-        let is_array = has_tag(code, value, ARRAY_TAG);
-        code.require(is_array);
+        let not_array = lacks_tag(code, value, ARRAY_TAG);
+        code.fail_if(not_array);
         code.builder.ins().bxor_imm_s(value, ARRAY_TAG.cast_signed())
     }
 

@@ -40,16 +40,16 @@ impl Code<'_> {
         block
     }
 
-    /// Goes on in a new block if `condition` holds, and to `otherwise` if not.
-    pub fn continue_if(&mut self, condition: Value, otherwise: Block) {
+    /// Branches to `elsewhere` if `condition` holds, and otherwise goes on in a new block.
+    pub fn leave_if(&mut self, condition: Value, elsewhere: Block) {
         let next = self.builder.create_block();
-        self.builder.ins().brif(condition, next, &[], otherwise, &[]);
+        self.builder.ins().brif(condition, elsewhere, &[], next, &[]);
         self.builder.seal_block(next);
         self.builder.switch_to_block(next);
     }
 
-    pub fn require(&mut self, condition: Value) {
-        self.continue_if(condition, self.type_error);
+    pub fn fail_if(&mut self, condition: Value) {
+        self.leave_if(condition, self.type_error);
     }
 
     /// Calls a function of the runtime, which takes and returns words.
@@ -113,8 +113,8 @@ impl<V: Values> Translator<'_, V> {
             builder.ins().uextend(types::I64, index),
             builder.ins().load(types::I64, MemFlagsData::trusted(), pointer, 0),
         );
-        let in_range = builder.ins().icmp(IntCC::UnsignedLessThan, index, length);
-        self.code.require(in_range);
+        let out_of_range = builder.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, index, length);
+        self.code.fail_if(out_of_range);
         let offset = self.code.builder.ins().ishl_imm_u(index, 3);
         Ok(self.code.builder.ins().iadd(pointer, offset))
     }
@@ -212,8 +212,8 @@ impl<V: Values> Translator<'_, V> {
                 self.code.builder.def_var(counter, start);
                 self.jump_then(first, first);
                 let count = self.code.builder.use_var(counter);
-                let more = self.code.builder.ins().icmp(IntCC::SignedLessThan, count, limit);
-                self.code.continue_if(more, end);
+                let finished = self.code.builder.ins().icmp(IntCC::SignedGreaterThanOrEqual, count, limit);
+                self.code.leave_if(finished, end);
                 let value = V::from_integer(&mut self.code, count);
                 self.assign(name, value);
                 self.statements(body)?;

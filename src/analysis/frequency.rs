@@ -5,6 +5,7 @@
 
 use super::cfg::{Cfg, EdgeId};
 use super::loops::Loops;
+use super::tags::Tags;
 use crate::BlockCounts;
 use crate::clif::Edge;
 use cranelift_codegen::entity::SecondaryMap;
@@ -22,10 +23,12 @@ pub(crate) struct Frequency {
     blocks: SecondaryMap<Block, f64>,
     cold: SecondaryMap<Block, bool>,
     edges: Vec<f64>,
+    tags: Tags,
 }
 
 impl Frequency {
     pub fn compute(&mut self, func: &Function, cfg: &Cfg, loops: &Loops, counts: &BlockCounts) {
+        self.tags.clear();
         self.edges.clear();
         self.edges.resize(cfg.edges.len(), 0.0);
         let Some(&entry) = cfg.rpo.first() else { return };
@@ -51,18 +54,16 @@ impl Frequency {
             };
             self.blocks[block] = flow.clamp(RANGE.0, RANGE.1);
             self.cold[block] = cold;
-            self.share_out(block, cfg, |edge| odds(func, cfg, loops, counts, edge, flow));
+            self.tags.enter(func, cfg, block, &self.edges);
+            let outgoing = cfg.outgoing(block);
+            let shares = &mut self.edges[outgoing.start as usize..outgoing.end as usize];
+            let leaning = self.tags.leaning(func, cfg, block);
+            for (share, id) in shares.iter_mut().zip(outgoing) {
+                *share = odds(func, cfg, loops, counts, cfg.edge(id), (flow, leaning)).max(RANGE.0);
+            }
+            let scale = self.blocks[block] / shares.iter().sum::<f64>();
+            shares.iter_mut().for_each(|share| *share *= scale);
         }
-    }
-
-    fn share_out(&mut self, block: Block, cfg: &Cfg, odds: impl Fn(Edge) -> f64) {
-        let outgoing = cfg.outgoing(block);
-        let shares = &mut self.edges[outgoing.start as usize..outgoing.end as usize];
-        for (share, id) in shares.iter_mut().zip(outgoing) {
-            *share = odds(cfg.edge(id)).max(RANGE.0);
-        }
-        let scale = self.blocks[block] / shares.iter().sum::<f64>();
-        shares.iter_mut().for_each(|share| *share *= scale);
     }
 
     pub fn block(&self, block: Block) -> f64 {
@@ -83,8 +84,9 @@ impl Frequency {
     }
 }
 
-/// The weight of an edge beside the others of its branch, whose block runs `flow` times.
-fn odds(func: &Function, cfg: &Cfg, loops: &Loops, counts: &BlockCounts, edge: Edge, flow: f64) -> f64 {
+/// The weight of an edge beside the others of its branch, whose block runs `flow` times and favours its
+/// first edge by `leaning`.
+fn odds(func: &Function, cfg: &Cfg, loops: &Loops, counts: &BlockCounts, edge: Edge, (flow, leaning): (f64, f64)) -> f64 {
     if let (Some(to), Some(from)) = (counts.get(edge.to), counts.get(edge.from)) {
         return flow * to.min(from) as f64 / from.max(1) as f64;
     }
@@ -94,6 +96,7 @@ fn odds(func: &Function, cfg: &Cfg, loops: &Loops, counts: &BlockCounts, edge: E
     match (throws || func.is_effectively_cold(edge.to), exits) {
         (true, _) => COLD_ODDS,
         (false, true) => 1.0 / (ITERATIONS - 1.0),
+        (false, false) if edge.slot == 0 => leaning,
         (false, false) => 1.0,
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod live_range;
 pub(crate) mod loops;
 pub(crate) mod provenance;
 pub(crate) mod recurrence;
+mod tags;
 pub(crate) mod uses;
 
 use cranelift_codegen::FxHashMap;

@@ -6,7 +6,7 @@
 use super::cfg::{Cfg, EdgeId};
 use crate::clif::{Inspect, is_v128};
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{ExceptionTableItem, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Place {
@@ -36,86 +36,113 @@ struct Head {
     count: u32,
     /// One more than the index of the latest use.
     latest: u32,
+    /// The walk has passed the definition, and took it for dead.
+    passed_over: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Uses {
-    /// The instructions without effects, needed or not, in reverse postorder.
-    pub removable: Vec<Inst>,
+    /// The instructions that are not needed, users first.
+    pub dead: Vec<Inst>,
     /// The needed instructions of a kind, in reverse postorder.
     pub casts: Vec<Inst>,
     pub selects: Vec<Inst>,
     pub calls: Vec<Inst>,
-    /// Plain loads and stores.
-    pub accesses: Vec<Inst>,
     /// Instructions that make a 128-bit vector or extract a lane.
     pub vectors: Vec<Inst>,
     /// Instructions that take the low or both halves of an integer.
     pub unpacks: Vec<Inst>,
     heads: Vec<Head>,
     list: Vec<(Use, u32)>,
-    pending: Vec<Value>,
+    revived: Vec<Value>,
 }
 
 impl Uses {
+    /// Walks backwards, so that nearly every user is met before its operands. What a loop carries is the
+    /// exception, and is revived when its parameter turns out to be needed.
     pub fn compute(&mut self, func: &Function, cfg: &Cfg) {
         self.heads.clear();
         self.heads.resize(func.dfg.num_values(), Head::default());
         self.list.clear();
-        self.removable.clear();
+        self.list.reserve(func.dfg.num_insts() * 3 / 2);
+        self.dead.clear();
         self.kinds().into_iter().for_each(Vec::clear);
-        for &block in &cfg.rpo {
-            for inst in func.layout.block_insts(block) {
-                self.file(func, inst);
-                if func.has_effect(inst) {
-                    self.add_operands(func, inst);
-                    self.follow_pending(func, cfg);
-                } else {
-                    self.removable.push(inst);
-                }
+        for &block in cfg.rpo.iter().rev() {
+            let mut next = func.layout.last_inst(block);
+            while let Some(inst) = next {
+                next = func.layout.prev_inst(inst);
+                self.visit(func, inst);
             }
+            for &param in func.dfg.block_params(block) {
+                let head = &mut self.heads[param.index()];
+                head.passed_over = head.count == 0;
+                self.revived.extend((head.count != 0).then_some(param));
+            }
+            self.revive(func, cfg);
         }
         let heads = std::mem::take(&mut self.heads);
+        let is_dead = |inst| func.dfg.inst_results(inst).iter().all(|result| heads[result.index()].count == 0);
+        self.dead.retain(|&inst| is_dead(inst));
+        let any_dead = !self.dead.is_empty();
         for kind in self.kinds() {
-            kind.retain(|&inst| func.has_effect(inst) || any_result_used(&heads, func, inst));
+            kind.retain(|&inst| !any_dead || !is_dead(inst) || func.has_effect(inst));
+            kind.reverse();
         }
         self.heads = heads;
     }
 
-    fn kinds(&mut self) -> [&mut Vec<Inst>; 6] {
-        [&mut self.casts, &mut self.selects, &mut self.calls, &mut self.accesses, &mut self.vectors, &mut self.unpacks]
+    fn kinds(&mut self) -> [&mut Vec<Inst>; 5] {
+        [&mut self.casts, &mut self.selects, &mut self.calls, &mut self.vectors, &mut self.unpacks]
     }
 
     #[inline]
-    fn file(&mut self, func: &Function, inst: Inst) {
+    fn visit(&mut self, func: &Function, inst: Inst) {
         use Opcode::*;
-        match func.opcode(inst) {
-            Iconst | Uextend | Jump | Brif => return,
-            Store => return self.accesses.push(inst),
-            Ireduce | Isplit => return self.unpacks.push(inst),
-            Extractlane => return self.vectors.push(inst),
-            Load => self.accesses.push(inst),
-            Bitcast => self.casts.push(inst),
-            Select => self.selects.push(inst),
-            Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => self.calls.push(inst),
-            _ => {}
-        }
-        if func.only_result(inst).is_some_and(|result| is_v128(func.ty(result))) {
-            self.vectors.push(inst);
-        }
-    }
-
-    #[inline]
-    fn add_operands(&mut self, func: &Function, inst: Inst) {
-        for (index, arg) in (0..).zip(func.args(inst)) {
-            self.add(arg, Use { inst, place: Place::Operand(index) });
-        }
-        if let Some(table) = func.dfg.insts[inst].exception_table() {
-            for item in func.dfg.exception_tables[table].items() {
-                if let ExceptionTableItem::Context(context) = item {
-                    self.add(func.resolve(context), Use { inst, place: Place::Context });
+        let data = &func.dfg.insts[inst];
+        let (opcode, results) = (data.opcode(), func.dfg.inst_results(inst));
+        let is_vector = || results.len() == 1 && is_v128(func.ty(results[0]));
+        match opcode {
+            Iconst | Uextend | Store | Jump | Brif => {}
+            Ireduce | Isplit => self.unpacks.push(inst),
+            Extractlane => self.vectors.push(inst),
+            _ => {
+                match opcode {
+                    Bitcast => self.casts.push(inst),
+                    Select => self.selects.push(inst),
+                    Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => self.calls.push(inst),
+                    _ => {}
+                }
+                if is_vector() {
+                    self.vectors.push(inst);
                 }
             }
+        }
+        if results.iter().any(|result| self.heads[result.index()].count != 0) || func.has_effect(inst) {
+            self.add_operands(func, inst, data);
+        } else {
+            results.iter().for_each(|result| self.heads[result.index()].passed_over = true);
+            self.dead.push(inst);
+        }
+    }
+
+    #[inline]
+    fn add_operands(&mut self, func: &Function, inst: Inst, data: &InstructionData) {
+        let args = match data {
+            InstructionData::UnaryImm { .. } | InstructionData::Jump { .. } => return,
+            InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => std::slice::from_ref(arg),
+            InstructionData::Binary { args, .. } | InstructionData::Store { args, .. } => args,
+            InstructionData::TryCall { exception, .. } | InstructionData::TryCallIndirect { exception, .. } => {
+                for item in func.dfg.exception_tables[*exception].items() {
+                    if let ExceptionTableItem::Context(context) = item {
+                        self.add(func.resolve(context), Use { inst, place: Place::Context });
+                    }
+                }
+                func.dfg.inst_args(inst)
+            }
+            _ => data.arguments(&func.dfg.value_lists),
+        };
+        for (index, &arg) in (0..).zip(args) {
+            self.add(func.resolve(arg), Use { inst, place: Place::Operand(index) });
         }
     }
 
@@ -125,17 +152,16 @@ impl Uses {
         self.list.push((user, head.latest));
         head.latest = self.list.len() as u32;
         head.count += 1;
-        if head.count == 1 {
-            self.pending.push(value);
+        if std::mem::take(&mut head.passed_over) {
+            self.revived.push(value);
         }
     }
 
-    #[inline]
-    fn follow_pending(&mut self, func: &Function, cfg: &Cfg) {
-        while let Some(value) = self.pending.pop() {
+    fn revive(&mut self, func: &Function, cfg: &Cfg) {
+        while let Some(value) = self.revived.pop() {
             match func.dfg.value_def(value) {
-                // An instruction with two results may be listed twice, which only overstates its operands' uses.
-                ValueDef::Result(inst, _) if !func.has_effect(inst) => self.add_operands(func, inst),
+                // An instruction with two results may be revived twice, which only overstates its operands' uses.
+                ValueDef::Result(inst, _) => self.add_operands(func, inst, &func.dfg.insts[inst]),
                 ValueDef::Param(block, index) => {
                     for &id in cfg.incoming(block) {
                         let edge = cfg.edge(id);
@@ -144,7 +170,7 @@ impl Uses {
                         }
                     }
                 }
-                _ => {}
+                ValueDef::Union(..) => {}
             }
         }
     }
@@ -153,11 +179,6 @@ impl Uses {
     #[inline]
     pub fn count(&self, value: Value) -> u32 {
         self.heads.get(value.index()).map_or(0, |head| head.count)
-    }
-
-    #[inline]
-    pub fn any_result_used(&self, func: &Function, inst: Inst) -> bool {
-        any_result_used(&self.heads, func, inst)
     }
 
     pub fn of(&self, value: Value) -> impl Iterator<Item = Use> + Clone + '_ {
@@ -170,7 +191,3 @@ impl Uses {
     }
 }
 
-#[inline]
-fn any_result_used(heads: &[Head], func: &Function, inst: Inst) -> bool {
-    func.dfg.inst_results(inst).iter().any(|result| heads[result.index()].count != 0)
-}

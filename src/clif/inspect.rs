@@ -39,7 +39,9 @@ pub(crate) trait Inspect {
 
     #[inline]
     fn resolve(&self, value: Value) -> Value {
-        self.func().dfg.resolve_aliases(value)
+        // Asking first is several times quicker for the many values that are no alias.
+        let dfg = &self.func().dfg;
+        if dfg.value_is_alias(value) { dfg.resolve_aliases(value) } else { value }
     }
 
     #[inline]

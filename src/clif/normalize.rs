@@ -59,10 +59,12 @@ fn copy_table(func: &mut Function, inst: Inst) {
 /// Operands are resolved each time they are read, which a long chain would make quadratic.
 fn shorten_alias_chains(func: &mut Function) {
     const LONGEST_CHAIN: usize = 16;
+    /// A chain that is long enough to matter passes through many values, so not all need a look.
+    const SAMPLING: usize = 7;
     // A number that no value has is an alias of the reserved value.
     let next =
         |&value: &Value| func.dfg.value_alias_dest_for_serialization(value).filter(|next| !next.is_reserved_value());
-    let mut values = (0..func.dfg.num_values()).map(Value::new);
+    let mut values = (0..func.dfg.num_values()).step_by(SAMPLING).map(Value::new);
     if values.any(|value| std::iter::successors(next(&value), next).nth(LONGEST_CHAIN).is_some()) {
         resolve_aliases(func);
     }

@@ -105,8 +105,12 @@ impl Operation {
         let nothing = Known::nothing(self.ty);
         let first = match self.shape {
             Shape::Bitwise => self.bitwise(args),
+            Shape::LaneWise if !self.ty.is_vector() => {
+                self.lane_wise(args).map_or(nothing, |bits| Known::exactly(bits & nothing.unknown))
+            }
             Shape::LaneWise => {
-                self.each_lane(|index| self.lane_wise(args.map(|arg| arg.lane(self.input.lane_bits(), index))))
+                let bits = self.input.lane_bits();
+                self.each_lane(|index| self.lane_wise([a.lane(bits, index), b.lane(bits, index), c.lane(bits, index)]))
             }
             Shape::Move if self.opcode == Isplit => return [0, 1].map(|half| a.lane(self.ty.bits(), half)),
             // Moving the unknown bits in the same way says where they land.

@@ -22,6 +22,13 @@ pub(crate) struct Scratch {
     searches: Searches,
 }
 
+impl Scratch {
+    /// Frees what grows with the function.
+    pub fn release(&mut self) {
+        (self.constants, self.forwarder) = Default::default();
+    }
+}
+
 pub(crate) fn run(pass: Pass, unit: &mut Unit<'_>, scratch: &mut Scratch) {
     match pass {
         Pass::Freeze => freeze::run(unit),

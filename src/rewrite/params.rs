@@ -10,10 +10,10 @@ use cranelift_codegen::ir::{Block, Function, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
 
-/// Detaches the chosen parameters of `block` and drops their arguments. Says whether there were any.
-pub(crate) fn remove_params(func: &mut Function, cfg: &Cfg, block: Block, mut goes: impl FnMut(Value) -> bool) -> bool {
+/// Detaches the chosen parameters of `block` and drops their arguments. Says how many there were.
+pub(crate) fn remove_params(func: &mut Function, cfg: &Cfg, block: Block, mut goes: impl FnMut(Value) -> bool) -> usize {
     if !func.dfg.block_params(block).iter().any(|&param| goes(param)) {
-        return false;
+        return 0;
     }
     let params: SmallVec<[(Value, bool); 16]> =
         func.dfg.block_params(block).iter().map(|&param| (param, !goes(param))).collect();
@@ -25,7 +25,7 @@ pub(crate) fn remove_params(func: &mut Function, cfg: &Cfg, block: Block, mut go
         let args = edge.args(func);
         edge.set_args(func, args.into_iter().zip(&params).filter(|(_, (_, stays))| *stays).map(|(arg, _)| arg));
     }
-    true
+    params.iter().filter(|(_, stays)| !stays).count()
 }
 
 /// New operands and block arguments. Arguments are gathered, so that each edge is rebuilt once.

@@ -5,6 +5,7 @@ pub mod differential;
 pub mod emulated;
 mod filetest;
 pub mod generator;
+pub mod heap;
 #[path = "../../src/bin/clif-fold/filetest/link.rs"]
 pub mod link;
 #[path = "../../src/bin/clif-fold/listing.rs"]

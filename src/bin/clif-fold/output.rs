@@ -42,9 +42,10 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
     write().with_context(|| format!("{}: cannot write", path.display()))
 }
 
-/// The function as text, without the constants that nothing uses any more.
+/// The function as text, without aliases or the constants that nothing uses any more.
 pub fn clif(func: &Function) -> String {
     let mut func = func.clone();
+    func.dfg.resolve_all_aliases();
     let old = std::mem::replace(&mut func.dfg.constants, ConstantPool::new());
     let func_parts = &mut func.stencil;
     for inst in func_parts.layout.blocks().flat_map(|block| func_parts.layout.block_insts(block)) {

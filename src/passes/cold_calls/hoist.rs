@@ -15,19 +15,15 @@ use cranelift_codegen::ir::{Block, Inst, Value};
 const HOIST_LIMIT: usize = 8;
 
 pub(super) fn invariants(unit: &mut Unit<'_>, loops: &EntitySet<Block>) {
-    let in_marked_loop = |unit: &Unit<'_>, inst| {
-        unit.loops.nest(unit.func.block_of(inst)).take(HOIST_LIMIT).any(|header| loops.contains(header))
-    };
     let touches_floats = |unit: &Unit<'_>, inst| {
         let func = &*unit.func;
         func.inst_literal(inst).is_none()
             && func.args(inst).chain(func.only_result(inst)).any(|value| is_in_float_register(func, value))
     };
-    let movable = unit.uses.removable.iter().copied().filter(|&inst| {
-        in_marked_loop(unit, inst)
-            && unit.func.is_pure(inst)
-            && unit.func.only_result(inst).is_some_and(|result| unit.uses.count(result) > 0)
-    });
+    let in_marked_loop = |&&block: &&Block| unit.loops.nest(block).take(HOIST_LIMIT).any(|header| loops.contains(header));
+    let insts = unit.cfg.rpo.iter().filter(in_marked_loop).flat_map(|&block| unit.func.layout.block_insts(block));
+    let is_used = |inst| unit.func.only_result(inst).is_some_and(|result| unit.uses.count(result) > 0);
+    let movable = insts.filter(|&inst| unit.func.is_pure(inst) && is_used(inst));
     let movable: Vec<Inst> = movable.collect();
     if unit.loops.irreducible || !movable.iter().any(|&inst| touches_floats(unit, inst)) {
         return;

@@ -44,9 +44,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     unit.need_uses();
     let Some(loops) = loops_with_cold_calls(unit) else { return };
     hoist::invariants(unit, &loops);
-    let mut plan = choose(unit);
+    let mut plan = choose(unit, &loops);
     if save::give_try_calls_landing_blocks(unit, &plan) {
-        plan = choose(unit);
+        plan = choose(unit, &loops);
     }
     save::all(unit, &plan);
 }
@@ -55,19 +55,21 @@ fn is_in_float_register(func: &Function, value: Value) -> bool {
     matches!(func.ty(value), types::F32 | types::F64) || is_v128(func.ty(value))
 }
 
-/// The hot loops that have a cold call, and the loops round those.
+/// The hot loops whose own calls are all cold, and the loops round those.
 fn loops_with_cold_calls(unit: &mut Unit<'_>) -> Option<EntitySet<Block>> {
     unit.uses.calls.iter().find(|&&call| unit.loops.depth(unit.func.block_of(call)) > 0)?;
     unit.need_frequency();
     let blocks = || unit.uses.calls.iter().map(|&call| unit.func.block_of(call));
-    let mut marked = EntitySet::new();
-    for header in blocks().filter_map(|block| unit.frequency.hot_loop_round_cold(unit.loops, block)) {
+    let (mut marked, mut spills_anyway) = (EntitySet::new(), EntitySet::new());
+    spills_anyway.extend(blocks().filter(|&block| !unit.frequency.is_cold(block)).filter_map(|block| unit.loops.innermost(block)));
+    let headers = blocks().filter_map(|block| unit.frequency.hot_loop_round_cold(unit.loops, block));
+    for header in headers.filter(|&header| !spills_anyway.contains(header)) {
         unit.loops.nest(header).find(|&header| !marked.insert(header));
     }
     (!marked.is_empty()).then_some(marked)
 }
 
-fn choose(unit: &mut Unit<'_>) -> Vec<Saved> {
+fn choose(unit: &mut Unit<'_>, loops: &EntitySet<Block>) -> Vec<Saved> {
     unit.need_uses();
     unit.need_frequency();
     let (func, frequency) = (&*unit.func, &*unit.frequency);
@@ -108,7 +110,7 @@ fn choose(unit: &mut Unit<'_>) -> Vec<Saved> {
         }
         let mut calls = Vec::new();
         for &call in crossed {
-            let Some(header) = frequency.hot_loop_round_cold(unit.loops, func.block_of(call)) else { continue };
+            let Some(header) = frequency.hot_loop_round_cold(unit.loops, func.block_of(call)).filter(|&header| loops.contains(header)) else { continue };
             // A value that only passes through a loop is best spilled once, before it.
             let refuse_if_idle = || {
                 let is_busy = budget.spend(unit.uses.count(value) as usize).is_some()

@@ -10,7 +10,7 @@ use crate::analysis::Map;
 use crate::analysis::cfg::{Cfg, EdgeId};
 use crate::analysis::uses::{Place, Use};
 use crate::clif::Inspect;
-use crate::eval::{Known, Operation};
+use crate::eval::{Known, Operation, shape};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, Value};
@@ -55,7 +55,9 @@ impl Solver {
         }
         self.solve(&given);
         let params = || loops.headers.iter().flat_map(|&header| given.func.dfg.block_params(header));
-        if !params().any(|&param| self.assumed.has(param)) {
+        // Many loops carry a flag or a byte in an `i32`, and knowing its zeros is seldom worth a second look.
+        let is_news = |param, known: Known| known.unknown == 0 || known.bits != 0 || given.func.ty(param).bits() > 32;
+        if !params().any(|&param| self.assumed.get(param).is_some_and(|known| is_news(param, known))) {
             return false;
         }
         given.cfg.rpo.iter().for_each(|&block| _ = self.in_scope.insert(block));
@@ -65,7 +67,8 @@ impl Solver {
             let known = self.known(&given, param);
             found |= proved.insert(param, known) != Some(known);
         }
-        found
+        let decides = self.live_edges.contains(&false) || given.func.dfg.values().any(|value| self.assumed.is_constant(value));
+        found && decides
     }
 
     fn solve(&mut self, given: &Given<'_>) {
@@ -102,11 +105,15 @@ impl Solver {
 
     #[inline]
     fn visit(&mut self, given: &Given<'_>, inst: Inst) {
-        let mut reads_assumed = false;
-        for arg in given.func.args(inst) {
-            reads_assumed |= self.subscribe(arg, Use { inst, place: Place::Operand(0) });
+        let data = &given.func.dfg.insts[inst];
+        let (is_branch, mut reads_assumed) = (data.opcode().is_branch(), false);
+        if !is_branch && shape(data.opcode()).is_none() {
+            return;
         }
-        if reads_assumed || given.func.opcode(inst).is_branch() {
+        for &arg in data.arguments(&given.func.dfg.value_lists) {
+            reads_assumed |= self.subscribe(given.func.resolve(arg), Use { inst, place: Place::Operand(0) });
+        }
+        if reads_assumed || is_branch {
             self.evaluate(given, inst, true);
         }
     }
@@ -123,7 +130,8 @@ impl Solver {
 
     fn evaluate(&mut self, given: &Given<'_>, inst: Inst, first: bool) {
         let func = given.func;
-        let operand = |index: usize| func.args(inst).nth(index).map_or(Known::exactly(0), |arg| self.known(given, arg));
+        let args = func.dfg.inst_args(inst);
+        let operand = |index: usize| args.get(index).map_or(Known::exactly(0), |&arg| self.known(given, func.resolve(arg)));
         if func.opcode(inst).is_branch() {
             let edges = given.cfg.outgoing(func.block_of(inst));
             match taken_slot(func, inst, operand(0)) {

@@ -43,10 +43,14 @@ pub(super) struct Scratch {
 pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, forwarder: &mut Forwarder) {
     unit.exposed_constants = false;
     let mut proved = assume::Proved::default();
+    unit.need_loops();
+    if !unit.loops.headers.is_empty() {
+        forwarder.run(unit);
+    }
     let complete = (0..ROUNDS).any(|_| {
         let outcome = walk::run(unit, &mut scratch.walk, &proved);
         let again = outcome.walk_again
-            || outcome.has_loops && forwarder.run(unit)
+            || outcome.may_forward && forwarder.run(unit)
             || scratch.assume.run(unit, &scratch.walk.knowledge, &scratch.walk.hopeful_loops, &mut proved);
         !again
     });

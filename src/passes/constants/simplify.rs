@@ -39,6 +39,7 @@ impl Walk<'_, '_> {
 
     fn replace(&mut self, inst: Inst, value: Value, rule: Rule) {
         replace_by(self.unit.func, inst, value);
+        self.merged_values = true;
         self.unit.journal.count(rule);
     }
 
@@ -96,7 +97,9 @@ impl Walk<'_, '_> {
             self.unit.func.dfg.insts[inst] = InstructionData::Binary { opcode: inner_opcode, args: [base, constant] };
             self.unit.journal.count(Rule::Chain);
             // The new constant may decide lanes that neither of the old ones did.
-            self.refold(inst);
+            if ty.is_vector() {
+                self.refold(inst);
+            }
         }
         Some(())
     }

@@ -30,13 +30,15 @@ pub(super) struct Scratch {
 pub(super) struct Outcome {
     /// The walk's edits have undone something that made it hold back.
     pub walk_again: bool,
-    pub has_loops: bool,
+    /// A loop parameter may have been left with one input.
+    pub may_forward: bool,
 }
 
 pub(super) struct Walk<'a, 'u> {
     pub unit: &'a mut Unit<'u>,
     pub scratch: &'a mut Scratch,
     scope: Scope,
+    pub merged_values: bool,
     edges_died: bool,
 }
 
@@ -44,20 +46,20 @@ pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, proved: &Proved) -
     unit.need_loops();
     let before = unit.journal.rewrites;
     scratch.reset(unit);
-    let mut walk = Walk { unit, scratch, scope: Scope::default(), edges_died: false };
+    let mut walk = Walk { unit, scratch, scope: Scope::default(), merged_values: false, edges_died: false };
     for index in 0..walk.unit.cfg.rpo.len() {
         let block = walk.unit.cfg.rpo[index];
         if index == 0 || walk.enter(block, proved) {
             walk.fold_block(block);
         }
     }
-    let edges_died = walk.edges_died;
+    let Walk { edges_died, merged_values, .. } = walk;
     let changed = unit.journal.rewrites != before;
     let mut dead_edges = unit.cfg.edges.iter().zip(&scratch.live_edges).filter(|(_, live)| edges_died && !**live);
     let outcome = Outcome {
         walk_again: changed && unit.rarities.spectre_guard
             || dead_edges.any(|(&edge, _)| unit.loops.irreducible || unit.cfg.retreats(edge)),
-        has_loops: !unit.loops.headers.is_empty(),
+        may_forward: !unit.loops.headers.is_empty() && (edges_died || merged_values || !scratch.stand_ins.is_empty()),
     };
     if edges_died {
         unit.edges_changed();
@@ -206,7 +208,13 @@ impl Walk<'_, '_> {
                 InstructionData::UnaryImm { imm, .. } => {
                     self.scratch.knowledge.set(self.unit.func.result(inst), Known::exactly((imm.bits() as u64).into()));
                 }
-                InstructionData::Load { .. } | InstructionData::Store { .. } => self.fold_access(inst),
+                InstructionData::Load { arg, .. } | InstructionData::Store { args: [_, arg], .. } => {
+                    if self.scratch.knowledge.is_sum(self.unit.func.resolve(arg)) || !self.unit.options.read_only.is_empty() {
+                        self.fold_access(inst);
+                    }
+                }
+                InstructionData::Unary { opcode: Opcode::Uextend, arg } if self.is_plain_extension(inst, arg) => {}
+                InstructionData::Binary { opcode, args } if self.is_plain_binary(inst, opcode, args) => {}
                 InstructionData::CondTrap { .. } if self.always_traps(inst) => return,
                 InstructionData::CondTrap { .. } => {}
                 _ if next.is_none() => self.fold_branch(block, inst),
@@ -235,6 +243,38 @@ impl Walk<'_, '_> {
             );
         }
         knowledge.get(value)
+    }
+
+    /// Deals with an extension of an unknown value without the evaluator, and says whether this is one.
+    #[inline]
+    fn is_plain_extension(&mut self, inst: Inst, arg: Value) -> bool {
+        let (func, Scratch { knowledge, facts, .. }) = (&*self.unit.func, &mut *self.scratch);
+        let arg = func.resolve(arg);
+        let is_plain = !knowledge.has(arg) && !facts.mentions(arg) && func.ty(arg) != types::I128;
+        if is_plain {
+            knowledge.set_extended(func.result(inst), func.ty(arg).bits());
+        }
+        is_plain
+    }
+
+    /// Likewise for the commonest binary instructions that cannot fold.
+    #[inline]
+    fn is_plain_binary(&mut self, inst: Inst, opcode: Opcode, args: [Value; 2]) -> bool {
+        let (func, Scratch { knowledge, facts, .. }) = (&*self.unit.func, &mut *self.scratch);
+        let (a, b) = (func.resolve(args[0]), func.resolve(args[1]));
+        if a == b || facts.mentions(a) || facts.mentions(b) {
+            return false;
+        }
+        match (opcode, knowledge.is_constant(a), knowledge.constant(b)) {
+            _ if !knowledge.has(a) && !knowledge.has(b) => true,
+            // A sum of scalars is known only if both operands are.
+            (Opcode::Iadd | Opcode::Isub, false, None) => func.ty(a).is_int(),
+            (Opcode::Iadd | Opcode::Isub, false, Some(1..)) if !knowledge.is_sum(a) && func.ty(a).is_int() => {
+                knowledge.set_sum(func.result(inst));
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Evaluates an instruction whose operands have just been rewritten.
@@ -276,6 +316,9 @@ impl Walk<'_, '_> {
             if self.learn_results(inst, results) {
                 return;
             }
+        }
+        if some_known && matches!(self.unit.func.opcode(inst), Opcode::Iadd | Opcode::Isub) {
+            self.scratch.knowledge.set_sum(result);
         }
         if some_known || arity > 1 && (values[arity - 2] == values[arity - 1]) {
             self.simplify(inst, shape, values, known);

@@ -8,7 +8,7 @@ use crate::analysis::address_groups::AddressGroups;
 use crate::clif::{Access, Inspect, is_v128};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, Type, Value, types};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
 
 fn is_wide(ty: Type) -> bool {
     is_v128(ty) || ty == types::I128
@@ -113,9 +113,14 @@ fn accesses(unit: &Unit<'_>, retyped: &EntitySet<Value>, changes: &mut Vec<(Node
         Some(ty).filter(|&ty| is_wide(ty) && in_order)
     };
     let (mut groups, mut seen) = (None, EntitySet::new());
-    for &inst in &unit.uses.accesses {
-        let Some(ty) = wish(inst).filter(|_| !seen.contains(inst)) else { continue };
-        let groups = groups.get_or_insert_with(|| AddressGroups::new(func, &unit.uses.accesses, is_wide));
+    let wide_casts = unit.uses.casts.iter().filter(|&&cast| is_wide(func.ty(func.result(cast))));
+    let beside = |&cast: &Inst| {
+        let stores = unit.uses.of(func.result(cast)).map(|user| user.inst).filter(|&user| func.opcode(user) == Opcode::Store);
+        func.def_by(func.arg(cast, 0), Opcode::Load).into_iter().chain(stores)
+    };
+    for inst in wide_casts.flat_map(beside) {
+        let Some(ty) = seen.insert(inst).then(|| wish(inst)).flatten() else { continue };
+        let groups = groups.get_or_insert_with(|| AddressGroups::new(func, unit.cfg, is_wide));
         groups.siblings(inst).for_each(|sibling| _ = seen.insert(sibling));
         if groups.siblings(inst).all(|sibling| wish(sibling) == Some(ty)) {
             changes.extend(groups.siblings(inst).chain([inst]).map(|member| (Node::Access(member), ty)));

@@ -36,17 +36,16 @@ pub(super) fn run(unit: &mut Unit<'_>, forwarder: &mut Forwarder) {
 /// Leaves the use counts as they are, since those never included dead code.
 fn remove_dead_values(unit: &mut Unit<'_>) {
     unit.need_uses();
-    for &inst in unit.uses.removable.iter().rev() {
-        if !unit.uses.any_result_used(unit.func, inst) {
-            delete(unit.func, inst);
-            unit.journal.count(Rule::DeadInstruction);
-        }
+    for inst in unit.uses.dead.drain(..) {
+        delete(unit.func, inst);
+        unit.journal.count(Rule::DeadInstruction);
     }
     let mut removed = false;
     for &block in &unit.cfg.rpo[1..] {
-        let before = unit.func.dfg.num_block_params(block);
-        removed |= remove_params(unit.func, unit.cfg, block, |param| unit.uses.count(param) == 0);
-        (unit.func.dfg.num_block_params(block)..before).for_each(|_| unit.journal.count(Rule::DeadParam));
+        for _ in 0..remove_params(unit.func, unit.cfg, block, |param| unit.uses.count(param) == 0) {
+            unit.journal.count(Rule::DeadParam);
+            removed = true;
+        }
     }
     if removed {
         unit.arguments_changed();
