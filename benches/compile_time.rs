@@ -11,8 +11,8 @@ use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::TargetIsa;
-use std::path::{Path, PathBuf};
 use std::array::from_fn;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 use support::heap::{self, Counting};
 use support::listing::Listing;
@@ -83,12 +83,16 @@ fn aarch64_counts(functions: &[Function]) -> [[usize; 2]; 2] {
 }
 
 fn main() {
-    let mut folders: Vec<PathBuf> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).map(PathBuf::from).collect();
+    let mut folders: Vec<PathBuf> =
+        std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).map(PathBuf::from).collect();
     if folders.is_empty() {
         folders.push(Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/kernels"));
     }
     let isa = support::isa("opt_level=speed enable_verifier=false preserve_frame_pointers", &support::host());
-    println!("{:<12}{:>10}{:>8}{:>8}{:>8}{:>8}{:>26}{:>16}", "", "stock", "passes", "total", "code", "memory", "aarch64 instructions", "tbl");
+    println!(
+        "{:<12}{:>10}{:>8}{:>8}{:>8}{:>8}{:>26}{:>16}",
+        "", "stock", "passes", "total", "code", "memory", "aarch64 instructions", "tbl"
+    );
     for folder in folders {
         let source = Some(folder.join("before")).filter(|before| before.is_dir()).unwrap_or(folder.clone());
         let texts = support::clif_files(&source).into_iter().map(|path| std::fs::read_to_string(path).unwrap());
@@ -96,7 +100,10 @@ fn main() {
         if std::env::args().any(|arg| arg == "--profile") {
             let (mut passes, mut seconds) = (PassManager::new(&*isa), std::collections::BTreeMap::new());
             for report in (0..20).flat_map(|_| &functions).map(|func| passes.run(&mut func.clone())) {
-                report.passes().iter().for_each(|pass| *seconds.entry(pass.name).or_insert(0.0) += pass.time.as_secs_f64() / 20.0);
+                report
+                    .passes()
+                    .iter()
+                    .for_each(|pass| *seconds.entry(pass.name).or_insert(0.0) += pass.time.as_secs_f64() / 20.0);
             }
             println!("{seconds:.4?}");
             continue;

@@ -246,7 +246,7 @@ impl Run<'_> {
                 changed_since[pass as usize] = 0;
             }
         }
-        
+
         Ok(())
     }
 

@@ -50,6 +50,7 @@ rules! {
     SignOperation "sign-operation",
     RetypeVector "retype-vector",
     PlaceCast "place-cast",
+    AnchorGather "anchor-gather",
     MinMax "min-max",
     HoistInvariant "hoist-invariant",
     SaveAcrossCall "save-across-call",

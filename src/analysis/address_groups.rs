@@ -17,12 +17,14 @@ const SHAPE_DEPTH: u32 = 3;
 pub(crate) struct AddressGroups(SecondaryMap<Inst, PackedOption<Inst>>);
 
 impl AddressGroups {
-    /// Groups the accesses whose type is `wanted`. 
+    /// Groups the accesses whose type is `wanted`.
     pub fn new(func: &Function, cfg: &Cfg, wanted: impl Fn(Type) -> bool) -> Self {
         let mut next = SecondaryMap::<Inst, PackedOption<Inst>>::new();
         let mut latest = Map::<(u64, i32, Type), Inst>::default();
         for inst in cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block)) {
-            let Some(access) = Access::of(func, inst).filter(|access| access.plain && wanted(access.ty)) else { continue };
+            let Some(access) = Access::of(func, inst).filter(|access| access.plain && wanted(access.ty)) else {
+                continue;
+            };
             let key = (shape(func, access.address, SHAPE_DEPTH), access.offset, access.ty);
             // A store starts a new group: later loads can only be served by it, and it reads nothing.
             if let Some(earlier) = latest.insert(key, inst).filter(|_| access.stored.is_none()) {

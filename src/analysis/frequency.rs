@@ -57,7 +57,7 @@ impl Frequency {
             self.tags.enter(func, cfg, block, &self.edges);
             let outgoing = cfg.outgoing(block);
             let shares = &mut self.edges[outgoing.start as usize..outgoing.end as usize];
-            let leaning = self.tags.leaning(func, cfg, block);
+            let leaning = self.tags.leaning(func, cfg, loops, block);
             for (share, id) in shares.iter_mut().zip(outgoing) {
                 *share = odds(func, cfg, loops, counts, cfg.edge(id), (flow, leaning)).max(RANGE.0);
             }
@@ -86,7 +86,14 @@ impl Frequency {
 
 /// The weight of an edge beside the others of its branch, whose block runs `flow` times and favours its
 /// first edge by `leaning`.
-fn odds(func: &Function, cfg: &Cfg, loops: &Loops, counts: &BlockCounts, edge: Edge, (flow, leaning): (f64, f64)) -> f64 {
+fn odds(
+    func: &Function,
+    cfg: &Cfg,
+    loops: &Loops,
+    counts: &BlockCounts,
+    edge: Edge,
+    (flow, leaning): (f64, f64),
+) -> f64 {
     if let (Some(to), Some(from)) = (counts.get(edge.to), counts.get(edge.from)) {
         return flow * to.min(from) as f64 / from.max(1) as f64;
     }

@@ -5,9 +5,10 @@
 //! of its commonest input, and tests of those bits are expected to go accordingly.
 
 use super::cfg::Cfg;
+use super::loops::Loops;
 use crate::clif::Inspect;
 use crate::eval::{Known, Operation};
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, Value, types};
 
 /// The top bits of 1.5, which stands for any float.
@@ -20,26 +21,32 @@ const PRESUMED: f64 = 3.0;
 const LOOK_AHEAD: usize = 2;
 
 #[derive(Default)]
-pub(super) struct Tags(SecondaryMap<Value, Option<u16>>);
+pub(super) struct Tags {
+    expected: SecondaryMap<Value, Option<u16>>,
+    /// Loops round a `br_table`. An interpreter's registers hold whatever its program puts there.
+    dispatch_loops: EntitySet<Block>,
+}
 
 impl Tags {
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.expected.clear();
+        self.dispatch_loops.clear();
     }
 
     /// `edges` has the frequencies of the block's forward edges, and zero for the others.
     pub fn enter(&mut self, func: &Function, cfg: &Cfg, block: Block, edges: &[f64]) {
-        let commonest = cfg.incoming(block).iter().rev().max_by(|&&a, &&b| edges[a as usize].total_cmp(&edges[b as usize]));
+        let commonest =
+            cfg.incoming(block).iter().rev().max_by(|&&a, &&b| edges[a as usize].total_cmp(&edges[b as usize]));
         let Some(edge) = commonest.map(|&id| cfg.edge(id)) else { return };
         for (index, &param) in func.dfg.block_params(block).iter().enumerate() {
             if func.ty(param) == types::I64 {
-                self.0[param] = cfg.arg(func, edge, index).and_then(|arg| self.of(func, arg));
+                self.expected[param] = cfg.arg(func, edge, index).and_then(|arg| self.of(func, arg));
             }
         }
     }
 
     fn of(&self, func: &Function, value: Value) -> Option<u16> {
-        let Some(inst) = func.def(value) else { return self.0[value] };
+        let Some(inst) = func.def(value) else { return self.expected[value] };
         let top = |value| func.literal(value).map(|bits| (bits >> 48) as u16);
         match func.opcode(inst) {
             Opcode::Iconst => top(value),
@@ -50,8 +57,11 @@ impl Tags {
     }
 
     /// How much more often the block's branch takes its first edge than its second.
-    pub fn leaning(&self, func: &Function, cfg: &Cfg, block: Block) -> f64 {
-        let Some((truth, odds)) = self.outcome(func, block) else { return 1.0 };
+    pub fn leaning(&mut self, func: &Function, cfg: &Cfg, loops: &Loops, block: Block) -> f64 {
+        let header = loops.innermost(block);
+        self.dispatch_loops.extend(header.filter(|_| func.opcode(func.terminator(block)) == Opcode::BrTable));
+        let is_handler = header.is_some_and(|header| self.dispatch_loops.contains(header));
+        let Some((truth, odds)) = self.outcome(func, block).filter(|_| !is_handler) else { return 1.0 };
         let edges = cfg.outgoing(block);
         // Where the test itself is a guess, an arm that leads only to cold code settles it.
         let doomed = |id| odds < EXPECTED && self.ends_cold(func, cfg, cfg.edge(id).to);
@@ -69,7 +79,13 @@ impl Tags {
             let mut edges = cfg.outgoing(block).map(|id| cfg.edge(id));
             let (Some(yes), Some(no)) = (edges.next(), edges.next()) else { return false };
             block = match self.outcome(func, block) {
-                Some((truth, odds)) if odds >= EXPECTED => if truth { yes.to } else { no.to },
+                Some((truth, odds)) if odds >= EXPECTED => {
+                    if truth {
+                        yes.to
+                    } else {
+                        no.to
+                    }
+                }
                 _ if func.layout.is_cold(yes.to) => no.to,
                 _ => yes.to,
             };
@@ -84,7 +100,10 @@ impl Tags {
     fn outcome(&self, func: &Function, block: Block) -> Option<(bool, f64)> {
         let InstructionData::Brif { arg, .. } = func.dfg.insts[func.terminator(block)] else { return None };
         let condition = func.resolve(arg);
-        let test = func.def_by(func.def_by(condition, Opcode::Uextend).map_or(condition, |extend| func.arg(extend, 0)), Opcode::Icmp)?;
+        let test = func.def_by(
+            func.def_by(condition, Opcode::Uextend).map_or(condition, |extend| func.arg(extend, 0)),
+            Opcode::Icmp,
+        )?;
         let tested = Some(func.arg(test, 0)).filter(|&tested| func.ty(tested) == types::I64)?;
         let bound = func.literal(func.arg(test, 1)).filter(|&bound| bound != 0)?;
         let extraction = func.def(tested).filter(|&inst| matches!(func.opcode(inst), Opcode::Ushr | Opcode::Band));
@@ -92,13 +111,16 @@ impl Tags {
 
         let (tag, odds) = match self.of(func, boxed) {
             Some(tag) => (tag, EXPECTED),
-            None if bound >> 52 & 0x7ff == 0x7ff && (bound as i64) < -(1 << 32) && extraction.is_none() => (FLOAT, PRESUMED),
+            None if bound >> 52 & 0x7ff == 0x7ff && (bound as i64) < -(1 << 32) && extraction.is_none() => {
+                (FLOAT, PRESUMED)
+            }
             None => return None,
         };
         let none = Known::exactly(0);
         let mut known = Known::new(u128::from(tag) << 48, (1 << 48) - 1);
         if let Some(inst) = extraction {
-            known = Operation::of(func, inst)?.evaluate([known, Known::exactly(func.literal(func.arg(inst, 1))?), none])[0];
+            known =
+                Operation::of(func, inst)?.evaluate([known, Known::exactly(func.literal(func.arg(inst, 1))?), none])[0];
         }
         Some((Operation::of(func, test)?.evaluate([known, Known::exactly(bound), none])[0].truth()?, odds))
     }

@@ -109,7 +109,9 @@ impl Uses {
                 match opcode {
                     Bitcast => self.casts.push(inst),
                     Select => self.selects.push(inst),
-                    Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => self.calls.push(inst),
+                    Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => {
+                        self.calls.push(inst)
+                    }
                     _ => {}
                 }
                 if is_vector() {
@@ -190,4 +192,3 @@ impl Uses {
         })
     }
 }
-

@@ -52,7 +52,7 @@ pub(crate) struct Law {
     pub absorber: Option<Element>,
     pub commutes: bool,
     /// `(x op a) op b == x op (a chain b)`.
-    pub chain: Option<Opcode>,
+    chain: Option<Opcode>,
     pub on_itself: Option<OnItself>,
     pub float: bool,
 }
@@ -84,6 +84,14 @@ pub(crate) fn law(opcode: Opcode) -> Option<Law> {
     };
     let float = matches!(opcode, Fadd | Fsub | Fmul | Fdiv);
     Some(Law { identity, absorber, commutes, chain, on_itself, float })
+}
+
+/// `(x inner a) outer b == x inner (a join b)`; this is the `join`.
+pub(crate) fn chain(inner: Opcode, outer: Opcode) -> Option<Opcode> {
+    match (inner, outer) {
+        (Iadd, Isub) | (Isub, Iadd) => Some(Isub),
+        _ => law(inner)?.chain.filter(|_| inner == outer),
+    }
 }
 
 /// Another way to write `x from C` (or `from x`, when it has one operand), as `x to C'`.

@@ -34,7 +34,7 @@ pub(super) fn arithmetic(opcode: Opcode, bits: u32, a: u128, b: u128) -> Option<
         Smax => x.max(y) as u128,
         Umin => a.min(b),
         Umax => a.max(b),
-        AvgRound => (a | b) - ((a ^ b) >> 1),
+        AvgRound if bits <= 16 => (a + b).div_ceil(2),
         UaddSat => a.saturating_add(b).min(ones(bits)),
         UsubSat => a.saturating_sub(b),
         SaddSat => x.saturating_add(y).clamp(min, max) as u128,

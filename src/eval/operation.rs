@@ -80,6 +80,9 @@ impl Operation {
             Shuffle => u128::from_le_bytes(func.shuffle_mask(inst)?),
             Insertlane | Extractlane => func.lane(inst)? as u128,
             Bitcast => func.cast_operand(inst).map(|_| 0)?,
+            // The verifier allows more types than any machine gives these a meaning for.
+            Blendv if !matches!(ty, types::I8X16 | types::I32X4 | types::I64X2) => return None,
+            Iconcat | Isplit if ty != types::I128 && input != types::I128 => return None,
             _ if shape == Shape::LaneWise && ty.lane_count() != input.lane_count() => return None,
             _ => 0,
         };
@@ -170,8 +173,7 @@ impl Operation {
             return compare_partly_known(condition, from.bits(), a, b).map(boolean);
         }
         if self.opcode == Blendv {
-            // x86-64 has no blend by 16-bit lanes to say what this would mean.
-            let top = a.lane(1, from.bits() - 1).constant().filter(|_| from != types::I16)?;
+            let top = a.lane(1, from.bits() - 1).constant()?;
             return [c, b][top as usize].constant();
         }
         if a.unknown | b.unknown | c.unknown != 0 {

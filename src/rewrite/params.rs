@@ -11,7 +11,12 @@ use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
 
 /// Detaches the chosen parameters of `block` and drops their arguments. Says how many there were.
-pub(crate) fn remove_params(func: &mut Function, cfg: &Cfg, block: Block, mut goes: impl FnMut(Value) -> bool) -> usize {
+pub(crate) fn remove_params(
+    func: &mut Function,
+    cfg: &Cfg,
+    block: Block,
+    mut goes: impl FnMut(Value) -> bool,
+) -> usize {
     if !func.dfg.block_params(block).iter().any(|&param| goes(param)) {
         return 0;
     }

@@ -1,6 +1,7 @@
 //! What the tests, the benchmarks and the fuzz targets share.
 #![allow(dead_code, reason = "each of them uses a part")]
 
+pub mod constants;
 pub mod differential;
 pub mod emulated;
 mod filetest;

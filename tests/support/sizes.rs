@@ -1,1 +1,215 @@
+//! Functions whose shape would make a careless pass quadratic or recursive. Each grows linearly with `n`.
 
+use clif_fold::cranelift_codegen::ir::Function;
+
+/// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
+pub type Shape = (&'static str, usize, fn(usize) -> String);
+
+pub const SHAPES: [Shape; 13] = [
+    ("one web through every block", 40_000, one_web),
+    ("br_table", 40_000, table),
+    ("shuffle ladder", 1_000_000, ladder),
+    ("constant branch cascade", 20_000, cascade),
+    ("small webs", 40_000, small_webs),
+    ("deep loop nest", 20_000, nest),
+    ("floats across cold calls", 10_000, cold_calls),
+    ("rotating loop parameters", 20_000, rotation),
+    ("equality tests", 20_000, equality_tests),
+    ("slot fields across blocks", 20_000, fields),
+    ("chain of casts", 1_000_000, casts),
+    ("one lane of a long chain", 500_000, one_lane),
+    ("packed web", 40_000, packed),
+];
+
+/// `v0` is a pointer, `v1` an `i64`, `v2` an `f64`, `v3` an `i32` and `v4` an `i8x16`. Bodies number from `v10`.
+pub fn build(shape: Shape, n: usize) -> Function {
+    let header = format!(
+        "function %f(i64, i64, f64, i32, i8x16) -> i64 system_v {{\nss0 = explicit_slot {}\nfn0 = %poll()\n",
+        8 * n
+    );
+    super::parse(&format!("{header}block0(v0: i64, v1: i64, v2: f64, v3: i32, v4: i8x16):\n{}}}", shape.2(n))).remove(0)
+}
+
+fn each(range: std::ops::Range<usize>, text: impl Fn(usize) -> String) -> String {
+    range.map(text).collect()
+}
+
+/// Defines `v{first + 3}` as the boxed sum of `v{first}` and `v2`.
+fn boxed_add(first: usize) -> String {
+    let [p, a, b, c] = [0, 1, 2, 3].map(|step| first + step);
+    format!("v{a} = bitcast.f64 v{p}\nv{b} = fadd v{a}, v2\nv{c} = bitcast.i64 v{b}\n")
+}
+
+fn one_web(n: usize) -> String {
+    let block = |i: usize| {
+        format!(
+            "block{i}(v{p}: i64):\n{}brif v3, block{j}(v{p}), block{j}(v{})\n",
+            boxed_add(10 * i),
+            10 * i + 3,
+            p = 10 * i,
+            j = i + 1
+        )
+    };
+    format!(
+        "jump block1(v1)\n{}block{n}(v5: i64):\nbrif v1, block1(v5), block{m}\nblock{m}:\nreturn v5\n",
+        each(1..n, block),
+        m = n + 1
+    )
+}
+
+fn table(n: usize) -> String {
+    let handler =
+        |i: usize| format!("block{i}(v{}: i64):\n{}jump block1(v{})\n", 10 * i, boxed_add(10 * i), 10 * i + 3);
+    let entries = (3..n).map(|i| format!("block{i}(v5)")).collect::<Vec<_>>().join(", ");
+    format!(
+        "jump block1(v1)\nblock1(v5: i64):\nbr_table v3, block2, [{entries}]\nblock2:\nreturn v5\n{}",
+        each(3..n, handler)
+    )
+}
+
+fn ladder(n: usize) -> String {
+    let masks = [
+        "0x1f0e1d0c1b0a19081706150413021100",
+        "0x03020100171615140b0a09081f1e1d1c",
+        "0x100112031405160718091a0b1c0d1e0f",
+    ];
+    let rung = |i: usize| format!("v{i} = shuffle v{}, v{}, {}\n", i - 1, i - 2, masks[i % 3]);
+    format!("v10 = load.i8x16 v0\nv11 = iadd v10, v4\n{}store v{}, v0\nreturn v1\n", each(12..n, rung), n - 1)
+}
+
+fn cascade(n: usize) -> String {
+    let step = |i: usize| {
+        let (block, p) = (2 * i, 10 * i);
+        format!(
+            "block{block}(v{p}: i64):\nv{d} = isub v{p}, v1\nbrif v{d}, block{o}, block{next}(v1)\nblock{o}:\njump block{next}(v0)\n",
+            d = p + 1,
+            o = block + 1,
+            next = block + 2
+        )
+    };
+    format!("jump block2(v1)\n{}block{}(v5: i64):\nreturn v5\n", each(1..n, step), 2 * n)
+}
+
+fn small_webs(n: usize) -> String {
+    let web = |i: usize| {
+        format!(
+            "block{i}(v{}: i64):\n{}store v{c}, v0\nbrif v3, block{i}(v{c}), block{}(v1)\n",
+            10 * i,
+            boxed_add(10 * i),
+            i + 1,
+            c = 10 * i + 3
+        )
+    };
+    format!("jump block1(v1)\n{}block{n}(v5: i64):\nreturn v5\n", each(1..n, web))
+}
+
+fn nest(n: usize) -> String {
+    let header =
+        |i: usize| format!("block{i}(v{}: i64):\n{}jump block{}(v{})\n", 10 * i, boxed_add(10 * i), i + 1, 10 * i + 3);
+    let latch = |i: usize| {
+        format!("block{i}(v{p}: i64):\nbrif v3, block{}(v{p}), block{}(v{p})\n", 2 * n - 1 - i, i + 1, p = 10 * i)
+    };
+    format!(
+        "jump block1(v1)\n{}{}block{}(v5: i64):\nreturn v5\n",
+        each(1..n, header),
+        each(n..2 * n - 1, latch),
+        2 * n - 1
+    )
+}
+
+fn cold_calls(n: usize) -> String {
+    let poll = |i: usize| {
+        format!(
+            "block{}:\nbrif v3, block{c}, block{next}\nblock{c} cold:\ncall fn0()\njump block{next}\n",
+            2 * i,
+            c = 2 * i + 1,
+            next = 2 * i + 2
+        )
+    };
+    let (loads, stores) = (
+        each(0..n, |i| format!("v{} = load.f64 v0+{}\n", 10 + i, 8 * i)),
+        each(0..n, |i| format!("store v{}, v1+{}\n", 10 + i, 8 * i)),
+    );
+    format!(
+        "{loads}jump block2\n{}block{}:\n{stores}brif v1, block2, block1\nblock1:\nreturn v1\n",
+        each(1..n, poll),
+        2 * n
+    )
+}
+
+fn rotation(n: usize) -> String {
+    let list = |item: &dyn Fn(usize) -> String| (10..10 + n).map(item).collect::<Vec<_>>().join(", ");
+    let (zeros, params) = (list(&|_| "v5".to_owned()), list(&|i| format!("v{i}: i64")));
+    let shifted = list(&|i| format!("v{}", if i == 9 + n { 1 } else { i + 1 }));
+    format!(
+        "v5 = iconst.i64 0\njump block1({zeros})\nblock1({params}):\nbrif v3, block1({shifted}), block2\nblock2:\nreturn v10\n"
+    )
+}
+
+fn equality_tests(n: usize) -> String {
+    let test = |i: usize| {
+        let [k, c, r] = [0, 1, 2].map(|step| 10 * i + step);
+        let (arm, next) = (2 * i + 1, 2 * i + 2);
+        format!(
+            "block{}:\nv{k} = iconst.i64 {i}\nv{c} = icmp eq v1, v{k}\nbrif v{c}, block{arm}, block{next}\nblock{arm}:\nv{r} = imul v1, v1\njump block1(v{r})\n",
+            2 * i
+        )
+    };
+    format!("jump block2\n{}block{}:\njump block1(v1)\nblock1(v5: i64):\nreturn v5\n", each(1..n, test), 2 * n)
+}
+
+fn fields(n: usize) -> String {
+    let write = |i: usize| {
+        format!(
+            "block{}:\nbrif v3, block{w}, block{next}\nblock{w}:\nstore v1, v5+{}\njump block{next}\n",
+            2 * i,
+            8 * i,
+            w = 2 * i + 1,
+            next = 2 * i + 2
+        )
+    };
+    let read = |i: usize| format!("v{v} = load.i64 v5+{}\nstore v{v}, v0\n", 8 * i, v = 10 + i);
+    format!(
+        "v5 = stack_addr.i64 ss0\njump block2\n{}block{}:\n{}return v1\n",
+        each(1..n, write),
+        2 * n,
+        each(1..n, read)
+    )
+}
+
+fn casts(n: usize) -> String {
+    let cast = |i: usize| format!("v{i} = bitcast.{} little v{}\n", ["i32x4", "f64x2", "i8x16"][i % 3], i - 1);
+    format!("v10 = iadd v4, v4\n{}store v{}, v0\nreturn v1\n", each(11..n, cast), n - 1)
+}
+
+fn one_lane(n: usize) -> String {
+    let step = |i: usize| {
+        format!(
+            "v{} = load.i64x2 notrap v0\nv{} = {} v{}, v{}\n",
+            2 * i,
+            2 * i + 1,
+            ["iadd", "bxor"][i % 2],
+            2 * i - 1,
+            2 * i
+        )
+    };
+    format!("v11 = load.i64x2 v1\n{}v5 = extractlane v{}, 1\nreturn v5\n", each(6..n, step), 2 * n - 1)
+}
+
+fn packed(n: usize) -> String {
+    let block = |i: usize| {
+        let [p, a, b, c, d, e] = [0, 1, 2, 3, 4, 5].map(|step| 10 * i + step);
+        let unpack = format!(
+            "v{a} = ireduce.i32 v{p}\nv{b} = bitcast.f32 v{a}\nv{c} = fadd v{b}, v{b}\nv{d} = bitcast.i32 v{c}\nv{e} = uextend.i64 v{d}"
+        );
+        format!("block{i}(v{p}: i64):\n{unpack}\nbrif v3, block{j}(v{p}), block{j}(v{e})\n", j = i + 1)
+    };
+    format!("jump block1(v1)\n{}block{n}(v5: i64):\nreturn v5\n", each(1..n, block))
+}
+
+/// Compilers are often run on threads with a stack this small.
+pub fn on_small_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(2 << 20).spawn_scoped(scope, work).unwrap().join().unwrap()
+    })
+}

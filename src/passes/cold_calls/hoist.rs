@@ -20,7 +20,8 @@ pub(super) fn invariants(unit: &mut Unit<'_>, loops: &EntitySet<Block>) {
         func.inst_literal(inst).is_none()
             && func.args(inst).chain(func.only_result(inst)).any(|value| is_in_float_register(func, value))
     };
-    let in_marked_loop = |&&block: &&Block| unit.loops.nest(block).take(HOIST_LIMIT).any(|header| loops.contains(header));
+    let in_marked_loop =
+        |&&block: &&Block| unit.loops.nest(block).take(HOIST_LIMIT).any(|header| loops.contains(header));
     let insts = unit.cfg.rpo.iter().filter(in_marked_loop).flat_map(|&block| unit.func.layout.block_insts(block));
     let is_used = |inst| unit.func.only_result(inst).is_some_and(|result| unit.uses.count(result) > 0);
     let movable = insts.filter(|&inst| unit.func.is_pure(inst) && is_used(inst));

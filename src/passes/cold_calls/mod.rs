@@ -61,7 +61,9 @@ fn loops_with_cold_calls(unit: &mut Unit<'_>) -> Option<EntitySet<Block>> {
     unit.need_frequency();
     let blocks = || unit.uses.calls.iter().map(|&call| unit.func.block_of(call));
     let (mut marked, mut spills_anyway) = (EntitySet::new(), EntitySet::new());
-    spills_anyway.extend(blocks().filter(|&block| !unit.frequency.is_cold(block)).filter_map(|block| unit.loops.innermost(block)));
+    spills_anyway.extend(
+        blocks().filter(|&block| !unit.frequency.is_cold(block)).filter_map(|block| unit.loops.innermost(block)),
+    );
     let headers = blocks().filter_map(|block| unit.frequency.hot_loop_round_cold(unit.loops, block));
     for header in headers.filter(|&header| !spills_anyway.contains(header)) {
         unit.loops.nest(header).find(|&header| !marked.insert(header));
@@ -110,7 +112,11 @@ fn choose(unit: &mut Unit<'_>, loops: &EntitySet<Block>) -> Vec<Saved> {
         }
         let mut calls = Vec::new();
         for &call in crossed {
-            let Some(header) = frequency.hot_loop_round_cold(unit.loops, func.block_of(call)).filter(|&header| loops.contains(header)) else { continue };
+            let Some(header) =
+                frequency.hot_loop_round_cold(unit.loops, func.block_of(call)).filter(|&header| loops.contains(header))
+            else {
+                continue;
+            };
             // A value that only passes through a loop is best spilled once, before it.
             let refuse_if_idle = || {
                 let is_busy = budget.spend(unit.uses.count(value) as usize).is_some()

@@ -67,7 +67,8 @@ impl Solver {
             let known = self.known(&given, param);
             found |= proved.insert(param, known) != Some(known);
         }
-        let decides = self.live_edges.contains(&false) || given.func.dfg.values().any(|value| self.assumed.is_constant(value));
+        let decides =
+            self.live_edges.contains(&false) || given.func.dfg.values().any(|value| self.assumed.is_constant(value));
         found && decides
     }
 
@@ -131,7 +132,8 @@ impl Solver {
     fn evaluate(&mut self, given: &Given<'_>, inst: Inst, first: bool) {
         let func = given.func;
         let args = func.dfg.inst_args(inst);
-        let operand = |index: usize| args.get(index).map_or(Known::exactly(0), |&arg| self.known(given, func.resolve(arg)));
+        let operand =
+            |index: usize| args.get(index).map_or(Known::exactly(0), |&arg| self.known(given, func.resolve(arg)));
         if func.opcode(inst).is_branch() {
             let edges = given.cfg.outgoing(func.block_of(inst));
             match taken_slot(func, inst, operand(0)) {

@@ -49,8 +49,9 @@ pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, forwarder: &mut Fo
     }
     let complete = (0..ROUNDS).any(|_| {
         let outcome = walk::run(unit, &mut scratch.walk, &proved);
+        let forwarded = outcome.may_forward && forwarder.run(unit);
         let again = outcome.walk_again
-            || outcome.may_forward && forwarder.run(unit)
+            || forwarded
             || scratch.assume.run(unit, &scratch.walk.knowledge, &scratch.walk.hopeful_loops, &mut proved);
         !again
     });

@@ -2,7 +2,7 @@
 
 use super::walk::Walk;
 use crate::clif::{Inspect, is_scalar, is_v128, ones, replace_by};
-use crate::eval::algebra::{Law, OnItself, law};
+use crate::eval::algebra::{Law, OnItself, chain, law};
 use crate::eval::{Known, Operation, Shape, signed};
 use crate::rule::Rule;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
@@ -76,17 +76,13 @@ impl Walk<'_, '_> {
             return None;
         };
         let opcode = func.opcode(inst);
-        let is_sum = |opcode| matches!(opcode, Opcode::Iadd | Opcode::Isub);
-        let sums = is_sum(opcode) && is_sum(inner_opcode);
-        if !(sums && is_scalar(ty) || (sums || opcode == inner_opcode) && is_v128(ty)) {
-            return None;
-        }
+        let is_joined = is_v128(ty) || is_scalar(ty) && matches!(opcode, Opcode::Iadd | Opcode::Isub);
+        let join = chain(inner_opcode, opcode).filter(|_| is_joined)?;
         let [left, right] = args.map(|arg| func.resolve(arg));
         let split = |base, constant| Some((base, self.scratch.knowledge.constant(constant)?));
         let (base, inner) = split(left, right)
             .or_else(|| split(right, left).filter(|_| law(inner_opcode).is_some_and(|law| law.commutes)))?;
         let inner_law = law(inner_opcode)?;
-        let join = if opcode == inner_opcode { inner_law.chain? } else { Opcode::Isub };
         let joined = Operation::plain(join, ty)?.constant(&[inner, outer])?;
         if joined == inner_law.identity.bits(ty) {
             self.replace(inst, base, Rule::Chain);

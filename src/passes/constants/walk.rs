@@ -209,7 +209,9 @@ impl Walk<'_, '_> {
                     self.scratch.knowledge.set(self.unit.func.result(inst), Known::exactly((imm.bits() as u64).into()));
                 }
                 InstructionData::Load { arg, .. } | InstructionData::Store { args: [_, arg], .. } => {
-                    if self.scratch.knowledge.is_sum(self.unit.func.resolve(arg)) || !self.unit.options.read_only.is_empty() {
+                    if self.scratch.knowledge.is_sum(self.unit.func.resolve(arg))
+                        || !self.unit.options.read_only.is_empty()
+                    {
                         self.fold_access(inst);
                     }
                 }

@@ -18,6 +18,7 @@
 //! either bank. Each changes type in place and is wrapped in casts, so the function is well typed throughout.
 
 mod costs;
+mod crowding;
 mod flexible;
 mod min_max;
 mod placement;
@@ -34,14 +35,18 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     let scalars = webs::choose_banks(unit);
     let vectors = vectors::choose_types(unit);
     if !scalars.is_empty() || !vectors.is_empty() {
-        let mut edits = UseEdits::default();
+        let (mut edits, has_vector_web) = (UseEdits::default(), vectors.iter().any(|(node, _)| node.inst().is_none()));
         scalars.into_iter().for_each(|(node, operands)| node.flip(unit, &mut edits, &operands));
         vectors.into_iter().for_each(|(node, ty)| node.retype(unit, &mut edits, ty));
         edits.apply(unit);
         collapse(unit);
+        if has_vector_web {
+            vectors::sink_casts(unit);
+        }
     }
     placement::run(unit);
     min_max::run(unit);
+    crowding::run(unit);
 }
 
 fn collapse(unit: &mut Unit<'_>) {

@@ -5,7 +5,9 @@
 
 use super::flexible::Node;
 use crate::analysis::address_groups::AddressGroups;
-use crate::clif::{Access, Inspect, is_v128};
+use crate::analysis::uses::Use;
+use crate::clif::{Access, Build, Inspect, before, is_v128};
+use crate::rewrite::UseEdits;
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
@@ -115,7 +117,8 @@ fn accesses(unit: &Unit<'_>, retyped: &EntitySet<Value>, changes: &mut Vec<(Node
     let (mut groups, mut seen) = (None, EntitySet::new());
     let wide_casts = unit.uses.casts.iter().filter(|&&cast| is_wide(func.ty(func.result(cast))));
     let beside = |&cast: &Inst| {
-        let stores = unit.uses.of(func.result(cast)).map(|user| user.inst).filter(|&user| func.opcode(user) == Opcode::Store);
+        let stores =
+            unit.uses.of(func.result(cast)).map(|user| user.inst).filter(|&user| func.opcode(user) == Opcode::Store);
         func.def_by(func.arg(cast, 0), Opcode::Load).into_iter().chain(stores)
     };
     for inst in wide_casts.flat_map(beside) {
@@ -135,4 +138,27 @@ fn cast_to(unit: &Unit<'_>, value: Value) -> Option<Type> {
         unit.uses.of(value).map(|user| func.cast_operand(user.inst).map(|_| func.ty(func.result(user.inst))));
     let first = types.next()?;
     types.all(|ty| ty == first).then_some(first)?
+}
+
+/// Makes a vector cast again outside its loop, if one block there holds all its users.
+pub(super) fn sink_casts(unit: &mut Unit<'_>) {
+    unit.need_uses();
+    unit.need_loops();
+    let (func, mut edits) = (&mut *unit.func, UseEdits::default());
+    for &cast in &unit.uses.casts {
+        let (result, depth) = (func.result(cast), unit.loops.depth(func.block_of(cast)));
+        let Some(operand) =
+            func.cast_operand(cast).filter(|&operand| is_v128(func.ty(operand)) && is_v128(func.ty(result)))
+        else {
+            continue;
+        };
+        let block_of = |user: Use| func.block_of(user.inst);
+        let first = unit.uses.of(result).next().map(block_of).filter(|&block| unit.loops.depth(block) < depth);
+        if let Some(block) = first.filter(|&first| unit.uses.of(result).all(|user| block_of(user) == first)) {
+            let (start, ty) = (func.first_inst(block), func.ty(result));
+            let sunk = before(func, start).cast(ty, operand);
+            unit.uses.of(result).for_each(|user| edits.set_use(func, user, sunk));
+        }
+    }
+    edits.apply(unit);
 }

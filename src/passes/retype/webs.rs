@@ -151,9 +151,8 @@ impl Finder {
             }
         });
         if let Node::Access(inst) = node {
-            let groups = self
-                .groups
-                .get_or_insert_with(|| AddressGroups::new(func, unit.cfg, |ty| counterpart(ty).is_some()));
+            let groups =
+                self.groups.get_or_insert_with(|| AddressGroups::new(func, unit.cfg, |ty| counterpart(ty).is_some()));
             let sibling = groups.siblings(inst).next();
             if let Some(sibling) = sibling.and_then(|sibling| Node::of_inst(unit, sibling)) {
                 let tie = (index, self.index(sibling));

@@ -1,0 +1,215 @@
+//! The command line, as a user meets it.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+const ROUND_TRIP: &str = "test run
+set opt_level=speed
+target x86_64
+target aarch64
+
+function %f(f64) -> f64 {
+block0(v0: f64):
+    v1 = bitcast.i64 v0 ; a comment
+    v2 = bitcast.f64 v1
+    return v2
+}
+; run: %f(0x1.0p0) == 0x1.0p0
+
+function %g() -> i8 {
+block0:
+    v0 = iconst.i8 1
+    return v0
+}
+; run
+";
+
+fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_clif-fold"));
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// The exit code, standard output and standard error.
+fn run(args: &[&str], input: impl AsRef<[u8]>) -> (i32, String, String) {
+    let mut child = command(args).spawn().unwrap();
+    // Bad usage ends the command before it reads.
+    _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+fn succeed(args: &[&str], input: &str) -> String {
+    let (code, stdout, stderr) = run(args, input);
+    assert_eq!(code, 0, "{stderr}");
+    stdout
+}
+
+fn body(text: &str) -> String {
+    format!("function %f(i32, i64) -> i32 {{\nblock0(v0: i32, v1: i64):\n    {text}\n    return v0\n}}\n")
+}
+
+#[test]
+fn opt_keeps_what_clif_util_needs() {
+    let text = succeed(&["opt", "-"], ROUND_TRIP);
+    assert!(
+        text.starts_with("test run\nset opt_level=speed\ntarget x86_64\ntarget aarch64\n") && !text.contains("bitcast")
+    );
+    assert!(text.contains("}\n; run: %f(0x1.0p0) == 0x1.0p0\n") && text.ends_with("}\n; run\n"), "{text}");
+    assert!(succeed(&["test", "-"], &text).contains("1 files passed"));
+    assert!(succeed(&["opt", "-", "--without", "retype"], ROUND_TRIP).contains("bitcast"));
+    assert!(succeed(&["opt", "-", "--passes", "slots,sweep"], ROUND_TRIP).contains("bitcast"));
+}
+
+#[test]
+fn target_replaces_the_files_and_brings_older_features() {
+    let text = succeed(&["opt", "-", "--target", "x86_64 has_avx2"], ROUND_TRIP);
+    assert!(
+        text.contains("\ntarget x86_64 has_avx2 has_sse3 has_ssse3 has_sse41 has_sse42 has_avx\n")
+            && !text.contains("aarch64")
+    );
+}
+
+#[test]
+fn other_spellings_of_a_file_give_the_same_result() {
+    let clean = succeed(&["opt", "-"], ROUND_TRIP);
+    let variants = [
+        ROUND_TRIP.replace('\n', "\r\n"),
+        format!("\u{feff}{ROUND_TRIP}"),
+        ROUND_TRIP.replace("    ", "\t").replace("target ", "target\t"),
+        ROUND_TRIP.trim_end().to_owned(),
+        ROUND_TRIP.replace("a comment", "größer – 漢字"),
+    ];
+    variants.iter().for_each(|variant| assert_eq!(succeed(&["opt", "-"], variant), clean, "{variant:?}"));
+
+    let constants = |name: &str| {
+        let text = format!(
+            "function %f() -> i64x2 {{\n{name} = 0x{:032x}\nblock0:\nv0 = vconst.i64x2 {name}\nv1 = vconst.i64x2 [2 3]\nv2 = iadd v0, v1\nreturn v2\n}}",
+            1
+        );
+        succeed(&["opt", "-"], &text)
+    };
+    assert_eq!(constants("const1"), constants("const0"));
+}
+
+#[test]
+fn bad_input_gets_its_line_and_cause() {
+    let cases = [
+        (ROUND_TRIP[..ROUND_TRIP.find("    v2").unwrap()].to_owned(), "<stdin>:8:", "truncated"),
+        (body("v2 = iadd v0, v1"), "<stdin>:3:", "has type i64, expected i32"),
+        (body("v2 = iadd v0, v9"), "<stdin>:", "v9"),
+        (body("v2 = iadd_imm v0, 1"), "<stdin>:3:", "`iadd_imm` is an opcode of an older Cranelift"),
+        (body("v2 = stack_load.i32 ss0"), "<stdin>:3:", "`stack_load` is an opcode of an older Cranelift"),
+        (body("v4000000000 = iadd v0, v0"), "<stdin>:3:", "`v4000000000` is too large"),
+        (body("v2 = vconst.i32x4 [0 0 0 0] ; undef: 4"), "<stdin>:3:", "lane 4 is out of range"),
+        (body("v2 = iconst.i32 0 ; undef: 0"), "<stdin>:3:", "not a 128-bit `vconst`"),
+        (body("; readonly: %table 1"), "<stdin>:3:", "two hex digits"),
+        ("(module (func))".to_owned(), "<stdin>:1:", "WebAssembly text"),
+        ("\0asm\x01\0\0\0".to_owned(), "<stdin>:1:", "WebAssembly module"),
+        ("define i32 @f() {\n  ret i32 0\n}".to_owned(), "<stdin>:1:", "LLVM IR"),
+        (format!("target vax\n{}", body("")), "<stdin>:1:", ""),
+    ];
+    for (input, place, cause) in cases {
+        let (code, stdout, stderr) = run(&["opt", "-"], &input);
+        assert!(
+            code == 1 && stdout.is_empty() && stderr.starts_with(place) && stderr.contains(cause),
+            "{input}\n{code} {stderr}"
+        );
+        assert!(!stderr.contains("panicked"), "{stderr}");
+    }
+}
+
+#[test]
+fn bad_usage_exits_with_two() {
+    for (args, cause) in [
+        (["--passes", "retyp"], "retype"),
+        (["--target", "vax"], "vax"),
+        (["--target", "x86_64 has_wings"], "has_wings"),
+    ] {
+        let (code, _, stderr) = run(&["opt", "-", args[0], args[1]], "");
+        assert!(code == 2 && stderr.contains(cause), "{stderr}");
+    }
+}
+
+#[test]
+fn output_is_written_whole_or_not_at_all() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.clif");
+    let (name, broken) = (path.to_str().unwrap(), format!("{ROUND_TRIP}{}", body("v2 = iadd v0, v1")));
+    fs::write(&path, &broken).unwrap();
+    assert_eq!(run(&["opt", name, "-o", name], "").0, 1);
+    assert_eq!(fs::read_to_string(&path).unwrap(), broken);
+
+    fs::write(&path, ROUND_TRIP).unwrap();
+    succeed(&["opt", name, "-o", name], "");
+    assert_eq!(fs::read_to_string(&path).unwrap(), succeed(&["opt", "-"], ROUND_TRIP));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let mut child = command(&["opt", "-"]).spawn().unwrap();
+    drop(child.stdout.take());
+    child.stdin.take().unwrap().write_all(ROUND_TRIP.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty());
+}
+
+#[test]
+fn reports_are_for_people_and_for_scripts() {
+    let (_, stdout, stderr) = run(&["opt", "-", "--stats"], ROUND_TRIP);
+    assert!(stdout.contains("function %f") && stderr.contains("retype               1 rewrites"), "{stderr}");
+    let report: serde_json::Value =
+        serde_json::from_str(&succeed(&["opt", "-", "--stats", "--json"], ROUND_TRIP)).unwrap();
+    let first = &report["functions"][0];
+    assert_eq!((&report["version"], &first["name"], &first["changed"]), (&1.into(), &"%f".into(), &true.into()));
+    assert_eq!(first["rules"]["cast-pair"], 1);
+}
+
+#[test]
+fn compile_counts_both_sides_and_names_what_cannot_lower() {
+    let text = succeed(&["compile", "-", "--diff"], ROUND_TRIP);
+    assert!(
+        text.contains("; %f on x86_64: 2 -> 0 instructions, 2 -> 0 cross-bank moves\n") && text.contains("\n-  fmov"),
+        "{text}"
+    );
+    let bytes = "function %bytes(i8x16) -> i8x16 {\nblock0(v0: i8x16):\nv1 = imul v0, v0\nreturn v1\n}";
+    let (code, _, stderr) = run(&["compile", "-", "--target", "x86_64"], bytes);
+    assert!(code == 1 && stderr.contains("cannot lower %bytes"), "{stderr}");
+}
+
+#[test]
+fn test_fails_on_a_wrong_answer_and_counts_skipped_runs() {
+    let (code, _, stderr) = run(&["test", "-"], ROUND_TRIP.replace("== 0x1.0p0", "== 0x1.0p1"));
+    assert!(code == 1 && stderr.contains("<stdin>:6:"), "{stderr}");
+    assert!(
+        succeed(&["test", "-"], &ROUND_TRIP.replace("x86_64", "riscv64").replace("aarch64", "s390x"))
+            .contains("0 runs executed, 4 skipped")
+    );
+    assert_eq!(run(&["test", "-"], format!("test fold\n{}; check: imul\n", body(""))).0, 1);
+    assert_eq!(run(&["test", "-"], format!("test folding\n{}", body(""))).0, 1);
+}
+
+#[test]
+fn blessing_rewrites_only_the_expectations() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.clif");
+    let name = path.to_str().unwrap();
+    fs::write(
+        &path,
+        ROUND_TRIP.replace("test run", "test compile precise-output\ntest run").replace("target aarch64\n", "")
+            + ";; a note\n; stale\n",
+    )
+    .unwrap();
+    assert_eq!(run(&["test", name], "").0, 1);
+    assert!(command(&["test", name]).env("CRANELIFT_TEST_BLESS", "1").output().unwrap().status.success());
+    let blessed = fs::read_to_string(&path).unwrap();
+    assert!(
+        blessed.contains("; Disassembled:")
+            && blessed.contains(";; a note")
+            && blessed.contains("; run\n")
+            && !blessed.contains("stale")
+    );
+    succeed(&["test", name], "");
+}

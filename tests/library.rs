@@ -1,0 +1,191 @@
+//! The public API, and what the passes promise to keep.
+
+mod support;
+
+use clif_fold::cranelift_codegen::ir::{
+    Function, InstructionData, Opcode, SourceLoc, UserExternalName, ValueLabel, ValueLabelAssignments, ValueLabelStart,
+};
+use clif_fold::cranelift_codegen::{Context, control::ControlPlane, ir};
+use clif_fold::{Hints, Pass, PassManager, ReadOnlyData, UndefLanes};
+
+const BOXED_LOOP: &str = "
+function %f(i64, f64, i32) -> i64 {
+    fn0 = %poll()
+block0(v0: i64, v1: f64, v2: i32):
+    v3 = load.i64 user3 v0+8
+    jump block1(v3, v2)
+block1(v4: i64, v5: i32):
+    v6 = bitcast.f64 v4
+    v7 = fadd v6, v1
+    v8 = bitcast.i64 v7
+    v9 = iconst.i32 1
+    v10 = isub v5, v9
+    v11 = load.i8 v0
+    brif v11, block2, block3
+block2:
+    call fn0()
+    jump block3
+block3:
+    brif v10, block1(v8, v10), block4
+block4:
+    return v8
+}";
+
+fn passes() -> PassManager {
+    PassManager::new(&*support::isa("", support::AVX2)).verify_each(true)
+}
+
+fn function(text: &str) -> Function {
+    support::parse(text).remove(0)
+}
+
+fn cold_loop() -> Function {
+    function(&BOXED_LOOP.replace("block2:", "block2 cold:"))
+}
+
+fn find(func: &Function, opcode: Opcode) -> ir::Inst {
+    let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    insts.find(|&inst| func.dfg.insts[inst].opcode() == opcode).unwrap()
+}
+
+#[test]
+fn passes_run_in_the_tables_order() {
+    let report = passes().only([Pass::Sweep, Pass::Retype, Pass::Slots]).run(&mut cold_loop());
+    assert_eq!(report.passes().iter().map(|pass| pass.name).collect::<Vec<_>>(), ["slots", "retype", "sweep"]);
+    let report = passes().run(&mut cold_loop());
+    assert!(report.passes().iter().map(|pass| pass.name.parse()).eq(Pass::ALL.iter().copied().map(Ok)));
+}
+
+#[test]
+fn a_second_run_changes_nothing() {
+    let mut func = cold_loop();
+    assert!(passes().run(&mut func).changed());
+    let before = func.to_string();
+    assert!(!passes().run(&mut func).changed());
+    assert_eq!(func.to_string(), before);
+}
+
+#[test]
+fn the_verifier_names_the_pass_at_fault() {
+    let mut broken = passes().with_pass("vandal", |func| {
+        let sum = find(func, Opcode::Fadd);
+        func.layout.remove_inst(sum);
+        1
+    });
+    let report = broken.run(&mut cold_loop());
+    assert_eq!(report.fault().unwrap().pass, Some("vandal"));
+    assert!(report.passes().iter().all(|pass| pass.name != "sweep"));
+}
+
+#[test]
+fn remarks_say_why_not_and_are_off_by_default() {
+    let report = passes().explain(true).run(&mut function(BOXED_LOOP));
+    assert!(
+        report.remarks().iter().any(|remark| remark.text == "v4 stays i64: live across the call in block2"),
+        "{:?}",
+        report.remarks()
+    );
+    assert!(passes().run(&mut function(BOXED_LOOP)).remarks().is_empty());
+}
+
+#[test]
+fn a_profile_overrides_the_estimate_and_cold_marks() {
+    for (mut func, calls, retyped) in [(function(BOXED_LOOP), 1, true), (cold_loop(), 1000, false)] {
+        let counts = func.layout.blocks().zip([1, 1000, calls, 1000, 1]).collect();
+        let report = passes().run_with(&mut func, &Hints::new().counts(counts));
+        assert_eq!(report.rules().any(|(rule, count)| rule == "retype-param" && count > 0), retyped, "{func}");
+    }
+}
+
+#[test]
+fn retyping_keeps_locations_flags_labels_and_tags() {
+    let mut func = cold_loop();
+    let (load, call) = (find(&func, Opcode::Load), find(&func, Opcode::Call));
+    func.set_srcloc(load, SourceLoc::new(77));
+    func.debug_tags.set(call, [ir::DebugTag::User(5)]);
+    func.collect_debug_info();
+    let start = ValueLabelStart { from: ir::RelSourceLoc::new(0), label: ValueLabel::from_u32(9) };
+    func.dfg.values_labels.as_mut().unwrap().insert(ir::Value::from_u32(4), ValueLabelAssignments::Starts(vec![start]));
+
+    passes().run(&mut func);
+    assert_eq!(func.dfg.display_inst(load).to_string().split_once(" = ").unwrap().1, "load.f64 user3 v0+8");
+    assert_eq!((func.srcloc(load), func.debug_tags.get(call)), (SourceLoc::new(77), &[ir::DebugTag::User(5)][..]));
+    let mut context = Context::for_function(func);
+    let code = context.compile(&*support::isa("", support::AVX2), &mut ControlPlane::default()).unwrap();
+    assert!(!code.value_labels_ranges[&ValueLabel::from_u32(9)].is_empty());
+}
+
+#[test]
+fn a_slot_that_a_debug_tag_names_stays() {
+    let mut func = function(
+        "function %f(i32) { ss0 = explicit_slot 4 fn0 = %g()\nblock0(v0: i32): v1 = stack_addr.i64 ss0\nstore v0, v1\ncall fn0()\nreturn }",
+    );
+    let call = find(&func, Opcode::Call);
+    func.debug_tags.set(call, [ir::DebugTag::StackSlot(ir::StackSlot::from_u32(0))]);
+    assert!(!passes().run(&mut func).changed());
+}
+
+#[test]
+fn branches_that_share_a_table_are_edited_apart() {
+    let mut func = function(
+        "function %f(i32, i64) -> i64 {
+        block0(v0: i32, v1: i64): v9 = bitcast.f64 v1\n brif v1, block1, block2
+        block1: br_table v0, block3(v1, v9), [block4]
+        block2: br_table v0, block3(v1, v9), [block4]
+        block3(v2: i64, v3: f64): return v2
+        block4: v4 = iconst.i64 0\n return v4 }",
+    );
+    let branches: Vec<_> = func.layout.blocks().filter_map(|block| func.layout.last_inst(block)).collect();
+    assert!(matches!(func.dfg.insts[branches[1]], InstructionData::BranchTable { .. }));
+    func.dfg.insts[branches[2]] = func.dfg.insts[branches[1]];
+    let report = passes().run(&mut func);
+    assert!(report.changed() && report.fault().is_none(), "{report}");
+}
+
+#[test]
+fn a_gap_among_the_constants_is_no_panic() {
+    let mut func = function(
+        "function %f() -> i32x4 { const1 = 0x00000000000000000000000000000001\nblock0: v0 = vconst.i32x4 const1\nv1 = iadd v0, v0\nreturn v1 }",
+    );
+    passes().run(&mut func);
+    assert_eq!(support::constants::returned_constants(&func), Some(vec![2]));
+}
+
+#[test]
+fn read_only_data_is_found_by_symbol_and_by_address() {
+    let mut passes = passes();
+    passes.add_read_only(ReadOnlyData::symbol(UserExternalName::new(1, 7), [1, 2, 3, 4]));
+    passes.add_read_only(ReadOnlyData::at_address(0x1000, [5, 6]));
+    let mut func = function(
+        "function %f() -> i16, i8 { fn0 = u1:7()\ngv0 = symbol userextname0
+        block0: v0 = symbol_value.i64 gv0\nv1 = load.i16 v0+2\nv2 = iconst.i64 0x1000\nv3 = load.i8 v2+1\nreturn v1, v3 }",
+    );
+    passes.run(&mut func);
+    assert_eq!(support::constants::returned_constants(&func), Some(vec![0x0403, 6]));
+}
+
+#[test]
+fn a_lane_out_of_range_is_an_error() {
+    let func = function("function %f(i32x4) { block0(v0: i32x4): v1 = vconst.i32x4 [0 0 0 0]\nreturn }");
+    let declare = |value, lane| {
+        UndefLanes::new().declare(&func, ir::Value::from_u32(value), &[lane]).map_err(|error| error.to_string())
+    };
+    assert_eq!(declare(1, 3), Ok(()));
+    assert_eq!(declare(1, 4), Err("undefined lane 4 is out of range: i32x4 has lanes 0 to 3".to_owned()));
+    assert!(declare(0, 0).is_err() && declare(99, 0).is_err());
+}
+
+#[test]
+fn several_targets_get_only_what_suits_all() {
+    let text = "function %f(i32x4) -> i32x4 { block0(v0: i32x4): v1 = iconst.i32 24\nv2 = iconst.i32 8
+        v3 = ishl v0, v1\nv4 = ushr v0, v2\nv5 = bor v3, v4\nreturn v5 }";
+    assert!(passes().run(&mut function(text)).changed());
+    for other in [support::SSE2, "riscv64 has_v"] {
+        assert!(!passes().also_for(&*support::isa("", other)).run(&mut function(text)).changed());
+    }
+}
+
+#[test]
+fn a_function_without_a_body_is_left_alone() {
+    assert!(!PassManager::new(&*support::isa("", support::SSE2)).run(&mut Function::new()).changed());
+}

@@ -1,0 +1,28 @@
+//! Hostile shapes neither overflow the stack nor break the function. `cargo bench --bench sizes` times them.
+
+mod support;
+
+use clif_fold::cranelift_codegen::verify_function;
+use clif_fold::{Pass, PassManager};
+use support::sizes::{SHAPES, build, on_small_stack};
+
+#[test]
+fn large_functions_fit_a_small_stack() {
+    let isa = support::isa("", support::AVX2);
+    for shape @ (name, n, _) in SHAPES {
+        let mut func = build(shape, n.min(100_000) / 8);
+        on_small_stack(|| PassManager::new(&*isa).run(&mut func));
+        assert_eq!(verify_function(&func, &*isa), Ok(()), "{name}");
+    }
+}
+
+#[test]
+fn past_the_work_limit_a_pass_says_so() {
+    let (isa, shape) =
+        (support::isa("", support::AVX2), SHAPES.into_iter().find(|shape| shape.0.contains("slot")).unwrap());
+    let mut func = build(shape, 2000);
+    let report = PassManager::new(&*isa).only([Pass::Slots]).explain(true).run(&mut func);
+    assert!(report.changed() && report.passes()[0].reached_limit);
+    assert!(report.remarks().iter().any(|remark| !remark.applied && remark.text.contains("work limit")));
+    assert_eq!(verify_function(&func, &*isa), Ok(()));
+}
