@@ -233,8 +233,8 @@ impl Run<'_> {
                     if !std::mem::replace(&mut prepared, true) {
                         prepare(unit);
                     }
-                    if unit.rarities.handler_address {
-                        unit.journal.declined(format_args!("the function takes the address of a handler"));
+                    if let Some(reason) = unit.rarities.veto {
+                        unit.journal.declined(format_args!("{reason}"));
                     } else if unit.func.layout.entry_block().is_some() {
                         passes::run(pass, unit, scratch);
                     }
@@ -278,8 +278,8 @@ impl Run<'_> {
 
 /// Unreachable code is exempt from dominance, so a value there may be defined by itself. It goes first.
 fn prepare(unit: &mut Unit<'_>) {
-    unit.rarities = normalize(unit.func);
-    if !unit.rarities.handler_address {
+    unit.rarities = normalize(unit.func, |func, inst| unit.target.is_fragile(func, inst));
+    if unit.rarities.veto.is_none() {
         remove_unreachable_blocks(unit);
     }
 }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use support::differential::{Harness, Tally};
 use support::generator::Recipe;
 
-fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool) -> Tally {
+fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {
     let mut harness = Harness::new(exhaustive);
-    for seed in seeds {
-        harness.check_and_shrink(&Recipe::new(seed)).unwrap_or_else(|error| panic!("{error:#}"));
-    }
+    let failures = seeds.filter_map(|seed| harness.check_and_shrink(&Recipe::new(seed)).err());
+    let failures: Vec<String> = failures.take(most_failures).map(|error| format!("{error:#}")).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     harness.tally
 }
 
@@ -23,7 +23,7 @@ fn seeds(default: u64) -> Range<u64> {
 #[test]
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn results_are_equal_and_every_rule_fires() {
-    let Tally(counts) = check(0..4000, false);
+    let Tally(counts) = check(0..4000, false, 1);
     assert!(counts["executed"] > 3500, "{counts:#?}");
     let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
     assert!(silent.is_empty(), "these never happened, so they are untested: {silent:?}");
@@ -32,7 +32,7 @@ fn results_are_equal_and_every_rule_fires() {
 #[test]
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn what_compiled_still_compiles_on_every_target() {
-    let Tally(counts) = check(10_000..10_120, true);
+    let Tally(counts) = check(10_000..10_120, true, 1);
     assert!(counts["compiled for another machine or setting"] > 2500, "{counts:#?}");
 }
 
@@ -67,7 +67,7 @@ fn long_run() {
     let mut total = Tally::default();
     std::thread::scope(|scope| {
         let share = |thread| seeds.clone().filter(move |seed| (seed / 64) as usize % threads == thread);
-        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || check(share(thread), false))).collect();
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || check(share(thread), false, 8))).collect();
         workers
             .into_iter()
             .flat_map(|worker| worker.join().unwrap().0)

@@ -21,10 +21,10 @@ use support::native::{Buffer, Loaded};
 const TYPES: [Type; 13] = [I8, I16, I32, I64, I128, F32, F64, I8X16, I16X8, I32X4, I64X2, F32X4, F64X2];
 const ROUNDS: usize = 60;
 
-/// Constants need no folding. The addresses and registers are not known before run time. The rest are rare, or
+/// Constants need no folding. The addresses and registers are not known before run time. A spectre guard must stay. The rest are rare, or
 /// belong to one back end.
 const LEFT_OUT: &str = "dynamic_stack_addr extract_vector f128const f16const f32const f64const func_addr \
-    get_exception_handler_address get_frame_pointer get_return_address get_stack_pointer iconst nop sadd_overflow_cin \
+    get_exception_handler_address get_frame_pointer get_return_address get_stack_pointer iconst nop sadd_overflow_cin select_spectre_guard \
     ssub_overflow_bin stack_addr symbol_value tls_value uadd_overflow_cin usub_overflow_bin vconst x86_cvtt2dq \
     x86_pmaddubsw x86_pmulhrsw";
 

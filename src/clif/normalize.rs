@@ -6,16 +6,18 @@ use cranelift_codegen::ir::{Constant, ConstantPool, Function, Inst, InstructionD
 use cranelift_codegen::packed_option::ReservedValue;
 
 /// Rare instructions that restrict what passes may do.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Rarities {
-    pub spectre_guard: bool,
+    /// Some may since have been deleted.
+    pub spectre_guards: Vec<Inst>,
     /// The function can reach its own frame without `stack_addr`.
     pub frame_address: bool,
-    /// The function takes the address of a handler, which names an edge that must stay as it is.
-    pub handler_address: bool,
+    /// Why no pass may touch the function.
+    pub veto: Option<&'static str>,
 }
 
-pub(crate) fn normalize(func: &mut Function) -> Rarities {
+/// `is_fragile` says whether an instruction lowers only as long as the code round it stays as it is.
+pub(crate) fn normalize(func: &mut Function, is_fragile: impl Fn(&Function, Inst) -> bool) -> Rarities {
     shorten_alias_chains(func);
     renumber_sparse_constants(func);
     let mut rarities = Rarities::default();
@@ -29,9 +31,18 @@ pub(crate) fn normalize(func: &mut Function) -> Rarities {
             }
             ref data => {
                 match data.opcode() {
-                    Opcode::SelectSpectreGuard => rarities.spectre_guard |= placed(),
+                    Opcode::SelectSpectreGuard => rarities.spectre_guards.push(inst),
                     Opcode::GetFramePointer | Opcode::GetStackPointer => rarities.frame_address |= placed(),
-                    Opcode::GetExceptionHandlerAddress => rarities.handler_address |= placed(),
+                    // The address names an edge, which must stay as it is.
+                    Opcode::GetExceptionHandlerAddress if placed() => {
+                        rarities.veto = Some("the function takes the address of a handler")
+                    }
+                    Opcode::Icmp | Opcode::Imul | Opcode::Umulhi | Opcode::Smulhi | Opcode::Rotl | Opcode::Rotr
+                        if placed() && is_fragile(func, inst) =>
+                    {
+                        rarities.veto =
+                            Some("Cranelift could not lower one of the function's vector operations in every form");
+                    }
                     _ => {}
                 }
                 false

@@ -4,7 +4,7 @@ use crate::clif::{Inspect, move_labels};
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, Value};
+use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
 
 /// Deletes an instruction that nothing needs. A debugger finds a cast's bits in its operand.
 pub(crate) fn delete(func: &mut Function, inst: Inst) {
@@ -36,7 +36,11 @@ pub(crate) fn remove_unused_instructions(unit: &mut Unit<'_>) {
     let insts: Vec<Inst> = unit.cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block)).collect();
     let mut mentioned = SecondaryMap::<Value, bool>::new();
     for &inst in insts.iter().rev() {
-        if func.is_pure(inst) && !func.dfg.inst_results(inst).iter().any(|&result| mentioned[result]) {
+        // An unused guard still holds `constants` back, and a second run must find it so too.
+        if func.is_pure(inst)
+            && func.opcode(inst) != Opcode::SelectSpectreGuard
+            && !func.dfg.inst_results(inst).iter().any(|&result| mentioned[result])
+        {
             delete(func, inst);
         } else {
             func.dfg.inst_values(inst).for_each(|value| mentioned[func.resolve(value)] = true);

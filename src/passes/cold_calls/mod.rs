@@ -85,6 +85,7 @@ fn choose(unit: &mut Unit<'_>, loops: &EntitySet<Block>) -> Vec<Saved> {
         unit.uses.count(value) > 0
             && is_in_float_register(func, value)
             && func.literal(value).is_none()
+            && !unit.target.is_half_a_pattern(func, value)
             && hot_blocks(value).next().is_some()
     };
     let mut candidates: Vec<Value> = func.dfg.values().filter(is_candidate).collect();

@@ -8,8 +8,9 @@ use crate::analysis::cfg::Cfg;
 use crate::clif::{Edge, Inspect};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
+use std::cell::Cell;
 
 /// How many of a value's latest facts are searched. The earlier ones belong to arms that the walk has left.
 const SEARCH_LIMIT: usize = 8;
@@ -44,6 +45,7 @@ pub(super) struct Facts {
     /// must not reach them.
     guarded: EntitySet<Value>,
     disabled: bool,
+    withheld: Cell<bool>,
 }
 
 impl Facts {
@@ -53,14 +55,21 @@ impl Facts {
         self.latest.clear();
         self.latest.resize(values);
         self.facts.clear();
-        self.guarded.clear();
-        self.disabled = false;
+        self.withheld.set(false);
     }
 
-    pub fn protect_spectre_guards(&mut self, func: &Function, cfg: &Cfg) {
-        let insts = cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block));
-        let guards = insts.filter(|&inst| func.opcode(inst) == Opcode::SelectSpectreGuard);
-        let mut pending: Vec<Value> = guards.map(|guard| func.result(guard)).collect();
+    /// Says whether the guards now hold back less than they did during the walk.
+    pub fn guards_relent(&mut self, func: &Function, cfg: &Cfg, guards: &[Inst]) -> bool {
+        let (was_disabled, withheld) = (self.disabled, self.withheld.take());
+        self.protect_spectre_guards(func, cfg, guards);
+        withheld || was_disabled && !self.disabled
+    }
+
+    pub fn protect_spectre_guards(&mut self, func: &Function, cfg: &Cfg, guards: &[Inst]) {
+        self.guarded.clear();
+        self.disabled = false;
+        let placed = guards.iter().filter(|&&guard| func.layout.inst_block(guard).is_some());
+        let mut pending: Vec<Value> = placed.map(|&guard| func.result(guard)).collect();
         while let Some(value) = pending.pop() {
             if !self.guarded.insert(value) {
                 continue;
@@ -74,8 +83,9 @@ impl Facts {
         }
     }
 
-    #[inline]
-    pub fn is_guarded(&self, value: Value) -> bool {
+    /// Whether a fact that applies must be kept from the computation of `value`.
+    pub fn withholds_from(&self, value: Value) -> bool {
+        self.withheld.update(|withheld| withheld || self.guarded.contains(value));
         self.guarded.contains(value)
     }
 

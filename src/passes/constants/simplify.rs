@@ -3,7 +3,7 @@
 use super::walk::Walk;
 use crate::clif::{Inspect, is_scalar, is_v128, ones, replace_by};
 use crate::eval::algebra::{Law, OnItself, chain, law};
-use crate::eval::{Known, Operation, Shape, signed};
+use crate::eval::{Known, Operation, Shape, shape, signed};
 use crate::rule::Rule;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 
@@ -92,10 +92,8 @@ impl Walk<'_, '_> {
             let constant = self.new_constant(inst, ty, joined);
             self.unit.func.dfg.insts[inst] = InstructionData::Binary { opcode: inner_opcode, args: [base, constant] };
             self.unit.journal.count(Rule::Chain);
-            // The new constant may decide lanes that neither of the old ones did.
-            if ty.is_vector() {
-                self.refold(inst);
-            }
+            // The new operands may decide more. The base is no such chain itself, so this goes no deeper.
+            self.fold_operation(inst, shape(inner_opcode)?);
         }
         Some(())
     }

@@ -56,9 +56,8 @@ pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, proved: &Proved) -
     let Walk { edges_died, merged_values, .. } = walk;
     let changed = unit.journal.rewrites != before;
     let mut dead_edges = unit.cfg.edges.iter().zip(&scratch.live_edges).filter(|(_, live)| edges_died && !**live);
-    let outcome = Outcome {
-        walk_again: changed && unit.rarities.spectre_guard
-            || dead_edges.any(|(&edge, _)| unit.loops.irreducible || unit.cfg.retreats(edge)),
+    let mut outcome = Outcome {
+        walk_again: dead_edges.any(|(&edge, _)| unit.loops.irreducible || unit.cfg.retreats(edge)),
         may_forward: !unit.loops.headers.is_empty() && (edges_died || merged_values || !scratch.stand_ins.is_empty()),
     };
     if edges_died {
@@ -68,6 +67,10 @@ pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, proved: &Proved) -
         unit.instructions_changed();
     }
     scratch.remove_stand_ins(unit);
+    if changed && !unit.rarities.spectre_guards.is_empty() {
+        unit.need_cfg();
+        outcome.walk_again |= scratch.facts.guards_relent(unit.func, unit.cfg, &unit.rarities.spectre_guards);
+    }
     outcome
 }
 
@@ -79,9 +82,7 @@ impl Scratch {
         self.respell.clear();
         self.live_edges.clear();
         self.live_edges.resize(unit.cfg.edges.len(), false);
-        if unit.rarities.spectre_guard {
-            self.facts.protect_spectre_guards(unit.func, unit.cfg);
-        }
+        self.facts.protect_spectre_guards(unit.func, unit.cfg, &unit.rarities.spectre_guards);
     }
 
     fn remove_stand_ins(&mut self, unit: &mut Unit<'_>) {
@@ -167,7 +168,7 @@ impl Walk<'_, '_> {
             let on_path = || {
                 let own =
                     facts.on_edge(func, knowledge, edge).into_iter().find(|fact| fact.0 == arg).map(|fact| fact.1);
-                own.or_else(|| facts.get(scopes[edge.from], arg)).filter(|_| !facts.is_guarded(param))
+                own.or_else(|| facts.get(scopes[edge.from], arg)).filter(|_| !facts.withholds_from(param))
             };
             let known = match knowledge.get(arg) {
                 Some(known) if known.unknown == 0 => known,
@@ -237,8 +238,8 @@ impl Walk<'_, '_> {
     pub fn known(&self, value: Value, user: Option<Value>) -> Option<Known> {
         let Scratch { facts, knowledge, .. } = &*self.scratch;
         if facts.mentions(value)
-            && !user.is_some_and(|user| facts.is_guarded(user))
             && let Some(bits) = facts.get(self.scope, value)
+            && !user.is_some_and(|user| facts.withholds_from(user))
         {
             return Some(
                 knowledge.get(value).filter(|known| known.unknown == 0).unwrap_or(Known::exactly(bits.into())),
@@ -279,19 +280,7 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Evaluates an instruction whose operands have just been rewritten.
-    pub fn refold(&mut self, inst: Inst) {
-        let func = &*self.unit.func;
-        let known = |index| {
-            let arg = func.arg(inst, index);
-            self.known(arg, Some(func.result(inst))).unwrap_or_else(|| Known::nothing(func.ty(arg)))
-        };
-        if let Some(operation) = Operation::of(func, inst) {
-            self.learn_results(inst, operation.evaluate([known(0), known(1), Known::exactly(0)]));
-        }
-    }
-
-    fn fold_operation(&mut self, inst: Inst, shape: Shape) {
+    pub fn fold_operation(&mut self, inst: Inst, shape: Shape) {
         let func = &*self.unit.func;
         let result = func.result(inst);
         let (mut values, mut known) = ([result; 3], [None; 3]);

@@ -185,6 +185,9 @@ impl Search<'_, '_, '_> {
         };
         let drops_operand = func.opcode(self.inst) == Opcode::Shuffle && func.args(self.inst).any(unread);
 
+        if !drops_operand && self.is_plainly_needed(&near, &deep) {
+            return self.try_arithmetic(&deep);
+        }
         let root = self.gather.vector(&deep);
         self.consider(root, Rule::Reshuffle, drops_operand && near == deep);
         if deep.in_place().is_none() || self.best.is_none() {
@@ -199,6 +202,27 @@ impl Search<'_, '_, '_> {
             }
         }
         self.try_arithmetic(&deep);
+    }
+
+    /// Spares the search for the commonest moves that nothing can beat.
+    fn is_plainly_needed(&self, near: &Bytes, deep: &Bytes) -> bool {
+        let (func, inst) = (self.gather.func, self.inst);
+        let has_constants = deep.0.iter().any(|source| source.as_constant().is_some());
+        match func.opcode(inst) {
+            _ if has_constants || deep.read() == 0 => false,
+            Opcode::Shuffle => {
+                near == deep && deep.in_place().is_none() && self.gather.plan.target.credit(func, inst).within(1)
+            }
+            // One lane of its own goes into a vector that is needed too, and that gets its own turn.
+            Opcode::Insertlane => {
+                let scalar = func.uncast(func.arg(inst, 1));
+                let own = deep.positions(|_, source| source.value() == Some(scalar));
+                own.count_ones() == func.ty(scalar).bytes()
+                    && own != deep.read()
+                    && func.ty(scalar) == func.ty(func.arg(inst, 1))
+            }
+            _ => false,
+        }
     }
 
     /// `x op C` is `x` if `C` is the identity in every lane that is read.

@@ -59,7 +59,13 @@ impl<'a> Solver<'a> {
     pub fn solve(&mut self, unit: &mut Unit<'_>, web: &Web) -> Vec<Node> {
         let Some(&first) = web.nodes.first() else { return Vec::new() };
         unit.need_frequency();
-        unit.need_dominators();
+        let leaves_its_block = |flow: &Flow| {
+            let home = unit.func.def_block(flow.value);
+            web.uses[flow.uses.clone()].iter().any(|(user, _)| unit.func.block_of(user.inst) != home)
+        };
+        if web.flows.iter().any(leaves_its_block) {
+            unit.need_dominators();
+        }
         let named = web.nodes.iter().find(|node| matches!(node, Node::Param(_))).unwrap_or(&first);
         let (name, ty) = (named.output(unit.func).or(web.flows.first().map(|flow| flow.value)), named.ty(unit.func));
         if self.cut(unit, web).is_none() {

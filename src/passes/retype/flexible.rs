@@ -160,8 +160,9 @@ impl Node {
         let (func, x64) = (&*unit.func, unit.target.any_x64());
         match self {
             // x86-64 builds the mask in an integer register each time.
-            Self::SignMask(_, row) => SIGN_MASKS[row].2.len() as f64 * if x64 { 1.0 } else { 0.5 } - 0.5,
-            Self::CopySign(_) if x64 => 0.5,
+            Self::SignMask(_, row) if x64 => 1.25 * SIGN_MASKS[row].2.len() as f64,
+            Self::SignMask(_, row) => 0.5 * (SIGN_MASKS[row].2.len() - 1) as f64,
+            Self::CopySign(_) if x64 => 1.5,
             Self::IntoLane(inst) if x64 && func.opcode(inst) == Opcode::ScalarToVector => -0.5,
             Self::FromLane(inst) if func.lane(inst) != Some(0) => -0.5,
             Self::IntoLane(_) | Self::FromLane(_) => -1.0,

@@ -20,7 +20,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    /// Needs frequencies and dominators.
+    /// Needs frequencies, and dominators if the use is in another block than the definition.
     pub fn of(unit: &Unit<'_>, value: Value, user: Use) -> Self {
         let (home, own) = (unit.func.def_block(value), unit.func.block_of(user.inst));
         let left = unit.loops.nest(own).take(HOIST_LIMIT).take_while(|&header| !unit.loops.contains(header, home));
@@ -41,7 +41,8 @@ impl Site {
     }
 
     pub fn dominates(self, unit: &Unit<'_>, other: Self) -> bool {
-        self == other || self.edge.is_none() && unit.dominators.dominates(self.block, other.block)
+        self == other
+            || self.edge.is_none() && (self.block == other.block || unit.dominators.dominates(self.block, other.block))
     }
 }
 
