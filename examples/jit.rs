@@ -20,13 +20,15 @@ use anyhow::{Context, Result, ensure};
 use compiler::Compiled;
 use std::time::{Duration, Instant};
 
-const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 1_000_000);
+const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 100_000);
 const PROGRAMS: [(&str, &str, i32); 3] = [
     ("n-body", include_str!("jit/programs/n_body.txt"), 10_000),
     ("spectral-norm", include_str!("jit/programs/spectral_norm.txt"), 150),
     ("mandelbrot", include_str!("jit/programs/mandelbrot.txt"), 150),
 ];
 const ROUNDS: usize = 30;
+/// The best time counts, and many short rounds find a quiet moment even on a shared machine.
+const HEADLINE_ROUNDS: usize = 2000;
 
 struct Race {
     /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` on stock Cranelift.
@@ -72,7 +74,7 @@ fn main() -> Result<()> {
         .nth(2)
         .map_or(Ok(HEADLINE.1), |n| n.parse())
         .context("the second argument is `n`, an integer")?;
-    let race = Race::run(source, n, ROUNDS)?;
+    let race = Race::run(source, n, if path.is_some() { ROUNDS } else { HEADLINE_ROUNDS })?;
     println!("{source}");
     println!("Inner loop without the passes:\n{}\n", race.versions[0].inner_loop());
     println!("Inner loop with the passes:\n{}\n", race.versions[1].inner_loop());

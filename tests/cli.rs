@@ -105,6 +105,8 @@ fn bad_input_gets_its_line_and_cause() {
         (body("v2 = vconst.i32x4 [0 0 0 0] ; undef: 4"), "<stdin>:3:", "lane 4 is out of range"),
         (body("v2 = iconst.i32 0 ; undef: 0"), "<stdin>:3:", "not a 128-bit `vconst`"),
         (body("; readonly: %table 1"), "<stdin>:3:", "two hex digits"),
+        (body("v2 = vconst.i32x4 const7"), "<stdin>:3:", "undefined constant const7"),
+        (String::new(), "<stdin>:1:", "no function"),
         ("(module (func))".to_owned(), "<stdin>:1:", "WebAssembly text"),
         ("\0asm\x01\0\0\0".to_owned(), "<stdin>:1:", "WebAssembly module"),
         ("define i32 @f() {\n  ret i32 0\n}".to_owned(), "<stdin>:1:", "LLVM IR"),
@@ -188,6 +190,8 @@ fn test_fails_on_a_wrong_answer_and_counts_skipped_runs() {
             .contains("0 runs executed, 4 skipped")
     );
     assert_eq!(run(&["test", "-"], format!("test fold\n{}; check: imul\n", body(""))).0, 1);
+    let (code, _, stderr) = run(&["test", "-"], format!("test run\n{}; run: %f(0, 0) == 0\n", body("trapz v0, user1")));
+    assert!(code == 1 && stderr.starts_with("<stdin>:2: `run: %f(0, 0) == 0` trapped"), "{stderr}");
     assert_eq!(run(&["test", "-"], format!("test folding\n{}", body(""))).0, 1);
 }
 

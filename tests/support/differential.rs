@@ -195,7 +195,10 @@ impl Harness {
             Ok(_) => compile(&pair.after)
                 .map(|_| self.tally.add("compiled for another machine or setting", 1))
                 .context("it no longer compiles"),
-            Err(_) => Ok(self.tally.add("did not compile before", 1)),
+            Err(_) => {
+                self.tally.add("did not compile before", 1);
+                Ok(())
+            }
         }
     }
 
@@ -206,7 +209,10 @@ impl Harness {
         };
         let loaded = match load(&[&pair.before, &pair.after]) {
             Ok(loaded) => loaded,
-            Err(_) if load(&[&pair.before]).is_err() => return Ok(self.tally.add("did not compile before", 1)),
+            Err(_) if load(&[&pair.before]).is_err() => {
+                self.tally.add("did not compile before", 1);
+                return Ok(());
+            }
             Err(error) => return Err(error.context("it no longer compiles")),
         };
         for seed in (0..INPUTS).map(|input| seed.wrapping_mul(INPUTS).wrapping_add(input)) {

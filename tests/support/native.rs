@@ -57,8 +57,10 @@ impl Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        // SAFETY: kernels are used only while this is alive.
-        self.module.take().map(|module| unsafe { module.free_memory() });
+        if let Some(module) = self.module.take() {
+            // SAFETY: kernels are used only while this is alive.
+            unsafe { module.free_memory() };
+        }
     }
 }
 

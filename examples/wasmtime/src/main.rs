@@ -64,7 +64,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let bytes = std::fs::read(module).with_context(|| format!("cannot read {}", module.display()))?;
     let chosen = arguments.passes.as_deref().unwrap_or(Pass::ALL).iter().copied();
     let passes = chosen.filter(|pass| !arguments.without.contains(pass)).collect();
-    let settings = [Settings { verify: *verify, ..Settings::default() }, Settings { passes, verify: *verify, dump: None }];
+    let settings =
+        [Settings { verify: *verify, ..Settings::default() }, Settings { passes, verify: *verify, dump: None }];
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());
         ["before", "after"].iter().try_for_each(|stage| std::fs::create_dir_all(folder.join(stage)))?;
@@ -73,7 +74,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
 
     eprintln!("compiling {} without and with the passes", module.display());
     let start = Instant::now();
-    let compile = |side: usize| Side::compile(&bytes, settings[side].clone()).with_context(|| module.display().to_string());
+    let compile =
+        |side: usize| Side::compile(&bytes, settings[side].clone()).with_context(|| module.display().to_string());
     let mut sides = [compile(0)?, compile(1)?];
     for _ in (1..LEAST_ROUNDS).take_while(|_| start.elapsed() < PATIENCE) {
         for (index, side) in sides.iter_mut().enumerate() {
@@ -84,7 +86,10 @@ fn compare(arguments: &Arguments) -> Result<bool> {
 
     let job = if arguments.wasi { Job::Command(words) } else { Job::Export(&words[0], &words[1..]) };
     let (start, mut last_word, mut same, mut rounds) = (Instant::now(), Instant::now(), true, 0);
-    while arguments.rounds.map_or(rounds < LEAST_ROUNDS || start.elapsed() < PATIENCE && rounds < 1000, |wanted| rounds < wanted) {
+    while arguments
+        .rounds
+        .map_or(rounds < LEAST_ROUNDS || start.elapsed() < PATIENCE && rounds < 1000, |wanted| rounds < wanted)
+    {
         if rounds == 0 || last_word.elapsed() > PATIENCE {
             eprintln!("running, round {}", rounds + 1);
             last_word = Instant::now();
@@ -115,13 +120,19 @@ fn as_json(sides: &[Side; 2], same: bool, rounds: u32) -> String {
             "result": side.result.to_string(),
         })
     });
-    let passes = sides[1].totals.passes.iter().map(|(name, rewrites, time)| json!({ "name": name, "rewrites": rewrites, "seconds": time.as_secs_f64() }));
+    let passes = sides[1]
+        .totals
+        .passes
+        .iter()
+        .map(|(name, rewrites, time)| json!({ "name": name, "rewrites": rewrites, "seconds": time.as_secs_f64() }));
     let passes: Vec<_> = passes.collect();
     json!({ "version": 1, "same": same, "speedup": speedup(sides), "rounds": rounds, "stock": stock, "ours": ours, "passes": passes }).to_string()
 }
 
 fn as_table(sides: &[Side; 2], same: bool) -> String {
-    let row = |name: &str, cell: &dyn Fn(&Side) -> String| format!("{name:<14}{:>20}{:>20}", cell(&sides[0]), cell(&sides[1]));
+    let row = |name: &str, cell: &dyn Fn(&Side) -> String| {
+        format!("{name:<14}{:>20}{:>20}", cell(&sides[0]), cell(&sides[1]))
+    };
     let mut lines = vec![
         format!("{:<14}{:>20}{:>20}", "", "stock", "with the passes"),
         row("compile time", &|side| format!("{:.2?}", side.compile_time)),

@@ -64,7 +64,12 @@ impl Side {
             Job::Command(words) => ("_start", &[][..], words),
         };
         let pipes = [(); 2].map(|()| MemoryOutputPipe::new(OUTPUT_LIMIT));
-        let wasi = WasiCtxBuilder::new().arg("module").args(command_words).stdout(pipes[0].clone()).stderr(pipes[1].clone()).build_p1();
+        let wasi = WasiCtxBuilder::new()
+            .arg("module")
+            .args(command_words)
+            .stdout(pipes[0].clone())
+            .stderr(pipes[1].clone())
+            .build_p1();
         let mut store = Store::new(self.module.engine(), wasi);
         let mut linker = Linker::new(self.module.engine());
         p1::add_to_linker_sync(&mut linker, |wasi| wasi)?;
@@ -74,12 +79,27 @@ impl Side {
             initialize.call(&mut store, &[], &mut [])?;
         }
 
-        let functions = || self.module.exports().filter(|export| export.ty().func().is_some()).map(|export| export.name()).collect::<Vec<_>>();
+        let functions = || {
+            self.module
+                .exports()
+                .filter(|export| export.ty().func().is_some())
+                .map(|export| export.name())
+                .collect::<Vec<_>>()
+        };
         let function = instance.get_func(&mut store, export);
-        let function = function.with_context(|| format!("no function `{export}`; the module exports: {}", functions().join(", ")))?;
+        let function = function
+            .with_context(|| format!("no function `{export}`; the module exports: {}", functions().join(", ")))?;
         let ty = function.ty(&store);
-        ensure!(ty.params().len() == words.len(), "`{export}` takes {} arguments, not {}", ty.params().len(), words.len());
-        let args = ty.params().zip(words).map(|(ty, word)| parse(&ty, word).with_context(|| format!("`{word}` is not an {ty}")));
+        ensure!(
+            ty.params().len() == words.len(),
+            "`{export}` takes {} arguments, not {}",
+            ty.params().len(),
+            words.len()
+        );
+        let args = ty
+            .params()
+            .zip(words)
+            .map(|(ty, word)| parse(&ty, word).with_context(|| format!("`{word}` is not an {ty}")));
         let args = args.collect::<Result<Vec<_>>>()?;
         let mut results = vec![Val::I32(0); ty.results().len()];
 

@@ -10,6 +10,18 @@ use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 
 pub(super) fn run(unit: &mut Unit<'_>, knowledge: &Knowledge, insts: &[Inst]) {
+    // Folding a splat or a widening takes a user from its operand, so those go first.
+    let is_constant_vector = |inst: Inst| {
+        unit.func
+            .only_result(inst)
+            .is_some_and(|result| unit.func.ty(result).is_vector() && knowledge.is_constant(result))
+    };
+    let (first, second): (Vec<Inst>, Vec<Inst>) = insts.iter().partition(|&&inst| is_constant_vector(inst));
+    respell(unit, knowledge, &first);
+    respell(unit, knowledge, &second);
+}
+
+fn respell(unit: &mut Unit<'_>, knowledge: &Knowledge, insts: &[Inst]) {
     let before = unit.journal.rewrites;
     for &inst in insts {
         if unit.func.layout.inst_block(inst).is_none()

@@ -10,7 +10,7 @@ impl Generator<'_> {
         let flags = if self.one_in(3) { MemFlagsData::new() } else { MemFlagsData::new().with_notrap() };
         match self.random.u8(..16) {
             0 | 1 => flags.with_endianness(Endianness::Little),
-            2..6 if self.seed % 64 == 0 => flags.with_endianness(Endianness::Big),
+            2..6 if self.seed.is_multiple_of(64) => flags.with_endianness(Endianness::Big),
             _ => flags,
         }
     }

@@ -324,7 +324,7 @@ impl<'a> Generator<'a> {
         if from == ty && !self.one_in(32) {
             return value;
         }
-        let order = if self.seed % 16 == 0 && self.one_in(4) { Endianness::Big } else { Endianness::Little };
+        let order = if self.seed.is_multiple_of(16) && self.one_in(4) { Endianness::Big } else { Endianness::Little };
         let flags = if from.lane_count() == ty.lane_count() {
             MemFlagsData::new()
         } else {

@@ -159,7 +159,7 @@ impl Generator<'_> {
     }
 
     pub fn packed_statement(&mut self) {
-        if self.seed % 5 == 0 {
+        if self.seed.is_multiple_of(5) {
             return self.update(I128, |generator, old| {
                 let (low, high) = generator.b.ins().isplit(old);
                 let (low, high) = (generator.boxed_arithmetic(low), generator.boxed_arithmetic(high));

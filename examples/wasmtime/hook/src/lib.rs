@@ -1,7 +1,7 @@
 //! What the patched Wasmtime calls for each function. Wasmtime has no way to pass it options, so they are global.
 
-use clif_fold::PassManager;
 pub use clif_fold::Pass;
+use clif_fold::PassManager;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::TargetIsa;
 use std::path::PathBuf;
@@ -53,7 +53,8 @@ pub fn run(func: &mut Function, isa: &dyn TargetIsa, symbol: &str) {
         std::fs::write(&path, func.to_string()).err().map(|error| format!("{}: {error}", path.display()))
     };
     totals.errors.extend(dump("before", func));
-    let manager = manager.get_or_insert_with(|| PassManager::new(isa).only(settings.passes.clone()).verify_each(settings.verify));
+    let manager =
+        manager.get_or_insert_with(|| PassManager::new(isa).only(settings.passes.clone()).verify_each(settings.verify));
     let report = manager.run(func);
     totals.errors.extend(dump("after", func));
     totals.errors.extend(report.fault().map(|fault| format!("{symbol}: {fault}")));

@@ -1,6 +1,6 @@
 //! `test run`: calls the compiled functions with the arguments of their run lines.
 
-use super::{Tally, emulate, link};
+use super::{Tally, emulate, link, traps};
 use crate::input::{Data, File, is_run_line};
 use crate::{output, panics};
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -88,7 +88,7 @@ pub fn run(
         calls.collect::<Result<Vec<Call>>>()
     };
     let outcome = match missing_from_host(&**isa)? {
-        None => panics::catch(|| natively(&**isa, prepare)),
+        None => panics::catch(|| natively(&**isa, &lines, prepare)),
         Some(_) if may_emulate && emulate::supports(&**isa) => panics::catch(|| emulate::run(&**isa, prepare)),
         Some(missing) => {
             tally.skip(lines.len(), format!("this host lacks {missing}"));
@@ -131,11 +131,16 @@ fn missing_from_host(isa: &dyn TargetIsa) -> Result<Option<String>> {
     Ok(lacking.map(|(flag, _)| flag.name.to_owned()))
 }
 
-fn natively(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>) -> Result<Vec<Call>> {
+fn natively(
+    isa: &dyn TargetIsa,
+    lines: &[RunLine],
+    prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>,
+) -> Result<Vec<Call>> {
     let mut module = link::jit_module(link::retarget(isa, Triple::host())?);
     let mut calls = prepare(&mut module)?;
     module.finalize_definitions()?;
-    for (id, slots) in &mut calls {
+    for ((id, slots), line) in calls.iter_mut().zip(lines) {
+        let _guard = traps::Guard::new(format!("{}: `{}` trapped\n", line.place, line.command));
         // SAFETY: a trampoline has this signature, and has a slot for each argument and result. What it calls is
         // the user's own code, which they asked to run.
         unsafe {

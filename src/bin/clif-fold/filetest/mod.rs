@@ -5,6 +5,7 @@ mod execute;
 mod expect;
 mod interpret;
 mod link;
+mod traps;
 
 use crate::input::{File, Source};
 use crate::listing::Listing;
@@ -119,8 +120,8 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
     let source = Source::read(path)?;
     let file = source.parse(None, "")?;
     let at_header = || format!("{}:1", source.name);
-    if file.commands.is_empty() || file.units.is_empty() {
-        bail!("{}: a filetest needs a `test` line and a function", at_header());
+    if file.commands.is_empty() {
+        bail!("{}: a filetest needs a `test` line", at_header());
     }
     let selections = file.commands.iter().map(|command| match FOREIGN_COMMANDS.contains(&command.command) {
         true => Ok(Selection::default()),

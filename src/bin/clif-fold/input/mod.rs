@@ -83,6 +83,9 @@ impl Source {
             let line = error.location.line_number.clamp(1, text.lines().count().max(1));
             anyhow!("{name}:{line}: {}", text::explain(text, line, &error.message))
         })?;
+        if parsed.functions.is_empty() {
+            bail!("{name}:{}: the file has no function; it may be truncated", text.lines().count().max(1));
+        }
         let header = Header::new(text, target);
         let isas = header.isas(defaults).with_context(|| format!("{name}:1"))?;
         let data = annotations::read_only(text).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;

@@ -46,7 +46,11 @@ impl Numbering {
             let (word, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
             let (prefix, digits) = word.split_at(word.trim_end_matches(|c: char| c.is_ascii_digit()).len());
             match ENTITIES.iter().position(|&entity| entity == prefix).filter(|_| !digits.is_empty() && !in_string) {
-                Some(kind) => self.copy_entity(kind, digits, out)?,
+                Some(kind) => {
+                    let declares =
+                        || code.split_once(word).is_some_and(|(_, after)| after.trim_start().starts_with('='));
+                    self.copy_entity(kind, digits, prefix == "const" && declares(), out)?;
+                }
                 None => out.push_str(word),
             }
             if word == "function" && !in_string {
@@ -55,14 +59,16 @@ impl Numbering {
             in_string ^= rest == "\"";
             match rest.chars().next() {
                 Some(c) if c.is_whitespace() && !in_string => out.push(' '),
-                Some(c) if !c.is_ascii() && !in_string => return Err(format!("`{c}` is allowed only in a comment")),
+                Some(c) if !c.is_ascii_graphic() && !in_string => {
+                    return Err(format!("the character {c:?} is allowed only in a comment"));
+                }
                 _ => out.push_str(rest),
             }
         }
         Ok(())
     }
 
-    fn copy_entity(&mut self, kind: usize, digits: &str, out: &mut String) -> Result<(), String> {
+    fn copy_entity(&mut self, kind: usize, digits: &str, declares: bool, out: &mut String) -> Result<(), String> {
         let entity = ENTITIES[kind];
         let too_large = || {
             format!(
@@ -73,9 +79,12 @@ impl Numbering {
         let gap = (number + 1).saturating_sub(self.claimed[kind]);
         self.allowance = (self.allowance + 1).checked_sub(gap).ok_or_else(too_large)?;
         self.claimed[kind] += gap;
-        if entity == "const" {
+        if declares {
             let next = self.constants.len();
-            number = *self.constants.entry(number).or_insert(next);
+            self.constants.entry(number).or_insert(next);
+        }
+        if entity == "const" {
+            number = *self.constants.get(&number).ok_or_else(|| format!("undefined constant const{number}"))?;
         }
         write!(out, "{entity}{number}").map_err(|error| error.to_string())
     }
@@ -112,7 +121,7 @@ pub fn explain(text: &str, line: usize, message: &str) -> String {
             "`{old}` is an opcode of an older Cranelift; in 0.135, write it with `iconst`, `bnot`, `stack_addr` or `load`"
         )
     } else if text.lines().skip(line).all(|rest| rest.trim().is_empty())
-        && code().last().is_some_and(|last| !last.contains('}'))
+        && code().next_back().is_some_and(|last| !last.contains('}'))
     {
         format!("{message}; the file may be truncated")
     } else {
