@@ -31,6 +31,7 @@ mod clif;
 mod eval;
 mod hints;
 mod journal;
+mod machine;
 mod manager;
 mod min_cut;
 #[cfg(feature = "module")]
@@ -42,7 +43,6 @@ mod proofs;
 mod report;
 mod rewrite;
 mod rule;
-mod target;
 mod unit;
 
 pub use cranelift_codegen;

@@ -2,9 +2,9 @@
 
 use crate::clif::{normalize, resolve_aliases};
 use crate::journal::Journal;
+use crate::machine::Target;
 use crate::passes::{self, Scratch};
 use crate::rewrite::{remove_unreachable_blocks, remove_unused_instructions};
-use crate::target::Target;
 use crate::unit::{Analyses, Options, Unit};
 use crate::{Fault, Hints, Pass, PassReport, ReadOnlyData, Report, UndefLanes};
 use cranelift_codegen::ir::Function;
@@ -165,7 +165,8 @@ impl PassManager {
 
     /// Rewrites `func`, which must be verified CLIF.
     ///
-    /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow graph or dominator tree, clear or recompute them afterwards.
+    /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow
+    /// graph or dominator tree, clear or recompute them afterwards.
     pub fn run(&mut self, func: &mut Function) -> Report {
         self.run_with(func, &Hints::new())
     }

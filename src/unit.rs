@@ -9,7 +9,7 @@ use crate::analysis::uses::Uses;
 use crate::clif::Rarities;
 use crate::hints::ReadOnlyMemory;
 use crate::journal::Journal;
-use crate::target::Target;
+use crate::machine::Target;
 use cranelift_codegen::ir::Function;
 
 /// The analyses' memory, which lasts from one function to the next.

@@ -4,8 +4,8 @@
 
 use crate::analysis::Map;
 use crate::clif::{Access, Build, Inspect, before};
-use crate::target::shuffles::Mask;
-use crate::target::{Cost, Item, Target};
+use crate::machine::shuffles::Mask;
+use crate::machine::{Cost, Item, Target};
 use cranelift_codegen::ir::{Function, Immediate, Inst, InstBuilder, Opcode, Type, Value, types};
 use cranelift_codegen::packed_option::ReservedValue;
 use smallvec::SmallVec;

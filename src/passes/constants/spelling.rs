@@ -3,9 +3,9 @@
 use super::knowledge::Knowledge;
 use crate::clif::{Access, Build, Inspect, before, set_constant};
 use crate::eval::algebra::{RESTATEMENTS, law};
+use crate::machine::{Item, Tier};
 use crate::rewrite::settle_constant_cast;
 use crate::rule::Rule;
-use crate::target::{Item, Tier};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 

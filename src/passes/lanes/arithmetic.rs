@@ -6,9 +6,9 @@ use crate::analysis::provenance::{Bytes, Source};
 use crate::clif::{Access, Inspect, is_scalar, is_v128, ones};
 use crate::eval::algebra::law;
 use crate::eval::{Operation, Shape, shape};
+use crate::machine::Item;
 use crate::rewrite::{Id, whole_lane};
 use crate::rule::Rule;
-use crate::target::Item;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 

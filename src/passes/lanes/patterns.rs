@@ -2,8 +2,8 @@
 
 use crate::clif::{Build, Inspect, before};
 use crate::eval::algebra::as_less_than;
+use crate::machine::Target;
 use crate::rewrite::Ledger;
-use crate::target::Target;
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode};
 

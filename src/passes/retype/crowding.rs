@@ -11,7 +11,7 @@ use crate::unit::Unit;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind};
 
-/// The registers that [`Target::float_registers`](crate::target::Target::float_registers) leaves to compute in.
+/// The registers that [`Target::float_registers`](crate::machine::Target::float_registers) leaves to compute in.
 const SPARE_REGISTERS: usize = 2;
 
 pub(super) fn run(unit: &mut Unit<'_>) {

@@ -1,0 +1,65 @@
+//! A price on every machine of a target at once.
+
+use super::{Target, Tier};
+use std::ops::{Add, AddAssign};
+
+/// One machine instruction. Smaller amounts only break ties.
+pub(super) const INSTRUCTION: i32 = 16;
+/// The tie-break for reading a constant from memory.
+pub(super) const MEMORY: i32 = 1;
+/// The tie-break for crossing between register banks.
+pub(super) const CROSSING: i32 = 2;
+/// What cannot be lowered, or only to a library call. No saving outweighs it.
+pub(super) const FORBIDDEN: i32 = 1 << 20;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub(crate) struct Cost([i32; Tier::COUNT]);
+
+impl Cost {
+    pub const FREE: Self = Self([0; Tier::COUNT]);
+
+    #[inline]
+    pub(super) fn by_tier(target: &Target, mut price: impl FnMut(Tier) -> i32) -> Self {
+        let mut cost = Self::FREE;
+        target.tiers().for_each(|tier| cost.0[tier as usize] = price(tier));
+        cost
+    }
+
+    pub fn no_dearer_than(self, other: Self) -> bool {
+        self.0.iter().zip(other.0).all(|(&own, other)| own <= other)
+    }
+
+    pub fn saves_an_instruction(self, other: Self) -> bool {
+        self.no_dearer_than(other) && other.total() - self.total() > INSTRUCTION / 2
+    }
+
+    /// Whether a sum of totals includes nothing forbidden.
+    pub fn is_legal(total: i32) -> bool {
+        total < FORBIDDEN
+    }
+
+    /// For ranking alternatives.
+    pub fn total(self) -> i32 {
+        self.0.iter().sum()
+    }
+
+    /// Whether this is at most `count` instructions everywhere, tie-breaks aside.
+    pub fn within(self, count: i32) -> bool {
+        self.0.iter().all(|&cost| cost < count * INSTRUCTION + INSTRUCTION / 2)
+    }
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|tier| (self.0[tier] + other.0[tier]).min(FORBIDDEN)))
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}

@@ -1,0 +1,229 @@
+//! What each instruction costs. A test compares these tables with what Cranelift emits.
+//!
+//! Where the cost depends on context, the price of adding is the high guess and the credit for deleting is the
+//! low one.
+
+use super::cost::{CROSSING, FORBIDDEN, INSTRUCTION, MEMORY};
+use super::{Cost, Target, Tier, shuffles};
+use crate::clif::{Inspect, is_scalar, is_v128, ones};
+use crate::eval::{lane, signed, splat};
+use cranelift_codegen::ir::Opcode::{self, *};
+use cranelift_codegen::ir::{Function, Inst, Type, types};
+
+/// An instruction, as far as its cost goes. Vector types are those of the vector operand or result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Item {
+    Op(Opcode, Type),
+    /// An operation that the function already has at this type, and that must therefore lower.
+    Reused(Opcode, Type),
+    /// A `bitselect` whose mask is a constant of whole bytes.
+    Blend,
+    Constant(Type, u128),
+    /// A constant as the right operand of an operation, where it may need no instruction of its own.
+    Operand(Opcode, Type, u128),
+    Shuffle {
+        mask: [u8; 16],
+        same: bool,
+    },
+    Insert(Type, usize),
+    Extract(Type, usize),
+    Cast(Type, Type),
+    Load,
+}
+
+impl Target {
+    pub fn price(&self, item: Item) -> Cost {
+        Cost::by_tier(self, |tier| price(tier, item).unwrap_or(FORBIDDEN))
+    }
+
+    /// What deleting `inst` is sure to save.
+    pub fn credit(&self, func: &Function, inst: Inst) -> Cost {
+        let ty = func.ty(func.result(inst));
+        let defined_by = |index: usize| func.def(func.arg(inst, index)).map(|def| func.opcode(def));
+        let widened = |index| matches!(defined_by(index), Some(SwidenLow | SwidenHigh | UwidenLow | UwidenHigh));
+        let item = match func.opcode(inst) {
+            Iconst => return Cost::FREE,
+            F32const | F64const | Vconst => {
+                let item = Item::Constant(ty, func.inst_literal(inst).unwrap_or(0));
+                // It may be a memory operand, or one of the constants that aarch64 builds in one instruction.
+                let most = |tier: Tier| match tier.is_x64() && ty.is_float() {
+                    true => MEMORY,
+                    false => INSTRUCTION + MEMORY,
+                };
+                return Cost::by_tier(self, |tier| price(tier, item).unwrap_or(0).min(most(tier)));
+            }
+            // These are lowered together with their operands, which are credited on their own.
+            Imul | Iadd | Isub if widened(0) || widened(1) => return Cost::FREE,
+            Shuffle => match func.shuffle_mask(inst) {
+                Some(mask) => {
+                    Item::Shuffle { mask, same: func.uncast(func.arg(inst, 0)) == func.uncast(func.arg(inst, 1)) }
+                }
+                None => return Cost::FREE,
+            },
+            Bitselect if matches!(defined_by(0), Some(Vconst | Icmp | Fcmp | Bitcast)) => Item::Blend,
+            Insertlane => Item::Insert(ty, func.lane(inst).unwrap_or(0)),
+            Extractlane => Item::Extract(func.ty(func.arg(inst, 0)), func.lane(inst).unwrap_or(0)),
+            Bitcast => Item::Cast(func.ty(func.arg(inst, 0)), ty),
+            Load => Item::Load,
+            Splat | ScalarToVector if defined_by(0) == Some(Load) => return Cost::by_tier(self, |_| MEMORY),
+            opcode => Item::Reused(opcode, ty),
+        };
+        Cost::by_tier(self, |tier| match (price(tier, item), item) {
+            (Some(cost), _) => cost,
+            (None, Item::Shuffle { .. }) if tier == Tier::Sse2 => LIBRARY_CALLS,
+            (None, _) => INSTRUCTION,
+        })
+    }
+}
+
+/// A shuffle that SSE2 has no instruction for.
+const LIBRARY_CALLS: i32 = 16 * INSTRUCTION;
+
+/// `None` for what must not be created.
+pub(super) fn price(tier: Tier, item: Item) -> Option<i32> {
+    let instructions = |count: u8| i32::from(count) * INSTRUCTION;
+    let crossing = |ty: Type| if ty.lane_type().is_int() { CROSSING } else { 0 };
+    Some(match item {
+        Item::Cast(from, to) if from == to => 0,
+        // A big-endian machine swaps lanes for a little-endian cast.
+        Item::Cast(from, to) if is_v128(from) && is_v128(to) => i32::from(tier == Tier::Other),
+        Item::Cast(..) => INSTRUCTION + CROSSING,
+        Item::Load => INSTRUCTION,
+        Item::Reused(opcode, ty) => price(tier, Item::Op(opcode, ty)).unwrap_or(INSTRUCTION),
+        Item::Constant(..) | Item::Operand(..) | Item::Extract(..) if tier == Tier::Other => INSTRUCTION,
+        _ if tier == Tier::Other => return None,
+        Item::Op(opcode @ (Splat | ScalarToVector), ty) => instructions(from_scalar(tier, opcode, ty)?) + crossing(ty),
+        Item::Op(opcode, ty) if is_scalar(ty) => instructions(scalar(tier, opcode, ty)?),
+        Item::Op(_, ty) if !is_v128(ty) => return None,
+        Item::Op(opcode, ty) if tier == Tier::Aarch64 => instructions(neon(opcode, ty)?),
+        Item::Op(opcode, ty) => instructions(sse(tier, opcode, ty)?),
+        Item::Blend => instructions(if tier < Tier::Sse41 { 3 } else { 1 }) + MEMORY,
+        Item::Operand(_, ty, _) if tier.is_x64() && ty.is_float() => MEMORY,
+        Item::Operand(opcode, ty, bits) if ty.is_int() && is_immediate(tier, opcode, ty, bits) => 0,
+        Item::Constant(ty, bits) | Item::Operand(_, ty, bits) => {
+            instructions(constant(tier, ty, bits))
+                + if ty.is_vector() && bits != 0 && bits != u128::MAX { MEMORY } else { 0 }
+        }
+        Item::Shuffle { mask, same } => shuffles::price(tier, mask, same)?,
+        Item::Insert(ty, lane) => instructions(insert(tier, ty, lane)) + crossing(ty),
+        Item::Extract(ty, lane) => instructions(extract(tier, ty, lane)) + crossing(ty),
+    })
+}
+
+fn scalar(tier: Tier, opcode: Opcode, ty: Type) -> Option<u8> {
+    let wide = ty.bits() >= 32;
+    Some(match opcode {
+        Iadd | Isub | Imul | Ineg | Fadd | Fsub | Fmul | Fdiv => 1,
+        Band | Bor | Bxor | Bnot if ty.is_int() => 1,
+        Ishl | Ushr | Sshr if wide => 1,
+        Smin | Smax | Umin | Umax if wide => 2,
+        Fneg | Fabs | Sqrt | Fmin | Fmax if tier == Tier::Aarch64 => 1,
+        Fneg | Fabs => 3,
+        Sqrt => 2,
+        _ => return None,
+    })
+}
+
+/// Shifts are by a constant.
+fn sse(tier: Tier, opcode: Opcode, ty: Type) -> Option<u8> {
+    let sse41 = tier >= Tier::Sse41;
+    Some(match (opcode, ty.lane_bits()) {
+        (Iadd | Isub | Band | Bor | Bxor | Fadd | Fsub | Fmul | Fdiv | Sqrt, _) => 1,
+        (UaddSat | SaddSat | UsubSat | SsubSat | AvgRound, 8 | 16) => 1,
+        (Imul | Smin | Smax, 16) | (Umin | Umax, 8) | (Ishl | Ushr, 16..) | (Sshr, 16 | 32) => 1,
+        (Imul | Smin | Smax | Umin | Umax, 32) | (Smin | Smax, 8) | (Umin | Umax, 16) if sse41 => 1,
+        (Imul, 64) if tier == Tier::Avx512 => 1,
+        (Imul, 32) => 7,
+        (Imul, 64) => 8,
+        (Bnot | Ineg, _) => 2,
+        (Fneg | Fabs, _) | (Bitselect, _) => 3,
+        (Swizzle, _) if tier >= Tier::Ssse3 => 2,
+        _ => return None,
+    })
+}
+
+fn neon(opcode: Opcode, ty: Type) -> Option<u8> {
+    Some(match (opcode, ty.lane_bits()) {
+        (Imul, 64) => 7,
+        (Smin | Smax | Umin | Umax, 64) => 2,
+        (AvgRound, 64) => return None,
+        (Iadd | Isub | Imul | Ineg | Iabs | Band | Bor | Bxor | Bnot | Bitselect | Swizzle, _) => 1,
+        (Smin | Smax | Umin | Umax | UaddSat | SaddSat | UsubSat | SsubSat | AvgRound | Ishl | Ushr | Sshr, _) => 1,
+        (Fadd | Fsub | Fmul | Fdiv | Sqrt | Fneg | Fabs | Fmin | Fmax, _) => 1,
+        _ => return None,
+    })
+}
+
+fn from_scalar(tier: Tier, opcode: Opcode, ty: Type) -> Option<u8> {
+    let float = ty.lane_type().is_float();
+    Some(match (opcode, ty.lane_bits()) {
+        (ScalarToVector, 8 | 16) => return None,
+        _ if tier == Tier::Aarch64 => 1,
+        (ScalarToVector, _) => 1 + u8::from(float),
+        (_, 32 | 64) => 2 - u8::from(float),
+        _ if tier >= Tier::Avx2 => 2,
+        (_, 8) if tier == Tier::Sse2 => 4,
+        _ => 3,
+    })
+}
+
+fn insert(tier: Tier, ty: Type, lane: usize) -> u8 {
+    match (ty, lane) {
+        _ if tier >= Tier::Sse41 => 1,
+        (types::I16X8 | types::F64X2, _) | (types::F32X4, 0) => 1,
+        (types::I64X2 | types::F32X4, _) | (types::I32X4, 0) => 2,
+        (types::I32X4, _) => 3,
+        _ => 6,
+    }
+}
+
+fn extract(tier: Tier, ty: Type, lane: usize) -> u8 {
+    match ty {
+        types::F32X4 | types::F64X2 => u8::from(lane != 0),
+        types::I32X4 | types::I64X2 if tier < Tier::Sse41 => 1 + u8::from(lane != 0),
+        types::I8X16 if tier < Tier::Sse41 => 1 + lane as u8 % 2,
+        _ => 1,
+    }
+}
+
+fn is_immediate(tier: Tier, opcode: Opcode, ty: Type, bits: u128) -> bool {
+    match opcode {
+        Ishl | Ushr | Sshr => true,
+        Iadd | Isub if tier == Tier::Aarch64 => bits < 4096,
+        Iadd | Isub | Imul | Band | Bor | Bxor => tier.is_x64() && i32::try_from(signed(bits, ty.bits())).is_ok(),
+        _ => false,
+    }
+}
+
+/// A sign, three bits of exponent and four of fraction.
+pub(super) fn is_fmov_immediate(ty: Type, bits: u128) -> bool {
+    let (fraction, bias) = match ty {
+        types::F32 => (23, 127),
+        types::F64 => (52, 1023),
+        _ => return false,
+    };
+    bits & ones(fraction - 4) == 0 && (bias - 3..=bias + 4).contains(&((bits & ones(ty.bits() - 1)) >> fraction))
+}
+
+/// An upper bound.
+fn constant(tier: Tier, ty: Type, bits: u128) -> u8 {
+    if tier.is_x64() {
+        return 1 + u8::from(ty.is_float() && bits != 0);
+    }
+    let moves = |bits: u128, width: u32| {
+        let chunks = |blank| (0..width / 16).filter(|&index| lane(bits, 16, index) != blank).count();
+        chunks(0).min(chunks(0xffff)).max(1) as u8
+    };
+    let low = bits & ones(64);
+    let repeats =
+        [8, 16, 32, 64].into_iter().find(|&width| ty.is_vector() && splat(lane(bits, width, 0), width) == bits);
+    match repeats {
+        _ if ty.is_int() => moves(bits, ty.bits()),
+        _ if bits == 0 || is_fmov_immediate(ty, bits) => 1,
+        Some(8) => 1,
+        Some(width) => 1 + moves(lane(bits, width, 0), width),
+        None if bits != low => 1,
+        None if low >> 32 == 0 || low & ones(32) == 0 => 1 + moves(low, 64),
+        None => 1,
+    }
+}

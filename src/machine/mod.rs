@@ -1,0 +1,133 @@
+//! Costs and legality. This is the only code that looks at the ISA.
+
+mod cost;
+mod instructions;
+mod patterns;
+pub(crate) mod shuffles;
+
+pub(crate) use cost::Cost;
+pub(crate) use instructions::Item;
+
+use cranelift_codegen::ir::{Endianness, MemFlagsData, Type};
+use cranelift_codegen::isa::TargetIsa;
+use smallvec::SmallVec;
+use target_lexicon::Architecture;
+
+/// A cost table. Each x86-64 tier has all the features of those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub(crate) enum Tier {
+    Sse2,
+    Ssse3,
+    Sse41,
+    Avx2,
+    Avx512,
+    Aarch64,
+    /// No table: instructions may be deleted, but nothing new is known to lower.
+    Other,
+}
+
+impl Tier {
+    const COUNT: usize = Self::Other as usize + 1;
+
+    pub fn of(isa: &dyn TargetIsa) -> Self {
+        let flags = isa.isa_flags();
+        let has = |name: &&str| flags.iter().any(|flag| flag.name == *name && flag.as_bool() == Some(true));
+        let steps: [(Self, &[&str]); 4] = [
+            (Self::Ssse3, &["has_ssse3"]),
+            (Self::Sse41, &["has_sse41"]),
+            (Self::Avx2, &["has_sse42", "has_avx", "has_avx2"]),
+            (Self::Avx512, &["has_avx512f", "has_avx512vl", "has_avx512dq", "has_avx512vbmi"]),
+        ];
+        match isa.triple().architecture {
+            Architecture::X86_64 => {
+                steps.iter().take_while(|(_, needs)| needs.iter().all(has)).last().map_or(Self::Sse2, |step| step.0)
+            }
+            Architecture::Aarch64(_) if isa.endianness() == Endianness::Little => Self::Aarch64,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn is_x64(self) -> bool {
+        self < Self::Aarch64
+    }
+}
+
+/// One or more machines. A rewrite must be legal, and no worse, on all of them.
+#[derive(Clone)]
+pub(crate) struct Target {
+    tiers: SmallVec<[Tier; Tier::COUNT]>,
+    /// `None` when the machines disagree.
+    pub endianness: Option<Endianness>,
+    pub pointer: Option<Type>,
+    any_pulley: bool,
+}
+
+impl Target {
+    pub fn new(isa: &dyn TargetIsa) -> Self {
+        let mut target = Self {
+            tiers: SmallVec::new(),
+            endianness: Some(isa.endianness()),
+            pointer: Some(isa.pointer_type()),
+            any_pulley: false,
+        };
+        target.add(isa);
+        target
+    }
+
+    pub fn add(&mut self, isa: &dyn TargetIsa) {
+        let tier = Tier::of(isa);
+        if !self.tiers.contains(&tier) {
+            self.tiers.push(tier);
+        }
+        self.endianness.take_if(|own| *own != isa.endianness());
+        self.pointer.take_if(|own| *own != isa.pointer_type());
+        self.any_pulley |= isa.name().starts_with("pulley");
+    }
+
+    pub fn tiers(&self) -> impl Iterator<Item = Tier> + '_ {
+        self.tiers.iter().copied()
+    }
+
+    pub fn any_x64(&self) -> bool {
+        self.tiers().any(Tier::is_x64)
+    }
+
+    pub fn has_tables(&self) -> bool {
+        self.tiers().all(|tier| tier != Tier::Other)
+    }
+
+    /// The byte order of an access, if it is the same on every machine.
+    pub fn byte_order(&self, flags: MemFlagsData) -> Option<Endianness> {
+        flags.explicit_endianness().or(self.endianness)
+    }
+
+    /// Whether an access has each machine's own byte order. Others go through an integer register.
+    pub fn is_native(&self, flags: MemFlagsData) -> bool {
+        flags.explicit_endianness().is_none_or(|order| Some(order) == self.endianness)
+    }
+
+    /// Whether an access is little-endian, and natively so.
+    pub fn is_little(&self, flags: MemFlagsData) -> bool {
+        self.endianness == Some(Endianness::Little) && self.is_native(flags)
+    }
+
+    /// Whether an access of `bytes` bytes can take `offset` at no cost.
+    pub fn absorbs_offset(&self, offset: i32, bytes: u32) -> bool {
+        let scaled = || offset >= 0 && (offset as u32).is_multiple_of(bytes) && (offset as u32) / bytes < 4096;
+        // Pulley tests the base of an address for null, so moving an offset out of it changes what traps.
+        !self.any_pulley
+            && self.tiers().all(|tier| match tier {
+                Tier::Aarch64 => (-256..256).contains(&offset) || scaled(),
+                Tier::Other => (0..2032).contains(&offset),
+                _ => true,
+            })
+    }
+
+    /// How many float values can stay in registers through a loop, with some left over to compute in.
+    pub fn float_registers(&self) -> usize {
+        if self.any_x64() { 14 } else { 28 }
+    }
+}
+
+#[cfg(all(test, feature = "cli"))]
+mod tests;
