@@ -43,6 +43,9 @@ struct Arguments {
     /// Write each function's CLIF to DIR/before and DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
+    /// Name the compiled functions for `perf record`
+    #[arg(long)]
+    perfmap: bool,
     /// How often to run each side; the fastest run counts
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
@@ -69,13 +72,14 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());
         ["before", "after"].iter().try_for_each(|stage| std::fs::create_dir_all(folder.join(stage)))?;
-        Side::compile(&bytes, Settings { dump: Some(folder.clone()), ..settings[1].clone() })?;
+        Side::compile(&bytes, Settings { dump: Some(folder.clone()), ..settings[1].clone() }, false)?;
     }
 
     eprintln!("compiling {} without and with the passes", module.display());
     let start = Instant::now();
-    let compile =
-        |side: usize| Side::compile(&bytes, settings[side].clone()).with_context(|| module.display().to_string());
+    let compile = |side: usize| {
+        Side::compile(&bytes, settings[side].clone(), arguments.perfmap).with_context(|| module.display().to_string())
+    };
     let mut sides = [compile(0)?, compile(1)?];
     for _ in (1..LEAST_ROUNDS).take_while(|_| start.elapsed() < PATIENCE) {
         for (index, side) in sides.iter_mut().enumerate() {

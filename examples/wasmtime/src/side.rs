@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clif_fold_hook::{Settings, Totals};
 use std::fmt;
 use std::time::{Duration, Instant};
-use wasmtime::{Config, Engine, Linker, Module, Store, Trap, Val, ValType};
+use wasmtime::{Config, Engine, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder, p1};
 
@@ -43,8 +43,9 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn compile(bytes: &[u8], settings: Settings) -> Result<Self> {
-        let engine = Engine::new(Config::new().cranelift_debug_verifier(settings.verify))?;
+    pub fn compile(bytes: &[u8], settings: Settings, perfmap: bool) -> Result<Self> {
+        let profiler = if perfmap { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None };
+        let engine = Engine::new(Config::new().cranelift_debug_verifier(settings.verify).profiler(profiler))?;
         let start = Instant::now();
         let (module, totals) = clif_fold_hook::with(settings, || Module::new(&engine, bytes));
         let compile_time = start.elapsed();
