@@ -43,7 +43,7 @@ impl Loaded {
         unsafe { std::mem::transmute(self.module.as_ref().unwrap().get_finalized_function(self.ids[index])) }
     }
 
-    /// A fault where Cranelift recorded no trap has no code.
+    /// An endless loop, or a fault where Cranelift recorded no trap, has no code.
     pub fn call(&self, index: usize, buffer: &mut Buffer, n: i64) -> Result<i64, Option<TrapCode>> {
         let kernel = self.kernel(index);
         guarded::call(kernel, buffer.0.as_mut_ptr(), n).map_err(|address| {
@@ -96,6 +96,32 @@ mod guarded {
         }
     }
 
+    /// Interrupts this thread after far more processor time than any generated program needs, so that a
+    /// miscompiled loop is a failure and not a hang.
+    struct Watchdog(libc::timer_t);
+
+    impl Watchdog {
+        fn start() -> Self {
+            // SAFETY: these are plain C structures, for which zeros are valid.
+            unsafe {
+                let (mut event, mut limit, mut timer): (libc::sigevent, libc::itimerspec, _) = std::mem::zeroed();
+                (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGVTALRM);
+                event.sigev_notify_thread_id = libc::gettid();
+                limit.it_value.tv_nsec = 250_000_000;
+                assert_eq!(libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, &mut event, &mut timer), 0);
+                assert_eq!(libc::timer_settime(timer, 0, &limit, std::ptr::null_mut()), 0);
+                Self(timer)
+            }
+        }
+    }
+
+    impl Drop for Watchdog {
+        fn drop(&mut self) {
+            // SAFETY: `start` made the timer.
+            unsafe { libc::timer_delete(self.0) };
+        }
+    }
+
     /// The result, or the address of the faulting instruction.
     pub fn call(kernel: super::Kernel, buffer: *mut u8, n: i64) -> Result<i64, usize> {
         static INSTALL: Once = Once::new();
@@ -104,12 +130,13 @@ mod guarded {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) =
                 (on_signal as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
-            for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV] {
+            for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV, libc::SIGVTALRM] {
                 libc::sigaction(signal, &action, std::ptr::null_mut());
             }
         });
         let mut recovery = Recovery::default();
         ACTIVE.set(&raw mut recovery);
+        let _watchdog = Watchdog::start();
         let result: i64;
         // SAFETY: every register that the kernel may leave changed is saved here or declared as clobbered.
         unsafe {
