@@ -100,24 +100,21 @@ impl Uses {
         use Opcode::*;
         let data = &func.dfg.insts[inst];
         let (opcode, results) = (data.opcode(), func.dfg.inst_results(inst));
-        let is_vector = || results.len() == 1 && is_v128(func.ty(results[0]));
         match opcode {
-            Iconst | Uextend | Store | Jump | Brif => {}
             Ireduce | Isplit => self.unpacks.push(inst),
-            Extractlane => self.vectors.push(inst),
-            _ => {
-                match opcode {
-                    Bitcast => self.casts.push(inst),
-                    Select => self.selects.push(inst),
-                    Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => {
-                        self.calls.push(inst)
-                    }
-                    _ => {}
-                }
-                if is_vector() {
-                    self.vectors.push(inst);
-                }
-            }
+            Bitcast => self.casts.push(inst),
+            Select => self.selects.push(inst),
+            Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => self.calls.push(inst),
+            _ => {}
+        }
+        let is_vector = match opcode {
+            Extractlane => true,
+            // Common scalar opcodes, which need no look at their type.
+            Iconst | Uextend | Ireduce | Isplit => false,
+            _ => results.len() == 1 && is_v128(func.ty(results[0])),
+        };
+        if is_vector {
+            self.vectors.push(inst);
         }
         if results.iter().any(|result| self.heads[result.index()].count != 0) || func.has_effect(inst) {
             self.add_operands(func, inst, data);

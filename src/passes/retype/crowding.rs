@@ -15,13 +15,14 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, MemFlagsData, Op
 const SPARE_REGISTERS: usize = 2;
 
 pub(super) fn run(unit: &mut Unit<'_>) {
+    let Some(pointer) = unit.target.pointer.filter(|_| unit.target.has_tables()) else { return };
     let func = &*unit.func;
     let inserts =
         unit.uses.vectors.iter().filter(|&&inst| func.layout.inst_block(inst).is_some() && inserts_load(func, inst));
     let mut blocks: Vec<Block> = inserts.map(|&inst| func.block_of(inst)).collect();
     blocks.dedup();
     let runs: Vec<Vec<Inst>> = blocks.into_iter().flat_map(|block| crowded_runs(unit, block)).collect();
-    let (Some(longest), Some(pointer)) = (runs.iter().map(Vec::len).max(), unit.target.pointer) else { return };
+    let Some(longest) = runs.iter().map(Vec::len).max() else { return };
     let slot =
         unit.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 16 * longest as u32, 4));
     for (offset, gather) in runs.into_iter().flat_map(|run| (0..).step_by(16).zip(run)) {
@@ -58,7 +59,7 @@ fn crowded_runs(unit: &Unit<'_>, block: Block) -> Vec<Vec<Inst>> {
             // Each vector also has a first lane, which is not inserted.
             let is_crowded = inserts + gathers.len() > unit.target.float_registers() + SPARE_REGISTERS;
             let run = std::mem::take(&mut gathers);
-            runs.extend((is_crowded && inserts > run.len() && unit.target.has_tables()).then_some(run));
+            runs.extend((is_crowded && inserts > run.len()).then_some(run));
             inserts = 0;
         }
     }
