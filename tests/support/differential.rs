@@ -1,6 +1,6 @@
 //! The oracles: what must hold for a program before and after the passes.
 
-use super::generator::{HELPER, Recipe, TABLE, awkward};
+use super::generator::{HELPER, Recipe, TABLE, awkward, has_undefined_lanes};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
 use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, parse};
@@ -84,11 +84,16 @@ impl Pair {
             ensure!(again == after, "a manager that has run before gives another result");
         }
         ensure!(report.changed() || before.to_string() == after.to_string(), "the report hides a change");
-        if recipe.seed % 8 == 1 {
+        if has_undefined_lanes(recipe.seed) {
             manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
         Ok(Self { before, after, report, passes })
     }
+}
+
+/// The seeds of a program's inputs.
+pub fn input_seeds(program: u64) -> impl Iterator<Item = u64> {
+    (0..INPUTS).map(move |index| program.wrapping_mul(INPUTS).wrapping_add(index))
 }
 
 /// Bytes that make awkward values of one type, which the seed chooses.
@@ -215,7 +220,7 @@ impl Harness {
             }
             Err(error) => return Err(error.context("it no longer compiles")),
         };
-        for seed in (0..INPUTS).map(|input| seed.wrapping_mul(INPUTS).wrapping_add(input)) {
+        for seed in input_seeds(seed) {
             let [before, after] = [0, 1].map(|side| {
                 let (mut buffer, n) = input(seed);
                 (loaded.call(side, &mut buffer, n), buffer)

@@ -1,7 +1,7 @@
 //! Writes a generated program as a filetest that `clif-fold test` can run.
 
-use super::differential::{INPUT_BYTES, INPUTS, Machine, input, manager};
-use super::generator::{BUFFER, HELPER, Recipe, TABLE};
+use super::differential::{INPUT_BYTES, Machine, input, input_seeds, manager};
+use super::generator::{BUFFER, HELPER, Recipe, TABLE, has_undefined_lanes};
 use super::native::Loaded;
 use super::{panics, parse};
 use clif_fold::Pass;
@@ -12,7 +12,7 @@ const MULTIPLIER: i64 = 0x100_0000_01b3;
 /// The run lines hold a hash of the result and the memory that stock Cranelift gives, where it does not trap.
 pub fn of(recipe: &Recipe, machine: &Machine, level: usize) -> String {
     let ((mut func, undef), isa) = (recipe.build(), &machine.isas[level][1]);
-    if recipe.seed % 8 == 1 {
+    if has_undefined_lanes(recipe.seed) {
         _ = panics::catch(|| manager(isa).only([Pass::Freeze]).run_with_undef(&mut func, undef));
     }
     let table: String = TABLE.1.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -28,7 +28,7 @@ pub fn of(recipe: &Recipe, machine: &Machine, level: usize) -> String {
     let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, vec![func, parse(HELPER).remove(0)])) else {
         return text;
     };
-    for (mut buffer, n) in (0..INPUTS).map(|index| input(recipe.seed.wrapping_mul(INPUTS).wrapping_add(index))) {
+    for (mut buffer, n) in input_seeds(recipe.seed).map(input) {
         let args: String = buffer.0[..INPUT_BYTES]
             .as_chunks()
             .0

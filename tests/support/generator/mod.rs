@@ -37,6 +37,11 @@ block0(v0: i64):
     return v4
 }";
 
+/// Whether the program of this seed may declare lanes undefined.
+pub fn has_undefined_lanes(seed: u64) -> bool {
+    seed % 8 == 1
+}
+
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub seed: u64,
@@ -353,7 +358,7 @@ impl<'a> Generator<'a> {
             .map(|_| if uniform || self.one_in(4) { first } else { awkward(&mut self.random, ty.lane_type()) });
         let bits = (0..).zip(lanes).fold(0, |bits, (index, lane)| bits | lane << (index * ty.lane_bits()));
         let value = self.exactly(ty, bits);
-        if ty.is_vector() && self.seed % 8 == 1 && self.one_in(2) {
+        if ty.is_vector() && has_undefined_lanes(self.seed) && self.one_in(2) {
             self.undef.declare(self.b.func, value, &[self.random.usize(..ty.lane_count() as usize)]).unwrap();
         }
         value
