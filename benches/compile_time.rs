@@ -3,6 +3,8 @@
 //! `cargo bench --bench compile_time -- DIR...` reads each DIR/before, as `examples/wasmtime/compare --dump DIR`
 //! writes it. With no folder, it uses the kernels. `--profile` runs the passes alone, for `perf record`.
 
+#[path = "../examples/common/ratio.rs"]
+mod ratio;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
@@ -11,7 +13,7 @@ use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::TargetIsa;
-use std::array::from_fn;
+use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 use support::heap::{self, Counting};
@@ -20,7 +22,7 @@ use support::listing::Listing;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 7;
 
 /// One context and one manager serve a whole module, as they would in a compiler.
 struct Compiler {
@@ -33,31 +35,43 @@ impl Compiler {
         Self { context: Context::new(), passes: with_passes.then(|| PassManager::new(isa)) }
     }
 
-    /// Seconds in the passes, seconds in `compile`, and bytes of code.
-    fn compile(&mut self, func: &Function, isa: &dyn TargetIsa) -> [f64; 3] {
+    fn compile(&mut self, func: &Function, isa: &dyn TargetIsa) -> Sample {
         self.context.clear();
         self.context.func.clone_from(func);
         let start = Instant::now();
-        self.passes.as_mut().map(|passes| passes.run(&mut self.context.func));
-        let middle = Instant::now();
+        if let Some(passes) = &mut self.passes {
+            passes.run(&mut self.context.func);
+        }
+        let passes = start.elapsed().as_secs_f64();
         let bytes = self.context.compile(isa, &mut ControlPlane::default()).unwrap().code_buffer().len();
-        [(middle - start).as_secs_f64(), middle.elapsed().as_secs_f64(), bytes as f64]
+        Sample { passes, total: start.elapsed().as_secs_f64(), bytes }
     }
 }
 
-/// The sums of each function's least figures, for stock and for ours. The two take turns, function by function.
-fn race(functions: &[Function], isa: &dyn TargetIsa) -> [[f64; 3]; 2] {
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    /// Seconds in the passes, and in those and `compile` together.
+    passes: f64,
+    total: f64,
+    bytes: usize,
+}
+
+/// The sums over all functions in each round, for stock and for ours. The two take turns, function by function.
+fn race(functions: &[Function], isa: &dyn TargetIsa) -> [[Sample; ROUNDS]; 2] {
     let mut compilers = [false, true].map(|with_passes| Compiler::new(isa, with_passes));
-    let mut least = vec![[[f64::MAX; 3]; 2]; functions.len()];
+    let mut sums = [[Sample::default(); ROUNDS]; 2];
     for round in 0..ROUNDS {
-        for (func, least) in functions.iter().zip(&mut least) {
-            for side in [round % 2, 1 - round % 2] {
-                let figures = compilers[side].compile(func, isa);
-                least[side] = from_fn(|index| least[side][index].min(figures[index]));
+        for (index, func) in functions.iter().enumerate() {
+            let first = (round + index) % 2;
+            for side in [first, 1 - first] {
+                let (sample, sum) = (compilers[side].compile(func, isa), &mut sums[side][round]);
+                sum.passes += sample.passes;
+                sum.total += sample.total;
+                sum.bytes += sample.bytes;
             }
         }
     }
-    from_fn(|side| from_fn(|index| least.iter().map(|figures| figures[side][index]).sum()))
+    sums
 }
 
 fn peak_bytes(functions: &[Function], isa: &dyn TargetIsa, with_passes: bool) -> f64 {
@@ -90,7 +104,7 @@ fn main() {
     }
     let isa = support::isa("opt_level=speed enable_verifier=false preserve_frame_pointers", &support::host());
     println!(
-        "{:<12}{:>10}{:>8}{:>8}{:>8}{:>8}{:>26}{:>16}",
+        "{:<12}{:>10}{:>8}{:>20}{:>8}{:>8}{:>26}{:>16}",
         "", "stock", "passes", "total", "code", "memory", "aarch64 instructions", "tbl"
     );
     for folder in folders {
@@ -109,13 +123,14 @@ fn main() {
             continue;
         }
         let ([stock, ours], [before, after]) = (race(&functions, &*isa), aarch64_counts(&functions));
+        let stock_seconds = stock.map(|sample| sample.total);
         println!(
-            "{:<12}{:>8.1}ms{:>7.1}%{:>8.3}{:>8.3}{:>8.3}{:>26}{:>16}",
+            "{:<12}{:>8.1}ms{:>7.1}%{:>20}{:>8.3}{:>8.3}{:>26}{:>16}",
             folder.file_name().unwrap_or_default().display().to_string(),
-            1e3 * stock[1],
-            100.0 * ours[0] / stock[1],
-            (ours[0] + ours[1]) / stock[1],
-            ours[2] / stock[2],
+            1e3 * median(&stock_seconds),
+            100.0 * Ratio::of(&ours.map(|sample| sample.passes), &stock_seconds).median,
+            Ratio::of(&ours.map(|sample| sample.total), &stock_seconds),
+            ours[0].bytes as f64 / stock[0].bytes as f64,
             peak_bytes(&functions, &*isa, true) / peak_bytes(&functions, &*isa, false),
             format!("{} -> {}", before[0], after[0]),
             format!("{} -> {}", before[1], after[1]),

@@ -1,60 +1,150 @@
 //! Hot loops on stock Cranelift and with the passes, in one run.
 //!
-//! In each file, `%name` is the input and `%name_ideal` a twin that shows what the passes should reach. Name a
+//! In each file, `%name` is the input and `%name_ideal` a twin that shows what the passes should reach. The twin is
+//! given to the passes too, which must not spoil it. Functions with `_callee` in their name are only called. Name a
 //! folder after `--` to use other kernels of the signature `(buffer, n) -> i64`.
 
+#[path = "../examples/common/ratio.rs"]
+mod ratio;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use clif_fold::PassManager;
-use clif_fold::cranelift_codegen::Context;
-use clif_fold::cranelift_codegen::ir::Function;
+use clif_fold::cranelift_codegen::ir::{Function, Signature, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_module::Module;
+use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Instant;
-use support::native::{Buffer, Kernel};
+use support::native::Kernel;
 
-const ITERATIONS: i64 = 100_000;
+/// How long one run of a stock kernel should take, in seconds.
+const RUN_TIME: f64 = 1e-4;
 /// A tight loop's speed depends on where it falls in a cache line, so each version is tried at several places.
 const PLACES: usize = 8;
-const ROUNDS: usize = 20 * PLACES;
+const ROUNDS: usize = 25;
+/// Below this speed-up, a loss is more than noise.
+const SLOWER: f64 = 0.95;
 
-fn load(isa: &OwnedTargetIsa, func: &Function, place: usize) -> Kernel {
-    let mut module = support::link::jit_module(isa.clone());
-    let [padding, id] = [(); 2].map(|()| module.declare_anonymous_function(&func.signature).unwrap());
-    module.define_function_bytes(padding, 64, &vec![0; 1 + 8 * place], &[]).unwrap();
-    module.define_function(id, &mut Context::for_function(func.clone())).unwrap();
-    module.finalize_definitions().unwrap();
-    // SAFETY: kernels have this signature, and the module is never freed.
-    unsafe { std::mem::transmute(Box::leak(Box::new(module)).get_finalized_function(id)) }
+#[derive(Clone, PartialEq)]
+#[repr(C, align(16))]
+struct Memory([u8; 4096]);
+
+/// A kernel with its callees, compiled at each place.
+struct Version(Vec<Kernel>);
+
+impl Version {
+    fn load(isa: &OwnedTargetIsa, functions: &[Function]) -> Self {
+        let entry = functions.iter().position(|func| !func.name.to_string().contains("_callee")).unwrap();
+        let at_place = |place: usize| {
+            let mut module = support::link::jit_module(isa.clone());
+            let padding = module.declare_anonymous_function(&Signature::new(isa.default_call_conv())).unwrap();
+            module.define_function_bytes(padding, 64, &vec![0; 1 + 8 * place], &[]).unwrap();
+            let ids = support::link::define_all(&mut module, functions.to_vec(), std::iter::empty(), |_| {}).unwrap();
+            module.finalize_definitions().unwrap();
+            let code = Box::leak(Box::new(module)).get_finalized_function(ids[entry]);
+            // SAFETY: kernels have this signature, and the module is never freed.
+            unsafe { std::mem::transmute::<*const u8, Kernel>(code) }
+        };
+        Self((0..PLACES).map(at_place).collect())
+    }
+
+    /// Seconds, the result, and the memory afterwards.
+    fn run(&self, place: usize, n: i64) -> (f64, i64, Memory) {
+        // Any four or eight of these bytes make a modest float.
+        let mut memory = Memory(std::array::from_fn(|index| 0x3a + (index * 5 % 7) as u8));
+        let start = Instant::now();
+        // SAFETY: kernels stay inside the buffer.
+        let result = unsafe { self.0[place](memory.0.as_mut_ptr(), n) };
+        (start.elapsed().as_secs_f64(), result, memory)
+    }
+
+    fn seconds(&self, place: usize, n: i64) -> f64 {
+        self.run(place, n).0
+    }
+
+    fn best_place(&self, n: i64) -> usize {
+        let against_first = |place| {
+            let (own, first): (Vec<f64>, Vec<f64>) =
+                (0..ROUNDS).map(|_| (self.seconds(place, n), self.seconds(0, n))).unzip();
+            Ratio::of(&own, &first).median
+        };
+        let times: Vec<f64> = (0..PLACES).map(against_first).collect();
+        (0..PLACES).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap()
+    }
 }
 
-fn main() {
+/// The input's functions, and the same with each twin in its place.
+fn separate(all: &[Function]) -> [Vec<Function>; 2] {
+    let inputs: Vec<Function> = all.iter().filter(|func| !func.name.to_string().ends_with("_ideal")).cloned().collect();
+    let twin_of = |input: &Function| {
+        let name = format!("{}_ideal", input.name);
+        all.iter().find(|func| func.name.to_string() == name).unwrap_or(input).clone()
+    };
+    let mut twins: Vec<Function> = inputs.iter().map(twin_of).collect();
+    // A twin may call a callee by either name.
+    for callee in inputs.iter().filter(|input| input.name.to_string().contains("_callee")) {
+        if !twins.iter().any(|twin| twin.name == callee.name) {
+            twins.push(Function { name: UserFuncName::clone(&callee.name), ..twin_of(callee) });
+        }
+    }
+    [inputs, twins]
+}
+
+fn folded(isa: &OwnedTargetIsa, functions: &[Function]) -> Vec<Function> {
+    let mut passes = PassManager::new(&**isa);
+    let mut functions = functions.to_vec();
+    for func in &mut functions {
+        passes.run(func);
+    }
+    functions
+}
+
+/// Prints one row, and says whether the passes made the input or the twin slower.
+fn race(isa: &OwnedTargetIsa, path: &Path) -> bool {
+    let [input, twin] = separate(&support::parse(&std::fs::read_to_string(path).unwrap()));
+    let versions = [&input, &folded(isa, &input), &twin, &folded(isa, &twin)].map(|set| Version::load(isa, set));
+    let mut n = 16;
+    while versions[0].seconds(0, n).min(versions[0].seconds(0, n)) < RUN_TIME && n < 1 << 20 {
+        n *= 2;
+    }
+    for pair in versions.chunks(2) {
+        let ((_, result, memory), (_, our_result, our_memory)) = (pair[0].run(0, n), pair[1].run(0, n));
+        assert!(result == our_result && memory == our_memory, "{} gives another result", path.display());
+    }
+    let places = versions.each_ref().map(|version| version.best_place(n));
+    let mut times: [Vec<f64>; 4] = Default::default();
+    for _ in 0..PLACES * ROUNDS {
+        for index in 0..versions.len() {
+            times[index].push(versions[index].seconds(places[index], n));
+        }
+    }
+    let [stock, ours, twin, folded_twin] = &times;
+    let (gain, twin_gain) = (Ratio::of(stock, ours), Ratio::of(twin, folded_twin));
+    let is_slower = gain.median < SLOWER || twin_gain.median < SLOWER;
+    println!(
+        "{:<24}{:>9.2}{gain:>22}{:>22}{twin_gain:>22}{}",
+        path.file_stem().unwrap_or_default().display(),
+        1e9 * median(stock) / n as f64,
+        Ratio::of(stock, twin),
+        if is_slower { "  SLOWER" } else { "" }
+    );
+    is_slower
+}
+
+fn main() -> ExitCode {
     let folder = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).map(PathBuf::from);
     let folder = folder.unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/kernels"));
     let isa = support::isa("opt_level=speed", &support::host());
-    println!("{:<22}{:>8}{:>8}{:>8}{:>10}", "ns per iteration", "stock", "passes", "twin", "speed-up");
-    for path in support::clif_files(&folder) {
-        let functions = support::parse(&std::fs::read_to_string(&path).unwrap());
-        let mut folded = functions[0].clone();
-        PassManager::new(&*isa).run(&mut folded);
-        let versions = [&functions[0], &folded, functions.last().unwrap()];
-        let kernels = versions.map(|func| (0..PLACES).map(|place| load(&isa, func, place)).collect::<Vec<_>>());
-        let mut best = [f64::MAX; 3];
-        for round in 0..ROUNDS {
-            let outcomes: [_; 3] = std::array::from_fn(|version| {
-                // Any four or eight of these bytes make a modest float.
-                let mut buffer = Buffer(std::array::from_fn(|index| 0x3a + (index * 5 % 7) as u8));
-                let start = Instant::now();
-                // SAFETY: kernels stay inside the buffer.
-                let result = unsafe { kernels[version][round % PLACES](buffer.0.as_mut_ptr(), ITERATIONS) };
-                best[version] = best[version].min(start.elapsed().as_secs_f64() * 1e9 / ITERATIONS as f64);
-                (result, buffer)
-            });
-            assert!(outcomes[0] == outcomes[1], "{} gives another result with the passes", path.display());
-        }
-        let name = path.file_stem().unwrap_or_default().display().to_string();
-        println!("{name:<22}{:>8.2}{:>8.2}{:>8.2}{:>9.2}x", best[0], best[1], best[2], best[0] / best[1]);
+    println!(
+        "{:<24}{:>9}{:>22}{:>22}{:>22}",
+        "", "stock ns", "passes over stock", "twin over stock", "passes over twin"
+    );
+    let slower = support::clif_files(&folder).iter().filter(|path| race(&isa, path)).count();
+    if slower > 0 {
+        eprintln!("the passes made {slower} kernels or twins slower");
+        return ExitCode::FAILURE;
     }
+    ExitCode::SUCCESS
 }

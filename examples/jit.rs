@@ -13,11 +13,14 @@ mod listing;
 mod parser;
 #[path = "jit/plain.rs"]
 mod plain;
+#[path = "common/ratio.rs"]
+mod ratio;
 #[path = "jit/runtime.rs"]
 mod runtime;
 
 use anyhow::{Context, Result, ensure};
 use compiler::Compiled;
+use ratio::{Ratio, median};
 use std::time::{Duration, Instant};
 
 const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 100_000);
@@ -27,13 +30,12 @@ const PROGRAMS: [(&str, &str, i32); 3] = [
     ("mandelbrot", include_str!("jit/programs/mandelbrot.txt"), 150),
 ];
 const ROUNDS: usize = 30;
-/// The best time counts, and many short rounds find a quiet moment even on a shared machine.
-const HEADLINE_ROUNDS: usize = 2000;
+const HEADLINE_ROUNDS: usize = 1000;
 
 struct Race {
     /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` on stock Cranelift.
     versions: [Compiled; 3],
-    times: [Duration; 3],
+    seconds: [Vec<f64>; 3],
     result: f64,
 }
 
@@ -45,21 +47,25 @@ impl Race {
             compiler::compile::<boxed::Boxed>(&program, true)?,
             compiler::compile::<plain::Plain>(&program, false)?,
         ];
-        let (mut times, mut results) = ([Duration::MAX; 3], [0.0; 3]);
+        let (mut seconds, mut results) = (<[Vec<f64>; 3]>::default(), [0.0; 3]);
         for index in (0..rounds).flat_map(|_| 0..3) {
             let start = Instant::now();
             results[index] = versions[index].call(n);
-            times[index] = times[index].min(start.elapsed());
+            seconds[index].push(start.elapsed().as_secs_f64());
         }
         ensure!(
             results.iter().all(|result| result.to_bits() == results[0].to_bits()),
             "the results differ: {results:?}"
         );
-        Ok(Self { versions, times, result: results[0] })
+        Ok(Self { versions, seconds, result: results[0] })
     }
 
-    fn speedup(&self) -> f64 {
-        self.times[0].as_secs_f64() / self.times[1].as_secs_f64()
+    fn speedup(&self) -> Ratio {
+        Ratio::of(&self.seconds[0], &self.seconds[1])
+    }
+
+    fn times(&self) -> [Duration; 3] {
+        self.seconds.each_ref().map(|seconds| Duration::from_secs_f64(median(seconds)))
     }
 }
 
@@ -79,20 +85,23 @@ fn main() -> Result<()> {
     println!("Inner loop without the passes:\n{}\n", race.versions[0].inner_loop());
     println!("Inner loop with the passes:\n{}\n", race.versions[1].inner_loop());
     println!("The results are equal: {}", race.result);
-    println!("Speed-up: {:.2}x ({:.2?} without, {:.2?} with)", race.speedup(), race.times[0], race.times[1]);
+    println!("Speed-up: {}, from {:.2?} to {:.2?}", race.speedup(), race.times()[0], race.times()[1]);
     if path.is_some() {
         return Ok(());
     }
 
-    println!("\n{:<15}{:>10}{:>10}{:>11}{:>7}  equal result", "Whole programs", "stock", "passes", "plain f64", "gain");
+    println!(
+        "\n{:<15}{:>10}{:>10}{:>11}{:>20}  equal result",
+        "Whole programs", "stock", "passes", "plain f64", "gain"
+    );
     let mut product = 1.0;
     for (name, source, n) in PROGRAMS {
         let race = Race::run(source, n, ROUNDS)?;
-        let [stock, ours, plain] = race.times;
-        println!("{name:<15}{stock:>10.2?}{ours:>10.2?}{plain:>11.2?}{:>7.2}  {}", race.speedup(), race.result);
-        product *= race.speedup();
+        let [stock, ours, plain] = race.times();
+        println!("{name:<15}{stock:>10.2?}{ours:>10.2?}{plain:>11.2?}{:>20}  {}", race.speedup(), race.result);
+        product *= race.speedup().median;
     }
-    println!("{:<46}{:>7.2}", "geometric mean", product.cbrt());
+    println!("{:<46}{:>7.2}x", "geometric mean", product.cbrt());
     Ok(())
 }
 

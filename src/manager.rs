@@ -32,6 +32,8 @@ const TABLE: &[(Pass, When)] = {
         // A folded index or a dead branch can make a slot private.
         (Slots, After(Constants.bit())),
         (Constants, Exposed),
+        // Once dead branches are gone, and before anything weighs blocks.
+        (ColdBlocks, Always),
         // Before `lanes` respells the blends.
         (SelectShuffle, Always),
         (Lanes, Always),
@@ -44,6 +46,8 @@ const TABLE: &[(Pass, When)] = {
         (Retype, Always),
         // Needs to know which values ended up as floats.
         (ColdCalls, Always),
+        // Other passes add branches, and none cares which way round they are.
+        (Layout, Always),
         // The others leave what they replace for it.
         (Sweep, Always),
     ]

@@ -28,10 +28,14 @@ pub enum Pass {
     Split,
     /// Chooses the register bank of block parameters, loads and stores.
     Retype,
-    /// Saves floats round a cold call, so that they are not spilled on the hot path.
+    /// Saves values round a cold call, so that they are not spilled on the hot path.
     ColdCalls,
     /// Removes dead code and tidies control flow.
     Sweep,
+    /// Finds the slow paths that nobody marked cold.
+    ColdBlocks,
+    /// Turns branches round, so that Cranelift keeps each loop in one piece.
+    Layout,
 }
 
 impl Pass {
@@ -40,11 +44,13 @@ impl Pass {
         Self::Freeze,
         Self::Slots,
         Self::Constants,
+        Self::ColdBlocks,
         Self::SelectShuffle,
         Self::Lanes,
         Self::Split,
         Self::Retype,
         Self::ColdCalls,
+        Self::Layout,
         Self::Sweep,
     ];
 
@@ -60,6 +66,8 @@ impl Pass {
             Self::Retype => "retype",
             Self::ColdCalls => "cold-calls",
             Self::Sweep => "sweep",
+            Self::Layout => "layout",
+            Self::ColdBlocks => "cold-blocks",
         }
     }
 

@@ -10,7 +10,8 @@ use crate::clif::Rarities;
 use crate::hints::ReadOnlyMemory;
 use crate::journal::Journal;
 use crate::machine::Target;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function};
 
 /// The analyses' memory, which lasts from one function to the next.
 #[derive(Default)]
@@ -54,6 +55,8 @@ pub(crate) struct Unit<'a> {
     pub frequency: &'a mut Frequency,
     /// Set by a pass whose rewrites may let earlier passes fold more.
     pub exposed_constants: bool,
+    /// Blocks that may well run rarely, but not surely enough for a cold mark.
+    pub unlikely: EntitySet<Block>,
     fresh: Fresh,
 }
 
@@ -82,6 +85,7 @@ impl<'a> Unit<'a> {
             dominators,
             frequency,
             exposed_constants,
+            unlikely: EntitySet::new(),
             fresh,
         }
     }
@@ -102,7 +106,7 @@ impl<'a> Unit<'a> {
     pub fn need_uses(&mut self) {
         self.need_cfg();
         if !std::mem::replace(&mut self.fresh.uses, true) {
-            self.uses.compute(self.func, self.cfg);
+            self.uses.compute(self.func, self.target, self.cfg);
         }
     }
 
@@ -128,6 +132,10 @@ impl<'a> Unit<'a> {
     pub fn arguments_changed(&mut self) {
         self.fresh.uses = false;
         self.fresh.cfg = false;
+    }
+
+    pub fn cold_marks_changed(&mut self) {
+        self.fresh.frequency = false;
     }
 
     pub fn edges_changed(&mut self) {

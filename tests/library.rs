@@ -79,18 +79,21 @@ fn the_verifier_names_the_pass_at_fault() {
 
 #[test]
 fn remarks_say_why_not_and_are_off_by_default() {
+    let report = passes().without(Pass::ColdBlocks).explain(true).run(&mut function(BOXED_LOOP));
+    let advises = |text: &str| {
+        text.starts_with("v4 stays i64: live across the call in block2") && text.contains("mark block2 cold")
+    };
+    assert!(report.remarks().iter().any(|remark| advises(&remark.text)), "{:?}", report.remarks());
     let report = passes().explain(true).run(&mut function(BOXED_LOOP));
-    assert!(
-        report.remarks().iter().any(|remark| remark.text == "v4 stays i64: live across the call in block2"),
-        "{:?}",
-        report.remarks()
-    );
+    assert!(report.remarks().iter().any(|remark| remark.text == "block2 is taken for cold: its call answers a poll"));
     assert!(passes().run(&mut function(BOXED_LOOP)).remarks().is_empty());
 }
 
 #[test]
 fn a_profile_overrides_the_estimate_and_cold_marks() {
-    for (mut func, calls, retyped) in [(function(BOXED_LOOP), 1, true), (cold_loop(), 1000, false)] {
+    for (mut func, calls, retyped) in
+        [(function(BOXED_LOOP), 1, true), (function(BOXED_LOOP), 1000, false), (cold_loop(), 1000, false)]
+    {
         let counts = func.layout.blocks().zip([1, 1000, calls, 1000, 1]).collect();
         let report = passes().run_with(&mut func, &Hints::new().counts(counts));
         assert_eq!(report.rules().any(|(rule, count)| rule == "retype-param" && count > 0), retyped, "{func}");

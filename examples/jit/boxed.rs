@@ -78,7 +78,7 @@ impl Values for Boxed {
     }
 
     fn arithmetic(code: &mut Code<'_>, operator: Arithmetic, operands: [Value; 2]) -> Value {
-        let (slow, done) = (code.cold_block(), code.builder.create_block());
+        let (slow, done) = (code.builder.create_block(), code.builder.create_block());
         let result = code.builder.append_block_param(done, types::I64);
         let not_floats = if operator == Arithmetic::Divide { slow } else { code.builder.create_block() };
 
@@ -109,7 +109,7 @@ impl Values for Boxed {
     }
 
     fn compare(code: &mut Code<'_>, relation: Relation, operands: [Value; 2], [yes, no]: [Block; 2]) {
-        let (not_floats, slow) = (code.builder.create_block(), code.cold_block());
+        let (not_floats, slow) = (code.builder.create_block(), code.builder.create_block());
         let floats = floats_or(code, operands, not_floats);
         code.float_branch(relation, floats, [yes, no]);
 

@@ -34,12 +34,6 @@ pub struct Code<'a> {
 }
 
 impl Code<'_> {
-    pub fn cold_block(&mut self) -> Block {
-        let block = self.builder.create_block();
-        self.builder.set_cold_block(block);
-        block
-    }
-
     /// Branches to `elsewhere` if `condition` holds, and otherwise goes on in a new block.
     pub fn leave_if(&mut self, condition: Value, elsewhere: Block) {
         let next = self.builder.create_block();
@@ -172,8 +166,10 @@ impl<V: Values> Translator<'_, V> {
     }
 
     fn poll_and_repeat(&mut self, header: Block, exit: Block) {
-        let (flag, interrupted) =
-            (self.code.builder.ins().iconst(types::I64, runtime::INTERRUPT.as_ptr() as i64), self.code.cold_block());
+        let (flag, interrupted) = (
+            self.code.builder.ins().iconst(types::I64, runtime::INTERRUPT.as_ptr() as i64),
+            self.code.builder.create_block(),
+        );
         let pending = self.code.builder.ins().load(types::I8, MemFlagsData::trusted(), flag, 0);
         self.code.builder.ins().brif(pending, interrupted, &[], header, &[]);
         self.code.builder.switch_to_block(interrupted);
@@ -230,7 +226,6 @@ fn translate<V: Values>(mut builder: FunctionBuilder<'_>, program: &Program, mod
     let [entry, type_error] = [(); 2].map(|()| builder.create_block());
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
-    builder.set_cold_block(type_error);
     let n = builder.block_params(entry)[0];
     let mut translator =
         Translator::<V> { code: Code { builder, type_error }, locals: HashMap::new(), values: PhantomData };

@@ -59,7 +59,7 @@ impl Frequency {
             let shares = &mut self.edges[outgoing.start as usize..outgoing.end as usize];
             let leaning = self.tags.leaning(func, cfg, loops, block);
             for (share, id) in shares.iter_mut().zip(outgoing) {
-                *share = odds(func, cfg, loops, counts, cfg.edge(id), (flow, leaning)).max(RANGE.0);
+                *share = odds(func, loops, counts, cfg.edge(id), (flow, leaning)).max(RANGE.0);
             }
             let scale = self.blocks[block] / shares.iter().sum::<f64>();
             shares.iter_mut().for_each(|share| *share *= scale);
@@ -86,21 +86,12 @@ impl Frequency {
 
 /// The weight of an edge beside the others of its branch, whose block runs `flow` times and favours its
 /// first edge by `leaning`.
-fn odds(
-    func: &Function,
-    cfg: &Cfg,
-    loops: &Loops,
-    counts: &BlockCounts,
-    edge: Edge,
-    (flow, leaning): (f64, f64),
-) -> f64 {
+fn odds(func: &Function, loops: &Loops, counts: &BlockCounts, edge: Edge, (flow, leaning): (f64, f64)) -> f64 {
     if let (Some(to), Some(from)) = (counts.get(edge.to), counts.get(edge.from)) {
         return flow * to.min(from) as f64 / from.max(1) as f64;
     }
-    let throws = func.dfg.insts[edge.branch].exception_table().is_some()
-        && edge.slot as usize + 1 != cfg.outgoing(edge.from).len();
     let exits = loops.innermost(edge.from).is_some_and(|header| !loops.contains(header, edge.to));
-    match (throws || func.is_effectively_cold(edge.to), exits) {
+    match (edge.throws(func) || func.is_effectively_cold(edge.to), exits) {
         (true, _) => COLD_ODDS,
         (false, true) => 1.0 / (ITERATIONS - 1.0),
         (false, false) if edge.slot == 0 => leaning,

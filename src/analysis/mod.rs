@@ -5,10 +5,13 @@ pub(crate) mod cfg;
 pub(crate) mod demand;
 pub(crate) mod dominators;
 pub(crate) mod frequency;
+pub(crate) mod invariance;
 pub(crate) mod live_range;
 pub(crate) mod loops;
+pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod recurrence;
+pub(crate) mod tag_tests;
 mod tags;
 pub(crate) mod uses;
 

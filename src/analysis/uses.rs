@@ -5,6 +5,7 @@
 
 use super::cfg::{Cfg, EdgeId};
 use crate::clif::{Inspect, is_v128};
+use crate::machine::{Target, may_call};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{ExceptionTableItem, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 
@@ -60,7 +61,7 @@ pub(crate) struct Uses {
 impl Uses {
     /// Walks backwards, so that nearly every user is met before its operands. What a loop carries is the
     /// exception, and is revived when its parameter turns out to be needed.
-    pub fn compute(&mut self, func: &Function, cfg: &Cfg) {
+    pub fn compute(&mut self, func: &Function, target: &Target, cfg: &Cfg) {
         self.heads.clear();
         self.heads.resize(func.dfg.num_values(), Head::default());
         self.list.clear();
@@ -71,7 +72,7 @@ impl Uses {
             let mut next = func.layout.last_inst(block);
             while let Some(inst) = next {
                 next = func.layout.prev_inst(inst);
-                self.visit(func, inst);
+                self.visit(func, target, inst);
             }
             for &param in func.dfg.block_params(block) {
                 let head = &mut self.heads[param.index()];
@@ -96,7 +97,7 @@ impl Uses {
     }
 
     #[inline]
-    fn visit(&mut self, func: &Function, inst: Inst) {
+    fn visit(&mut self, func: &Function, target: &Target, inst: Inst) {
         use Opcode::*;
         let data = &func.dfg.insts[inst];
         let (opcode, results) = (data.opcode(), func.dfg.inst_results(inst));
@@ -104,7 +105,7 @@ impl Uses {
             Ireduce | Isplit => self.unpacks.push(inst),
             Bitcast => self.casts.push(inst),
             Select => self.selects.push(inst),
-            Call | CallIndirect | TryCall | TryCallIndirect if func.clobbers_floats(inst) => self.calls.push(inst),
+            _ if may_call(opcode) && target.clobbers_registers(func, inst) => self.calls.push(inst),
             _ => {}
         }
         let is_vector = match opcode {

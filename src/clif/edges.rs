@@ -23,6 +23,12 @@ impl Edge {
         dfg.insts[self.branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)[self.slot as usize]
     }
 
+    /// Whether the edge leads from a `try_call` to a handler. The normal return is its last destination.
+    pub fn throws(&self, func: &Function) -> bool {
+        let table = func.dfg.insts[self.branch].exception_table();
+        table.is_some_and(|table| self.slot as usize + 1 != func.dfg.exception_tables[table].all_branches().len())
+    }
+
     fn set_call(&self, func: &mut Function, call: BlockCall) {
         let dfg = &mut func.stencil.dfg;
         dfg.insts[self.branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)

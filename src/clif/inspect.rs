@@ -1,7 +1,6 @@
 //! Questions about instructions and values. Every answer has its aliases resolved.
 
 use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types};
-use cranelift_codegen::isa::CallConv;
 
 /// A mask of the lowest `bits` bits.
 #[inline]
@@ -198,13 +197,6 @@ pub(crate) trait Inspect {
     #[inline]
     fn is_pure(&self, inst: Inst) -> bool {
         !self.opcode(inst).can_load() && !self.has_effect(inst)
-    }
-
-    /// Whether this is a call that returns with the float registers overwritten.
-    fn clobbers_floats(&self, inst: Inst) -> bool {
-        let dfg = &self.func().dfg;
-        !self.opcode(inst).is_return()
-            && dfg.call_signature(inst).is_some_and(|sig| dfg.signatures[sig].call_conv != CallConv::PreserveAll)
     }
 
     /// Splits `x + C`, `C + x` or `x - C` on scalars into `x` and the signed addend.

@@ -3,13 +3,16 @@
 mod cost;
 mod instructions;
 mod patterns;
+mod registers;
 pub(crate) mod shuffles;
 
 pub(crate) use cost::Cost;
 pub(crate) use instructions::Item;
+pub(crate) use registers::{Bank, Registers, may_call};
 
 use cranelift_codegen::ir::{Endianness, MemFlagsData, Type};
 use cranelift_codegen::isa::TargetIsa;
+use registers::Abi;
 use smallvec::SmallVec;
 use target_lexicon::Architecture;
 
@@ -30,8 +33,7 @@ impl Tier {
     const COUNT: usize = Self::Other as usize + 1;
 
     pub fn of(isa: &dyn TargetIsa) -> Self {
-        let flags = isa.isa_flags();
-        let has = |name: &&str| flags.iter().any(|flag| flag.name == *name && flag.as_bool() == Some(true));
+        let has = |name: &&str| has_feature(isa, name);
         let steps: [(Self, &[&str]); 4] = [
             (Self::Ssse3, &["has_ssse3"]),
             (Self::Sse41, &["has_sse41"]),
@@ -52,6 +54,10 @@ impl Tier {
     }
 }
 
+fn has_feature(isa: &dyn TargetIsa, name: &str) -> bool {
+    isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
+}
+
 /// One or more machines. A rewrite must be legal, and no worse, on all of them.
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -59,7 +65,7 @@ pub(crate) struct Target {
     /// `None` when the machines disagree.
     pub endianness: Option<Endianness>,
     pub pointer: Option<Type>,
-    any_pulley: bool,
+    abis: SmallVec<[Abi; 2]>,
 }
 
 impl Target {
@@ -68,7 +74,7 @@ impl Target {
             tiers: SmallVec::new(),
             endianness: Some(isa.endianness()),
             pointer: Some(isa.pointer_type()),
-            any_pulley: false,
+            abis: SmallVec::new(),
         };
         target.add(isa);
         target
@@ -81,7 +87,14 @@ impl Target {
         }
         self.endianness.take_if(|own| *own != isa.endianness());
         self.pointer.take_if(|own| *own != isa.pointer_type());
-        self.any_pulley |= isa.name().starts_with("pulley");
+        let abi = Abi::of(isa);
+        if !self.abis.contains(&abi) {
+            self.abis.push(abi);
+        }
+    }
+
+    fn any_pulley(&self) -> bool {
+        self.abis.iter().any(|abi| abi.is_pulley())
     }
 
     pub fn tiers(&self) -> impl Iterator<Item = Tier> + '_ {
@@ -115,17 +128,12 @@ impl Target {
     pub fn absorbs_offset(&self, offset: i32, bytes: u32) -> bool {
         let scaled = || offset >= 0 && (offset as u32).is_multiple_of(bytes) && (offset as u32) / bytes < 4096;
         // Pulley tests the base of an address for null, so moving an offset out of it changes what traps.
-        !self.any_pulley
+        !self.any_pulley()
             && self.tiers().all(|tier| match tier {
                 Tier::Aarch64 => (-256..256).contains(&offset) || scaled(),
                 Tier::Other => (0..2032).contains(&offset),
                 _ => true,
             })
-    }
-
-    /// How many float values can stay in registers through a loop, with some left over to compute in.
-    pub fn float_registers(&self) -> usize {
-        if self.any_x64() { 14 } else { 28 }
     }
 }
 

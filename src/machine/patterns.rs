@@ -55,7 +55,7 @@ impl Target {
         ty.is_vector()
             && match func.opcode(inst) {
                 // A rewrite could let it see a minimum here, which Pulley lacks.
-                Icmp => self.any_pulley && ty == types::I64X2,
+                Icmp => self.any_pulley() && ty == types::I64X2,
                 // These lower only when it moves them from splats to the scalars.
                 Imul => self.any_x64() && ty == types::I8X16 && may_have_splats(),
                 _ => may_have_splats(),

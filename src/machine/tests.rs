@@ -3,12 +3,13 @@
 use super::cost::INSTRUCTION;
 use super::instructions::price;
 use super::shuffles::{Mask, Want, single_instruction};
-use super::{Item, Tier};
+use super::{Bank, Item, Registers, Target, Tier};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::instructions::InstructionFormat;
 use cranelift_codegen::ir::types::*;
+use cranelift_codegen::isa::TargetIsa;
 use cranelift_reader::{ParseOptions, parse_test};
 use std::array::from_fn;
 
@@ -127,6 +128,53 @@ fn shuffles_cost_what_the_tables_say() {
                 assert!(code.iter().any(|line| line.starts_with("tbl")), "{context}")
             }
             Some(cost) => assert_eq!(code.len() as i32, cost / INSTRUCTION, "{context}"),
+        }
+    }
+}
+
+/// How many lines other than their loads come before a call that `count` values live across, and what the table
+/// says of that call.
+fn survive_call(isa: &dyn TargetIsa, convention: &str, ty: Type, count: u32) -> (u32, Registers) {
+    let each = |line: &dyn Fn(u32) -> String| (0..count).map(line).collect::<String>();
+    // They come from one constant address and go to another, so that no pointer lives across the call.
+    let text = format!(
+        "function %f() {convention} {{\nfn0 = colocated %g() {convention}\nblock0:\nv0 = iconst.i64 64\n{}\
+         call fn0()\nv1 = iconst.i64 1024\n{}return\n}}",
+        each(&|index| format!("v{} = load.{ty} v0+{}\n", 10 + index, 8 * index)),
+        each(&|index| format!("store v{}, v1+{}\n", 10 + index, 8 * index)),
+    );
+    let func = cranelift_reader::parse_functions(&text).unwrap().remove(0);
+    let mut insts = func.layout.block_insts(func.layout.entry_block().unwrap());
+    let call = insts.find(|&inst| func.dfg.insts[inst].opcode() == Opcode::Call).unwrap();
+    let claimed = Target::new(isa).survivors(&func, call);
+    let mut context = Context::for_function(func);
+    context.set_disasm(true);
+    let code = context.compile(isa, &mut ControlPlane::default()).unwrap();
+    let body = code.vcode.as_deref().unwrap().split_once("block0:").unwrap().1;
+    let is_call = |line: &&str| ["call", "bl ", "brasl"].iter().any(|name| line.trim_start().starts_with(name));
+    (body.lines().take_while(|line| !is_call(line)).count() as u32 - count, claimed)
+}
+
+#[test]
+fn registers_survive_calls_as_the_table_says() {
+    let machines = [
+        ("x86_64", "system_v"),
+        ("x86_64", "windows_fastcall"),
+        ("x86_64", "tail"),
+        ("aarch64", "system_v"),
+        ("riscv64", "system_v"),
+        ("s390x", "system_v"),
+    ];
+    for (target, convention) in machines {
+        let text = format!("set opt_level=none preserve_frame_pointers\ntarget {target}\n");
+        let file = parse_test(&text, ParseOptions::default()).unwrap();
+        let isa = file.isa_spec.unique_isa().unwrap();
+        for (bank, ty) in [(Bank::Integer, I64), (Bank::Float, F64)] {
+            let claimed = survive_call(isa, convention, ty, 0).1[bank];
+            let overhead = |count| survive_call(isa, convention, ty, count).0;
+            // The address takes an instruction of its own on some machines, once there is a load.
+            let fits = |count| count == 0 || overhead(count) <= survive_call(isa, "preserve_all", ty, 1).0;
+            assert!(fits(claimed) && !fits(claimed + 1), "{claimed} of {ty} on {target} with {convention}");
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The passes. Each decides first and edits afterwards, and none imports another.
 
+mod cold_blocks;
 mod cold_calls;
 mod constants;
 mod freeze;
 mod lanes;
+mod layout;
 mod retype;
 mod select_shuffle;
 mod slots;
@@ -38,6 +40,8 @@ pub(crate) fn run(pass: Pass, unit: &mut Unit<'_>, scratch: &mut Scratch) {
         Pass::Lanes => lanes::run(unit, &mut scratch.searches),
         Pass::Split => split::run(unit),
         Pass::Retype => retype::run(unit),
+        Pass::ColdBlocks => cold_blocks::run(unit),
+        Pass::Layout => layout::run(unit),
         Pass::ColdCalls => cold_calls::run(unit),
         Pass::Sweep => sweep::run(unit, &mut scratch.forwarder),
     }

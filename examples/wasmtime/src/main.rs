@@ -1,10 +1,15 @@
 //! Compiles a module without and with the passes, runs both in turn, and compares them.
 
+#[path = "../../common/ratio.rs"]
+mod ratio;
+mod session;
 mod side;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use clif_fold_hook::{Pass, Settings};
+use clif_fold::Pass;
+use session::Settings;
+use ratio::{Ratio, median};
 use serde_json::json;
 use side::{Job, Side};
 use std::io::Write;
@@ -13,7 +18,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 /// Without `--rounds`, there are at least this many, and more while they are quick.
-const LEAST_ROUNDS: u32 = 5;
+const LEAST_ROUNDS: u32 = 9;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Run a WebAssembly module on Wasmtime without and with clif-fold. Exits with 1 if the results differ.
@@ -46,7 +51,7 @@ struct Arguments {
     /// Name the compiled functions for `perf record`
     #[arg(long)]
     perfmap: bool,
-    /// How often to run each side; the fastest run counts
+    /// How often to run each side; the median ratio of adjacent runs counts
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
 }
@@ -83,7 +88,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let mut sides = [compile(0)?, compile(1)?];
     for _ in (1..LEAST_ROUNDS).take_while(|_| start.elapsed() < PATIENCE) {
         for (index, side) in sides.iter_mut().enumerate() {
-            side.compile_time = side.compile_time.min(compile(index)?.compile_time);
+            side.compile_seconds.extend(compile(index)?.compile_seconds);
         }
     }
     ensure!(sides[1].totals.functions > 0, "the passes never ran: the module has no function, or the patch is unused");
@@ -111,16 +116,20 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     Ok(same)
 }
 
-fn speedup([stock, ours]: &[Side; 2]) -> f64 {
-    stock.run_time.as_secs_f64() / ours.run_time.as_secs_f64().max(1e-9)
+fn speedup([stock, ours]: &[Side; 2]) -> Ratio {
+    Ratio::of(&stock.run_seconds, &ours.run_seconds)
+}
+
+fn compile_ratio([stock, ours]: &[Side; 2]) -> Ratio {
+    Ratio::of(&ours.compile_seconds, &stock.compile_seconds)
 }
 
 fn as_json(sides: &[Side; 2], same: bool, rounds: u32) -> String {
     let [stock, ours] = sides.each_ref().map(|side| {
         json!({
-            "compile_seconds": side.compile_time.as_secs_f64(),
+            "compile_seconds": median(&side.compile_seconds),
             "code_bytes": side.code_size(),
-            "run_seconds": side.run_time.as_secs_f64(),
+            "run_seconds": median(&side.run_seconds),
             "result": side.result.to_string(),
         })
     });
@@ -130,7 +139,19 @@ fn as_json(sides: &[Side; 2], same: bool, rounds: u32) -> String {
         .iter()
         .map(|(name, rewrites, time)| json!({ "name": name, "rewrites": rewrites, "seconds": time.as_secs_f64() }));
     let passes: Vec<_> = passes.collect();
-    json!({ "version": 1, "same": same, "speedup": speedup(sides), "rounds": rounds, "stock": stock, "ours": ours, "passes": passes }).to_string()
+    let speedup = speedup(sides);
+    let report = json!({
+        "version": 1,
+        "same": same,
+        "speedup": speedup.median,
+        "spread": [speedup.low, speedup.high],
+        "compile_ratio": compile_ratio(sides).median,
+        "rounds": rounds,
+        "stock": stock,
+        "ours": ours,
+        "passes": passes,
+    });
+    report.to_string()
 }
 
 fn as_table(sides: &[Side; 2], same: bool) -> String {
@@ -139,14 +160,15 @@ fn as_table(sides: &[Side; 2], same: bool) -> String {
     };
     let mut lines = vec![
         format!("{:<14}{:>20}{:>20}", "", "stock", "with the passes"),
-        row("compile time", &|side| format!("{:.2?}", side.compile_time)),
+        row("compile time", &|side| format!("{:.2?}", Duration::from_secs_f64(median(&side.compile_seconds)))),
         row("code size", &|side| format!("{} B", side.code_size())),
-        row("run time", &|side| format!("{:.2?}", side.run_time)),
+        row("run time", &|side| format!("{:.2?}", Duration::from_secs_f64(median(&side.run_seconds)))),
         row("result", &|side| format!(" {}", side.result)),
         String::new(),
     ];
     let passes = sides[1].totals.passes.iter();
     lines.extend(passes.map(|(name, rewrites, time)| format!("{name:<15}{rewrites:>8} rewrites {time:>10.1?}")));
-    lines.push(format!("\nthe results {}; speed-up {:.2}x", if same { "agree" } else { "DIFFER" }, speedup(sides)));
+    lines.push(format!("\ncompile time {}", compile_ratio(sides)));
+    lines.push(format!("the results {}; speed-up {}", if same { "agree" } else { "DIFFER" }, speedup(sides)));
     lines.join("\n")
 }

@@ -1,9 +1,9 @@
 //! One compilation of the module, and its runs.
 
 use anyhow::{Context, Result, bail, ensure};
-use clif_fold_hook::{Settings, Totals};
+use crate::session::{self, Settings, Totals};
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use wasmtime::{Config, Engine, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder, p1};
@@ -35,9 +35,9 @@ impl fmt::Display for Outcome {
 pub struct Side {
     module: Module,
     pub totals: Totals,
-    pub compile_time: Duration,
-    /// The fastest so far.
-    pub run_time: Duration,
+    /// One for each round so far.
+    pub compile_seconds: Vec<f64>,
+    pub run_seconds: Vec<f64>,
     /// The latest.
     pub result: Outcome,
 }
@@ -47,10 +47,10 @@ impl Side {
         let profiler = if perfmap { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None };
         let engine = Engine::new(Config::new().cranelift_debug_verifier(settings.verify).profiler(profiler))?;
         let start = Instant::now();
-        let (module, totals) = clif_fold_hook::with(settings, || Module::new(&engine, bytes));
-        let compile_time = start.elapsed();
+        let (module, totals) = session::with(settings, || Module::new(&engine, bytes));
+        let compile_seconds = vec![start.elapsed().as_secs_f64()];
         ensure!(totals.errors.is_empty(), "{}", totals.errors.join("\n"));
-        Ok(Self { module: module?, totals, compile_time, run_time: Duration::MAX, result: Outcome::default() })
+        Ok(Self { module: module?, totals, compile_seconds, run_seconds: Vec::new(), result: Outcome::default() })
     }
 
     /// The functions alone, without the padding to a page.
@@ -106,7 +106,7 @@ impl Side {
 
         let start = Instant::now();
         let ending = function.call(&mut store, &args, &mut results);
-        self.run_time = self.run_time.min(start.elapsed());
+        self.run_seconds.push(start.elapsed().as_secs_f64());
         let ending = match ending {
             Ok(()) if results.is_empty() => "returned".to_owned(),
             Ok(()) => results.iter().map(show).collect::<Vec<_>>().join(" "),

@@ -22,8 +22,8 @@ impl FromStr for PassList {
 
 #[derive(clap::Args, Clone, PartialEq, Default)]
 pub struct Selection {
-    /// Run only these passes, or `none`: freeze, slots, constants, select-shuffle, lanes, split, retype,
-    /// cold-calls, sweep
+    /// Run only these passes, or `none`: freeze, slots, constants, cold-blocks, select-shuffle, lanes, split,
+    /// retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
     /// Leave these passes out

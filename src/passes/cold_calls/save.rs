@@ -1,28 +1,25 @@
 //! Inserts the stores and loads, and gives each later use the latest copy.
 
-use super::Saved;
+use super::choose::Saved;
+use super::frame::{Cell, Frame};
 use crate::analysis::Budget;
 use crate::analysis::uses::Use;
-use crate::clif::{Inspect, before};
+use crate::clif::Inspect;
 use crate::rewrite::{Role, Ssa};
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{
-    Block, Function, Inst, InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
-};
-
-const BYTES_PER_VALUE: u32 = 16;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Inst};
 
 /// Something that happens to the value in a block. At one instruction, they happen in this order.
 #[derive(Clone, Copy)]
 enum Event {
-    /// A reload at the start of a block that a `try_call` lands in, from this offset.
-    Land(u32),
+    /// A reload at the start of a block that a `try_call` lands in.
+    Land(Cell),
     Define,
     Use(Use),
-    /// A call to store before, at this offset, and to reload after.
-    Call(u32),
+    /// A call to reload after, and whether to store before it.
+    Call(Cell, bool),
 }
 
 impl Event {
@@ -31,7 +28,7 @@ impl Event {
             Self::Land(_) => 0,
             Self::Define => 1,
             Self::Use(_) => 2,
-            Self::Call(_) => 3,
+            Self::Call(..) => 3,
         }
     }
 }
@@ -40,121 +37,96 @@ impl Event {
 pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved]) -> bool {
     let mut seen = EntitySet::new();
     let mut edges = Vec::new();
-    for &call in plan
-        .iter()
-        .flat_map(|saved| &saved.calls)
-        .filter(|&&call| unit.func.opcode(call).is_terminator() && seen.insert(call))
-    {
-        edges.extend(unit.cfg.outgoing(unit.func.block_of(call)).map(|id| unit.cfg.edge(id)));
+    for &call in plan.iter().flat_map(|saved| &saved.calls) {
+        if unit.func.opcode(call).is_terminator() && seen.insert(call) {
+            let block = unit.func.block_of(call);
+            edges.extend(unit.cfg.outgoing(block).map(|id| (unit.cfg.edge(id), unit.frequency.is_cold(block))));
+        }
     }
-    for edge in &edges {
-        edge.split(unit.func, true);
+    for (edge, cold) in &edges {
+        edge.split(unit.func, *cold);
         unit.journal.count(Rule::SaveAcrossCall);
         unit.edges_changed();
     }
     !edges.is_empty()
 }
 
-pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved]) {
-    let mut saver = Saver { slot: None, next_offset: SecondaryMap::new(), pointer: unit.target.pointer };
+pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
     let (mut ssa, mut budget) = (Ssa::default(), Budget::for_size(2 * unit.func.dfg.num_insts()));
-    for saved in plan {
-        let Some(pointer) = saver.pointer else { break };
-        let Some(events) = saver.events(unit, saved) else { continue };
+    for saved in plan.iter().filter(|saved| has_landing_blocks(unit, saved)).collect::<Vec<_>>() {
+        let events = events(unit, saved, frame);
         let by_block: Vec<_> = events.chunk_by(|a, b| a.0 == b.0).collect();
         let role = |events: &&[(Block, Inst, Event)]| Role {
             block: events[0].0,
-            reads: matches!(events[0].2, Event::Use(_) | Event::Call(_)),
+            reads: matches!(events[0].2, Event::Use(_) | Event::Call(_, true)),
             writes: events.iter().any(|event| !matches!(event.2, Event::Use(_))),
         };
         if ssa.prepare(unit.cfg, unit.loops, &by_block.iter().map(role).collect::<Vec<_>>(), &mut budget).is_none() {
             unit.journal.limit(format_args!("{} and later values are not saved", saved.value));
             break;
         }
-        let slot = *saver.slot.get_or_insert_with(|| {
-            unit.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4))
-        });
         let ty = unit.func.ty(saved.value);
-        let frame = Frame { slot, pointer, ty };
         ssa.build(unit.func, (unit.cfg, unit.loops), ty, |func, edits, index, mut value| {
-            // Whether the slot already holds the value, from an earlier call in this block.
-            let mut stored = false;
             for &(block, inst, event) in by_block[index] {
                 match event {
-                    Event::Land(offset) => value = Some(frame.load(func, func.first_inst(block), offset)),
+                    Event::Land(cell) => value = Some(cell.load(func, func.first_inst(block))),
                     Event::Define => value = Some(saved.value),
                     Event::Use(user) => edits.set_use(func, user, value?),
-                    Event::Call(offset) => {
-                        if !std::mem::replace(&mut stored, true) {
-                            frame.store(func, inst, offset, value?);
+                    Event::Call(cell, stores) => {
+                        if stores {
+                            cell.store(func, inst, value?);
                         }
-                        value = func.layout.next_inst(inst).map(|next| frame.load(func, next, offset)).or(value);
+                        if let Some(next) = func.layout.next_inst(inst) {
+                            value = Some(cell.load(func, next));
+                        }
                     }
                 }
             }
             value
         });
         unit.journal
-            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} cold calls", saved.value, saved.calls.len()));
+            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
     }
-    if saver.slot.is_some() {
+    if !plan.is_empty() {
         ssa.edits.apply(unit);
         unit.arguments_changed();
     }
 }
 
-struct Saver {
-    slot: Option<StackSlot>,
-    /// Values are in the slot only while a block's calls run, so every block starts again at zero.
-    next_offset: SecondaryMap<Block, u32>,
-    pointer: Option<Type>,
+fn has_landing_blocks(unit: &Unit<'_>, saved: &Saved) -> bool {
+    let (func, cfg) = (&*unit.func, &*unit.cfg);
+    let try_calls = saved.calls.iter().filter(|&&call| func.opcode(call).is_terminator());
+    let mut edges = try_calls.flat_map(|&call| cfg.outgoing(func.block_of(call))).map(|id| cfg.edge(id));
+    edges.all(|edge| cfg.incoming(edge.to).len() == 1 && !edge.args(func).contains(&saved.value.into()))
 }
 
-impl Saver {
-    /// The events of each block, together and in order. `None` if a `try_call` has no landing blocks.
-    fn events(&mut self, unit: &Unit<'_>, saved: &Saved) -> Option<Vec<(Block, Inst, Event)>> {
-        let (func, cfg) = (&*unit.func, &*unit.cfg);
-        let home = func.def_block(saved.value);
-        let mut events = vec![(home, func.def(saved.value).unwrap_or_else(|| func.first_inst(home)), Event::Define)];
-        events.extend(unit.uses.of(saved.value).map(|user| (func.block_of(user.inst), user.inst, Event::Use(user))));
-        for calls in saved.calls.chunk_by(|&a, &b| func.block_of(a) == func.block_of(b)) {
-            let block = func.block_of(calls[0]);
-            let offset = self.next_offset[block];
-            self.next_offset[block] += BYTES_PER_VALUE;
-            events.extend(calls.iter().map(|&call| (block, call, Event::Call(offset))));
-            for edge in cfg.outgoing(block).map(|id| cfg.edge(id)).filter(|edge| calls.last() == Some(&edge.branch)) {
-                let passes_it = edge.args(func).contains(&saved.value.into());
-                (cfg.incoming(edge.to).len() == 1 && !passes_it).then_some(())?;
-                events.push((edge.to, func.first_inst(edge.to), Event::Land(offset)));
-            }
+/// The events of each block, together and in order.
+fn events(unit: &mut Unit<'_>, saved: &Saved, frame: &mut Frame) -> Vec<(Block, Inst, Event)> {
+    let (func, cfg) = (&mut *unit.func, &*unit.cfg);
+    let def_block = func.def_block(saved.value);
+    // What is defined in front of all the loops can be stored once, there. That pays for many calls, and for one
+    // that may be frequent after all.
+    const FEW_CALLS: usize = 2;
+    let blocks = || saved.calls.iter().map(|&call| func.block_of(call));
+    let is_invariant = unit.loops.depth(def_block) == 0 && blocks().all(|block| unit.loops.depth(block) > 0);
+    let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !unit.frequency.is_cold(block));
+    let home = if is_invariant && stores_once { frame.home(func, saved.value) } else { None };
+
+    let definition = func.def(saved.value).unwrap_or_else(|| func.first_inst(def_block));
+    let mut events = vec![(def_block, definition, Event::Define)];
+    events.extend(unit.uses.of(saved.value).map(|user| (func.block_of(user.inst), user.inst, Event::Use(user))));
+    let by_block: Vec<&[Inst]> = saved.calls.chunk_by(|&a, &b| func.block_of(a) == func.block_of(b)).collect();
+    for calls in by_block {
+        let block = func.block_of(calls[0]);
+        let cell = home.unwrap_or_else(|| frame.scratch(func, block, func.ty(saved.value)));
+        events.extend(calls.iter().map(|&call| (block, call, Event::Call(cell, home.is_none() && call == calls[0]))));
+        for edge in cfg.outgoing(block).map(|id| cfg.edge(id)).filter(|edge| calls.last() == Some(&edge.branch)) {
+            events.push((edge.to, func.first_inst(edge.to), Event::Land(cell)));
         }
-        events.sort_by(|a, b| match a.0 == b.0 {
-            true => func.layout.pp_cmp(a.1, b.1).then(a.2.rank().cmp(&b.2.rank())),
-            false => a.0.cmp(&b.0),
-        });
-        Some(events)
     }
-}
-
-#[derive(Clone, Copy)]
-struct Frame {
-    slot: StackSlot,
-    pointer: Type,
-    ty: Type,
-}
-
-impl Frame {
-    fn store(self, func: &mut Function, position: Inst, offset: u32, value: Value) {
-        let size = &mut func.sized_stack_slots[self.slot].size;
-        *size = (*size).max(offset + BYTES_PER_VALUE);
-        let mut at = before(func, position);
-        let address = at.ins().stack_addr(self.pointer, self.slot, offset as i32);
-        at.ins().store(MemFlagsData::trusted(), value, address, 0);
-    }
-
-    fn load(self, func: &mut Function, position: Inst, offset: u32) -> Value {
-        let mut at = before(func, position);
-        let address = at.ins().stack_addr(self.pointer, self.slot, offset as i32);
-        at.ins().load(self.ty, MemFlagsData::trusted(), address, 0)
-    }
+    events.sort_by(|a, b| match a.0 == b.0 {
+        true => func.layout.pp_cmp(a.1, b.1).then(a.2.rank().cmp(&b.2.rank())),
+        false => a.0.cmp(&b.0),
+    });
+    events
 }

@@ -87,9 +87,11 @@ impl<'a> Solver<'a> {
                         (node.output(unit.func).unwrap_or(name), counterpart(node.ty(unit.func)).unwrap_or(ty));
                     unit.journal.plans(format_args!("{name} becomes {ty}, with {} more in its web", flips.len() - 1));
                 }
-                (None, Some(block)) => {
-                    unit.journal.declined(format_args!("{name} stays {ty}: live across the call in {block}"))
-                }
+                (None, Some(block)) => unit.journal.declined(format_args!(
+                    "{name} stays {ty}: live across the call in {block}, which overwrites the float registers; if \
+                     it is rare, mark {block} cold or give block counts, and if not, inline the callee or declare \
+                     it `preserve_all`"
+                )),
                 (None, None) => {
                     unit.journal.declined(format_args!("{name} stays {ty}: the other bank would be no cheaper"))
                 }
@@ -212,7 +214,7 @@ impl<'a> Solver<'a> {
         }
     }
 
-    /// No float register survives a call. The charge only ever keeps an integer where it is.
+    /// Most calls overwrite every float register. The charge only ever keeps an integer where it is.
     fn charge_calls(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) -> Option<()> {
         let (func, frequency, uses) = (&*unit.func, &*unit.frequency, &web.uses[flow.uses.clone()]);
         let integer_node = |end: End| match end {
@@ -235,8 +237,11 @@ impl<'a> Solver<'a> {
         let (home, saves) = (func.def_block(flow.value), unit.options.passes & Pass::ColdCalls.bit() != 0);
         let mut dearest = 0.0;
         for &call in self.crossings.of(func, unit.cfg, flow.value, uses.iter().map(|user| user.0), &mut self.budget)? {
+            if unit.target.survivors(func, call).float > 0 {
+                continue;
+            }
             let block = func.block_of(call);
-            let is_saved = saves && frequency.hot_loop_round_cold(unit.loops, block).is_some();
+            let is_saved = saves && frequency.is_cold(block);
             let cost = match unit.loops.innermost(home).is_some_and(|header| unit.loops.contains(header, block))
                 && !is_saved
             {

@@ -11,9 +11,6 @@ use crate::unit::Unit;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind};
 
-/// The registers that [`Target::float_registers`](crate::machine::Target::float_registers) leaves to compute in.
-const SPARE_REGISTERS: usize = 2;
-
 pub(super) fn run(unit: &mut Unit<'_>) {
     let Some(pointer) = unit.target.pointer.filter(|_| unit.target.has_tables()) else { return };
     let func = &*unit.func;
@@ -57,7 +54,7 @@ fn crowded_runs(unit: &Unit<'_>, block: Block) -> Vec<Vec<Inst>> {
             }
         } else if func.has_effect(inst) && func.opcode(inst) != Opcode::Load {
             // Each vector also has a first lane, which is not inserted.
-            let is_crowded = inserts + gathers.len() > unit.target.float_registers() + SPARE_REGISTERS;
+            let is_crowded = inserts + gathers.len() > unit.target.registers().float as usize;
             let run = std::mem::take(&mut gathers);
             runs.extend((is_crowded && inserts > run.len()).then_some(run));
             inserts = 0;

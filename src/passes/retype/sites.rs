@@ -4,13 +4,11 @@
 //! out of the loops that do not define its operand.
 
 use crate::analysis::cfg::EdgeId;
+use crate::analysis::invariance::outermost_left;
 use crate::analysis::uses::{Place, Use};
 use crate::clif::Inspect;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Opcode, Value};
-
-/// How many loops a cast is followed out of.
-const HOIST_LIMIT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Site {
@@ -23,8 +21,7 @@ impl Site {
     /// Needs frequencies, and dominators if the use is in another block than the definition.
     pub fn of(unit: &Unit<'_>, value: Value, user: Use) -> Self {
         let (home, own) = (unit.func.def_block(value), unit.func.block_of(user.inst));
-        let left = unit.loops.nest(own).take(HOIST_LIMIT).take_while(|&header| !unit.loops.contains(header, home));
-        let hoisted = left.last().and_then(|header| unit.dominators.idom(header));
+        let hoisted = outermost_left(unit.loops, own, &[home]).and_then(|header| unit.dominators.idom(header));
         match hoisted.filter(|&block| unit.dominators.dominates(home, block) && unit.dominators.dominates(block, own)) {
             Some(block) => Self { block, edge: None },
             None => Self { block: own, edge: colder_edge(unit, user) },

@@ -6,6 +6,9 @@ use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, DebugTag, Inst, InstructionData, StackSlot, Type, Value, types};
 
+/// A block that runs less often than this share of its loop, or of the function, is off the usual path.
+const USUAL_SHARE: f64 = 0.9;
+
 /// One load or store.
 #[derive(Clone, Copy)]
 pub(super) struct Touch {
@@ -164,11 +167,57 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
         true => func.layout.pp_cmp(a.inst, b.inst),
         false => unit.cfg.order(a.block).cmp(&unit.cfg.order(b.block)),
     });
-    if !ty.is_int() && !unit.uses.calls.is_empty() && touches.iter().all(|touch| unit.loops.depth(touch.block) > 0) {
-        unit.need_frequency();
-        if touches.iter().all(|touch| unit.frequency.is_cold(touch.block)) {
-            return Err("it saves a float round a cold call");
-        }
+    if only_serves_rare_code(unit, &touches) {
+        return Err("it only carries a value round a call or into cold code, which spares a register");
     }
     Ok(Field { start, ty, touches })
+}
+
+/// Whether the field is a save that somebody has made on purpose. Promoting it would gain the usual path nothing,
+/// and make a value live where there is no register for it. `touches` are in program order.
+fn only_serves_rare_code(unit: &mut Unit<'_>, touches: &[Touch]) -> bool {
+    let func = &*unit.func;
+    let is_computed = |touch: &Touch| {
+        Access::of(func, touch.inst)
+            .and_then(|access| access.stored)
+            .is_some_and(|stored| func.literal(stored).is_none())
+    };
+    if unit.cfg.rpo.len() == 1 || !touches.iter().any(is_computed) || touches.iter().all(|touch| touch.writes) {
+        return false;
+    }
+    unit.need_frequency();
+    let func = &*unit.func;
+    let is_conditional = |block| {
+        let around = unit.loops.innermost(block).unwrap_or(unit.cfg.rpo[0]);
+        unit.frequency.block(block) < USUAL_SHARE * unit.frequency.block(around)
+    };
+    let mut shallowest_load = u32::MAX;
+    for load in touches.iter().filter(|touch| !touch.writes) {
+        let is_in_cold_part = unit.frequency.hot_loop_round_cold(unit.loops, load.block).is_some();
+        if !(is_in_cold_part || is_conditional(load.block) && follows_call(unit, load.inst, touches)) {
+            return false;
+        }
+        shallowest_load = shallowest_load.min(unit.loops.depth(func.block_of(load.inst)));
+    }
+    let mut stores = touches.iter().filter(|touch| touch.writes);
+    stores.all(|store| is_conditional(store.block) || unit.loops.depth(store.block) < shallowest_load)
+}
+
+/// Whether a call comes shortly before `load`, with no store to the field in between.
+fn follows_call(unit: &Unit<'_>, load: Inst, touches: &[Touch]) -> bool {
+    const NEARBY: usize = 128;
+    let (func, cfg) = (&*unit.func, &*unit.cfg);
+    let previous = |&inst: &Inst| match (func.layout.prev_inst(inst), cfg.incoming(func.block_of(inst))) {
+        (None, &[only]) => Some(cfg.edge(only).branch),
+        (previous, _) => previous,
+    };
+    for inst in std::iter::successors(Some(load), previous).take(NEARBY) {
+        if unit.target.clobbers_registers(func, inst) {
+            return true;
+        }
+        if func.opcode(inst).can_store() && touches.iter().take(NEARBY).any(|touch| touch.inst == inst) {
+            return false;
+        }
+    }
+    false
 }

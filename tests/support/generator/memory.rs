@@ -152,7 +152,7 @@ impl Generator<'_> {
     /// One or more calls, mostly on a cold path.
     pub fn call_statement(&mut self) {
         let (condition, [side, merge]) = (self.condition(), [(); 2].map(|()| self.b.create_block()));
-        let cold = !self.one_in(5);
+        let cold = !self.one_in(3);
         self.b.ins().brif(condition, side, &[], merge, &[]);
         let enter = |generator: &mut Self, block| {
             generator.b.switch_to_block(block);

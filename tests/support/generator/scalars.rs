@@ -7,8 +7,14 @@ use clif_fold::cranelift_codegen::ir::condcodes::FloatCC;
 impl Generator<'_> {
     pub fn condition(&mut self) -> Value {
         let value = self.get(self.word);
-        match self.random.u8(..8) {
+        match self.random.u8(..10) {
             0 => value,
+            // A tag test and a poll, behind which a call is taken for cold.
+            8 => {
+                let (boxed, tag) = (self.get(I64), self.exactly(I64, 0xfff9 << 48));
+                self.b.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, boxed, tag)
+            }
+            9 => self.load(I8),
             1 | 2 => self.b.ins().band_imm_u(self.n, self.random.i64(1..4)),
             3 => {
                 let (a, b, code) = (self.get(self.float()), self.get(self.float()), self.pick(FloatCC::all()));

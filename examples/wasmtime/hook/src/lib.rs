@@ -1,65 +1,14 @@
-//! What the patched Wasmtime calls for each function. Wasmtime has no way to pass it options, so they are global.
+//! What the patched Wasmtime calls for each function. It names no pass, so a change to one does not rebuild Wasmtime.
 
-pub use clif_fold::Pass;
-use clif_fold::PassManager;
-use clif_fold::cranelift_codegen::ir::Function;
-use clif_fold::cranelift_codegen::isa::TargetIsa;
-use std::path::PathBuf;
-use std::sync::Mutex;
-use std::time::Duration;
+pub use cranelift_codegen::ir::Function;
+pub use cranelift_codegen::isa::TargetIsa;
+use std::sync::OnceLock;
 
-#[derive(Clone, Default)]
-pub struct Settings {
-    /// Empty for stock Wasmtime.
-    pub passes: Vec<Pass>,
-    pub verify: bool,
-    /// A folder with `before` and `after` folders in it.
-    pub dump: Option<PathBuf>,
-}
-
-#[derive(Default)]
-pub struct Totals {
-    pub functions: usize,
-    /// Name, rewrites and time.
-    pub passes: Vec<(&'static str, usize, Duration)>,
-    pub errors: Vec<String>,
-}
-
-struct Session {
-    settings: Settings,
-    manager: Option<PassManager>,
-    totals: Totals,
-}
-
-static SESSION: Mutex<Option<Session>> = Mutex::new(None);
-
-/// Applies `settings` to the functions that `compile` compiles.
-pub fn with<T>(settings: Settings, compile: impl FnOnce() -> T) -> (T, Totals) {
-    *SESSION.lock().unwrap() = Some(Session { settings, manager: None, totals: Totals::default() });
-    let result = compile();
-    (result, SESSION.lock().unwrap().take().map(|session| session.totals).unwrap_or_default())
-}
+/// Is given each function, its ISA and its symbol, just before Cranelift compiles it.
+pub static HOOK: OnceLock<fn(&mut Function, &dyn TargetIsa, &str)> = OnceLock::new();
 
 pub fn run(func: &mut Function, isa: &dyn TargetIsa, symbol: &str) {
-    let mut session = SESSION.lock().unwrap();
-    let Some(Session { settings, manager, totals }) = session.as_mut() else { return };
-    totals.functions += 1;
-    if settings.passes.is_empty() {
-        return;
-    }
-    let dump = |stage: &str, func: &Function| {
-        let name: String = symbol.chars().take(160).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-        let path = settings.dump.as_ref()?.join(stage).join(format!("{name}.clif"));
-        std::fs::write(&path, func.to_string()).err().map(|error| format!("{}: {error}", path.display()))
-    };
-    totals.errors.extend(dump("before", func));
-    let manager =
-        manager.get_or_insert_with(|| PassManager::new(isa).only(settings.passes.clone()).verify_each(settings.verify));
-    let report = manager.run(func);
-    totals.errors.extend(dump("after", func));
-    totals.errors.extend(report.fault().map(|fault| format!("{symbol}: {fault}")));
-    totals.passes.resize(report.passes().len(), Default::default());
-    for (total, pass) in totals.passes.iter_mut().zip(report.passes()) {
-        *total = (pass.name, total.1 + pass.rewrites, total.2 + pass.time);
+    if let Some(hook) = HOOK.get() {
+        hook(func, isa, symbol);
     }
 }

@@ -1,0 +1,73 @@
+//! Sorts the calls into rare and frequent ones, and finds the loops where saving round the rare ones can pay.
+
+use crate::clif::Inspect;
+use crate::machine::Bank;
+use crate::unit::Unit;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst};
+
+/// The innermost hot loop round a block, by its header; or the entry block, for code in no hot loop.
+pub(super) type Scope = Block;
+
+#[derive(Clone, Copy, Default)]
+struct Calls {
+    cold: bool,
+    unlikely: bool,
+    frequent: bool,
+}
+
+pub(super) struct Scopes(SecondaryMap<Scope, Calls>);
+
+pub(super) fn scope_of(unit: &Unit<'_>, block: Block) -> Scope {
+    let mut nest = unit.loops.nest(block).take(crate::analysis::invariance::HOIST_LIMIT);
+    nest.find(|&header| !unit.frequency.is_cold(header)).unwrap_or(unit.cfg.rpo[0])
+}
+
+pub(super) fn is_rare(unit: &Unit<'_>, call: Inst) -> bool {
+    let block = unit.func.block_of(call);
+    unit.frequency.is_cold(block) || unit.unlikely.contains(block)
+}
+
+impl Scopes {
+    /// `None` if no rare call ever returns to other code.
+    pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
+        let mut scopes = SecondaryMap::<Scope, Calls>::new();
+        let mut any_rare = false;
+        for &call in &unit.uses.calls {
+            let block = unit.func.block_of(call);
+            let calls = &mut scopes[scope_of(unit, block)];
+            if !is_rare(unit, call) {
+                calls.frequent = true;
+            } else if !unit.cfg.outgoing(block).is_empty() {
+                calls.cold |= unit.frequency.is_cold(block);
+                calls.unlikely |= !unit.frequency.is_cold(block);
+                any_rare = true;
+            }
+        }
+        // What an inner loop calls, the loops round it call too.
+        for &header in unit.loops.headers.iter().rev() {
+            if !unit.frequency.is_cold(header) {
+                let outer = scope_of(unit, unit.loops.parent(header).unwrap_or(unit.cfg.rpo[0]));
+                let inner = scopes[header];
+                scopes[outer].frequent |= inner.frequent;
+            }
+        }
+        any_rare.then_some(Self(scopes))
+    }
+
+    /// Whether the hot path through a scope makes no call.
+    pub fn is_call_free(&self, scope: Scope) -> bool {
+        !self.0[scope].frequent
+    }
+
+    /// Whether values of this bank are saved round the scope's own calls.
+    ///
+    /// Integers have registers that survive, so a mere guess or a frequent call leaves them alone.
+    pub fn saves(&self, scope: Scope, bank: Bank) -> bool {
+        let calls = self.0[scope];
+        match bank {
+            Bank::Float => calls.cold || calls.unlikely,
+            Bank::Integer => calls.cold && !calls.unlikely && !calls.frequent,
+        }
+    }
+}
