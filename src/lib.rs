@@ -43,6 +43,7 @@ mod proofs;
 mod report;
 mod rewrite;
 mod rule;
+mod safeguards;
 mod unit;
 
 pub use cranelift_codegen;

@@ -4,7 +4,8 @@ use crate::clif::{normalize, resolve_aliases};
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::passes::{self, Scratch};
-use crate::rewrite::{remove_unreachable_blocks, remove_unused_instructions};
+use crate::rewrite::{Forwarder, remove_unreachable_blocks, remove_unused_instructions};
+use crate::safeguards::{self, MovableLoads};
 use crate::unit::{Analyses, Options, Unit};
 use crate::{Fault, Hints, Pass, PassReport, ReadOnlyData, Report, UndefLanes};
 use cranelift_codegen::ir::Function;
@@ -214,7 +215,7 @@ impl Run<'_> {
     fn all(&mut self, scratch: &mut Scratch, closures: &mut [(&'static str, Closure)]) -> Result<(), Fault> {
         self.verify(None)?;
         let selected = self.unit.options.passes;
-        let mut prepared = false;
+        let (mut prepared, mut promises, mut preparation) = (false, MovableLoads::default(), 0);
         // For each pass, the passes that have changed the function since it last ran.
         let mut changed_since = [0; Pass::ALL.len()];
         for &(pass, ref when) in TABLE {
@@ -236,7 +237,9 @@ impl Run<'_> {
             if due && selected & pass.bit() != 0 {
                 let changed = self.one(pass.name(), |unit| {
                     if !std::mem::replace(&mut prepared, true) {
-                        prepare(unit);
+                        let before = unit.journal.rewrites;
+                        promises = prepare(unit, &mut scratch.forwarder);
+                        preparation = std::mem::replace(&mut unit.journal.rewrites, before) - before;
                     }
                     if let Some(reason) = unit.rarities.veto {
                         unit.journal.declined(format_args!("{reason}"));
@@ -251,7 +254,14 @@ impl Run<'_> {
                 changed_since[pass as usize] = 0;
             }
         }
-
+        // Removing dead code is the work of `sweep`, and so of the last pass.
+        if let Some(last) = self.passes.last_mut() {
+            last.rewrites += preparation;
+        }
+        if self.passes.iter().any(|pass| pass.rewrites > 0) {
+            promises.withdraw_broken_promises(self.unit.func);
+            safeguards::defuse(self.unit.func, &self.unit.rarities.hazards);
+        }
         Ok(())
     }
 
@@ -282,9 +292,15 @@ impl Run<'_> {
 }
 
 /// Unreachable code is exempt from dominance, so a value there may be defined by itself. It goes first.
-fn prepare(unit: &mut Unit<'_>) {
+fn prepare(unit: &mut Unit<'_>, forwarder: &mut Forwarder) -> MovableLoads {
     unit.rarities = normalize(unit.func, |func, inst| unit.target.is_fragile(func, inst));
     if unit.rarities.veto.is_none() {
         remove_unreachable_blocks(unit);
+        // Cranelift does this too, so a front end's promise cannot rest on such parameters.
+        if !unit.rarities.movable_loads.is_empty() {
+            forwarder.run(unit);
+        }
+        return MovableLoads::new(unit.func, &unit.rarities.movable_loads);
     }
+    MovableLoads::default()
 }

@@ -16,6 +16,7 @@ macro_rules! rules {
 rules! {
     FreezeLanes "freeze-lanes",
     PromoteField "promote-field",
+    DissolveAccess "dissolve-access",
     FoldConstant "fold-constant",
     FoldParam "fold-param",
     FoldBranch "fold-branch",

@@ -217,3 +217,81 @@ fn blessing_rewrites_only_the_expectations() {
     );
     succeed(&["test", name], "");
 }
+
+/// Writes the files to a new folder, and runs the command there.
+fn run_on_files(args: &[&str], files: &[(&str, &str)]) -> (i32, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let output = command(args).args(files.iter().map(|file| file.0)).current_dir(&folder).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+#[test]
+fn opt_writes_what_cranelifts_printer_leaves_out() {
+    let atomics = body("v2 = atomic_rmw.i32 big add v1, v0\n    v3 = atomic_cas.i32 notrap v1, v2, v0");
+    let text = succeed(&["opt", "-"], &atomics);
+    assert!(text.contains("atomic_rmw.i32 big add v1, v0") && text.contains("atomic_cas notrap v1"), "{text}");
+
+    let dynamic = "target aarch64\nfunction %f(i32) -> i32x4 {\ngv0 = dyn_scale_target_const.i32x4\ndt0 = i32x4*gv0
+        block0(v0: i32):\nv1 = splat.dt0 v0\nv2 = extract_vector v1, 0\nreturn v2\n}";
+    let text = succeed(&["opt", "-"], dynamic);
+    assert_eq!(succeed(&["opt", "-"], &text), text);
+}
+
+#[test]
+fn several_inputs_make_one_file_that_keeps_their_data_apart() {
+    let reader = |header: &str, byte: u8| {
+        format!(
+            "test run\n{header}\n; readonly: %table {byte:02x}\nfunction %f(i64) -> i8 {{\ngv0 = symbol %table
+            block0(v0: i64):\nv1 = symbol_value.i64 gv0\nv2 = iadd v1, v0\nv3 = load.i8 v2\nreturn v3\n}}
+            ; run: %f(0) == {byte}\n"
+        )
+    };
+    let (first, second) = (reader("set opt_level=speed", 1), reader("", 2));
+    let (code, joined, stderr) = run_on_files(&["opt"], &[("a.clif", &first), ("b.clif", &second)]);
+    assert!(code == 0 && stderr.contains("a.clif: the header lines"), "{stderr}");
+    assert!(succeed(&["test", "-"], &joined).contains("2 runs executed"), "{joined}");
+}
+
+#[test]
+fn run_lines_mean_what_they_do_in_clif_util() {
+    let (code, _, stderr) = run(&["test", "-"], format!("test run\n{}; run %f(1, 0) == 1\n", body("")));
+    assert!(code == 1 && stderr.contains("bad run line"), "{stderr}");
+
+    let two = ROUND_TRIP.replace("test run", "test interpret") + "; run: %h() == 2\n";
+    let two = two.replace("function %g", "function %h() -> i8 {\nblock0:\nv0 = iconst.i8 2\nreturn v0\n}\nfunction %g");
+    succeed(&["test", "-"], &two);
+
+    let pulley =
+        |expected| format!("test run\ntarget pulley64\ntarget i686\n{}; run: %f(1, 0) == {expected}\n", body(""));
+    assert!(succeed(&["test", "-"], &pulley(1)).contains("1 runs executed, 1 skipped"));
+    assert_eq!(run(&["test", "-"], pulley(2)).0, 1);
+}
+
+#[test]
+fn a_trap_fails_its_file_and_no_other() {
+    let trapping = format!("test run\n{}; run: %f(0, 0) == 0\n", body("trapz v0, user1"));
+    let (code, stdout, _) = run_on_files(&["test"], &[("a.clif", &trapping), ("b.clif", ROUND_TRIP)]);
+    assert!(code == 1 && stdout.contains("1 files passed, 1 failed"), "{stdout}");
+}
+
+#[test]
+fn clif_utils_other_commands_are_checked() {
+    let ill_typed = |comment| format!("test verifier\n{}", body(&format!("v2 = iadd v0, v1 {comment}")));
+    succeed(&["test", "-"], &ill_typed("; error: arg 1 (v1) has type i64"));
+    assert_eq!(run(&["test", "-"], ill_typed("")).0, 1);
+    assert_eq!(run(&["test", "-"], ill_typed("; error: something else")).0, 1);
+
+    succeed(&["test", "-"], &format!("test cat\n{}; check: return v0\n", body("")));
+    succeed(&["test", "-"], &format!("test print-cfg\n{}; check: digraph\n", body("")));
+
+    let expects_failure = |line| format!("test compile expect-fail\ntarget x86_64\n{}", body(line));
+    succeed(&["test", "-"], &expects_failure("v2 = load.i32 big v1"));
+    assert_eq!(run(&["test", "-"], expects_failure("")).0, 1);
+
+    let bytecode = "; VCode:\n; block0:\n;   ret\n;\n; Disassembled:\n; ret\n";
+    succeed(&["test", "-"], &format!("test compile precise-output\ntarget pulley64\n{}{bytecode}", body("")));
+}

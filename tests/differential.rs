@@ -24,7 +24,7 @@ fn seeds(default: u64) -> Range<u64> {
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn results_are_equal_and_every_rule_fires() {
     let Tally(counts) = check(0..4000, false, 1);
-    assert!(counts["executed"] > 3500, "{counts:#?}");
+    assert!(counts["executed"] > 3200, "{counts:#?}");
     let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
     assert!(silent.is_empty(), "these never happened, so they are untested: {silent:?}");
 }

@@ -192,3 +192,26 @@ fn several_targets_get_only_what_suits_all() {
 fn a_function_without_a_body_is_left_alone() {
     assert!(!PassManager::new(&*support::isa("", support::SSE2)).run(&mut Function::new()).changed());
 }
+
+#[test]
+fn no_block_gets_more_parameters_than_cranelift_can_number() {
+    const FULL: usize = 1 << 16;
+    let list = |item: &dyn Fn(usize) -> String| (10..10 + FULL).map(item).collect::<Vec<_>>().join(", ");
+    let mut func = function(&format!(
+        "function %f(i8) -> i8 {{\nss0 = explicit_slot 1\nblock0(v0: i8):\nv1 = stack_addr.i64 ss0\nstore v0, v1
+        jump block1({})\nblock1({}):\nv2 = load.i8 v1\nv3 = iadd v2, v10\nstore v3, v1
+        brif v3, block1({}), block2\nblock2:\nreturn v3\n}}",
+        list(&|_| "v0".to_owned()),
+        list(&|number| format!("v{number}: i8")),
+        list(&|_| "v3".to_owned()),
+    ));
+    PassManager::new(&*support::isa("", support::AVX2)).only([Pass::Slots]).run(&mut func);
+    assert!(func.layout.blocks().all(|block| func.dfg.num_block_params(block) <= FULL));
+}
+
+#[test]
+fn removing_unreachable_code_is_not_credited_to_freeze() {
+    let report = passes().run(&mut function("function %f() {\nblock0:\nreturn\nblock1:\nreturn\n}"));
+    let credited: Vec<_> = report.passes().iter().filter(|pass| pass.rewrites > 0).map(|pass| pass.name).collect();
+    assert_eq!(credited, ["sweep"]);
+}

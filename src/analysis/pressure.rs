@@ -4,12 +4,12 @@
 //! and are left out.
 
 use super::Map;
-use super::invariance::is_rematerialized;
+use super::invariance::{HOIST_LIMIT, is_rematerialized};
 use crate::clif::Inspect;
 use crate::machine::{Bank, Registers};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Value};
+use cranelift_codegen::ir::{Block, Type, Value};
 
 pub(crate) struct Pressure(SecondaryMap<Block, Registers>);
 
@@ -50,4 +50,79 @@ impl Pressure {
     pub fn of(&self, header: Block) -> Registers {
         self.0[header]
     }
+}
+
+/// A value that a pass would like to keep in a register in place of memory.
+pub(crate) struct Promotion {
+    pub ty: Type,
+    /// The block of each load and store that it would save.
+    pub accesses: Vec<Block>,
+    /// The blocks with several predecessors that it would be live into.
+    pub merges: Vec<Block>,
+}
+
+/// A value that a loop touches in this share of its iterations is worth a register, even if others must do without.
+const BUSY_SHARE: f64 = 0.5;
+/// Cranelift's time grows faster than the number of values that live through a merge.
+const MOST_AT_A_MERGE: u32 = 64;
+
+impl Promotion {
+    fn registers(&self) -> (Bank, u32) {
+        Bank::of(self.ty).map_or((Bank::Integer, 2), |bank| (bank, 1))
+    }
+
+    /// The loops that would carry the value and that touch it, each with how often it does in an iteration.
+    fn loops(&self, unit: &Unit<'_>) -> Vec<(Block, f64)> {
+        let mut touched = Map::<Block, f64>::default();
+        for &block in &self.accesses {
+            for header in unit.loops.nest(block).take(HOIST_LIMIT) {
+                *touched.entry(header).or_default() += unit.frequency.block(block) / unit.frequency.block(header);
+            }
+        }
+        self.merges.iter().filter_map(|header| Some((*header, *touched.get(header)?))).collect()
+    }
+}
+
+/// Says for each promotion whether there is a register for it. Needs uses and loops.
+///
+/// Where a loop's candidates do not all fit, they would be shuffled between registers and spill slots on every edge.
+/// Then only the busy ones get the registers that there are, the busiest first.
+pub(crate) fn admit(unit: &mut Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
+    if promotions.iter().all(|promotion| promotion.merges.is_empty()) {
+        return vec![true; promotions.len()];
+    }
+    unit.need_frequency();
+    let (Pressure(mut in_use), room) = (Pressure::new(unit), unit.target.resident_registers());
+    let loops: Vec<Vec<(Block, f64)>> = promotions.iter().map(|promotion| promotion.loops(unit)).collect();
+    let mut wanted = in_use.clone();
+    for (promotion, loops) in promotions.iter().zip(&loops) {
+        let (bank, count) = promotion.registers();
+        for &(header, _) in loops {
+            wanted[header][bank] += count;
+        }
+    }
+    let weights: Vec<f64> = promotions
+        .iter()
+        .map(|promotion| promotion.accesses.iter().map(|&block| unit.frequency.block(block)).sum())
+        .collect();
+    let mut order: Vec<usize> = (0..promotions.len()).collect();
+    order.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+
+    let (mut admitted, mut live_at) = (vec![false; promotions.len()], SecondaryMap::<Block, u32>::new());
+    for index in order {
+        let (promotion, (bank, count)) = (&promotions[index], promotions[index].registers());
+        let fits = |&(header, share): &(Block, f64)| {
+            wanted[header][bank] <= room[bank] || share >= BUSY_SHARE && in_use[header][bank] + count <= room[bank]
+        };
+        if loops[index].iter().all(fits) && promotion.merges.iter().all(|&merge| live_at[merge] < MOST_AT_A_MERGE) {
+            admitted[index] = true;
+            for &(header, _) in &loops[index] {
+                in_use[header][bank] += count;
+            }
+            for &merge in &promotion.merges {
+                live_at[merge] += 1;
+            }
+        }
+    }
+    admitted
 }

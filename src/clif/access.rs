@@ -49,6 +49,25 @@ impl Access {
         })
     }
 
+    /// Clears `can_move`, so that Cranelift leaves the load where it is.
+    pub fn pin(func: &mut Function, load: Inst) {
+        let dfg = &mut func.stencil.dfg;
+        if let InstructionData::Load { flags, .. } = &mut dfg.insts[load] {
+            let old = dfg.mem_flags[*flags];
+            let mut new = MemFlagsData::new().with_trap_code(old.trap_code()).with_alias_region(old.alias_region());
+            if let Some(order) = old.explicit_endianness() {
+                new.set_endianness(order);
+            }
+            if old.aligned() {
+                new.set_aligned();
+            }
+            if old.readonly() {
+                new.set_readonly();
+            }
+            *flags = dfg.mem_flags.insert_unchecked(new);
+        }
+    }
+
     pub fn set_address(func: &mut Function, inst: Inst, address: Value, new_offset: i32) {
         if let InstructionData::Load { arg, offset, .. } | InstructionData::Store { args: [_, arg], offset, .. } =
             &mut func.dfg.insts[inst]

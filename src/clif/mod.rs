@@ -4,6 +4,7 @@ mod access;
 mod build;
 mod edges;
 mod inspect;
+pub(crate) mod limits;
 mod normalize;
 
 pub(crate) use access::Access;

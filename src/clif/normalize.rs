@@ -10,6 +10,8 @@ use cranelift_codegen::packed_option::ReservedValue;
 pub(crate) struct Rarities {
     /// Some may since have been deleted.
     pub spectre_guards: Vec<Inst>,
+    pub movable_loads: Vec<Inst>,
+    pub hazards: Vec<Inst>,
     /// The function can reach its own frame without `stack_addr`.
     pub frame_address: bool,
     /// Why no pass may touch the function.
@@ -20,7 +22,7 @@ pub(crate) struct Rarities {
 pub(crate) fn normalize(func: &mut Function, is_fragile: impl Fn(&Function, Inst) -> bool) -> Rarities {
     shorten_alias_chains(func);
     renumber_sparse_constants(func);
-    let mut rarities = Rarities::default();
+    let mut rarities = Rarities { veto: super::limits::exhausted(func), ..Rarities::default() };
     let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
     for inst in (0..func.dfg.num_insts()).map(Inst::new) {
         let placed = || func.layout.inst_block(inst).is_some();
@@ -30,7 +32,13 @@ pub(crate) fn normalize(func: &mut Function, is_fragile: impl Fn(&Function, Inst
                 placed() && !exception_tables.insert(exception)
             }
             ref data => {
+                if placed() && crate::safeguards::is_hazard(func, inst) {
+                    rarities.hazards.push(inst);
+                }
                 match data.opcode() {
+                    Opcode::Load if placed() && crate::safeguards::MovableLoads::is_at_risk(func, inst) => {
+                        rarities.movable_loads.push(inst);
+                    }
                     Opcode::SelectSpectreGuard => rarities.spectre_guards.push(inst),
                     Opcode::GetFramePointer | Opcode::GetStackPointer => rarities.frame_address |= placed(),
                     // The address names an edge, which must stay as it is.

@@ -1,6 +1,6 @@
 //! A price on every machine of a target at once.
 
-use super::{Target, Tier};
+use super::{Machine, Target};
 use std::ops::{Add, AddAssign};
 
 /// One machine instruction. Smaller amounts only break ties.
@@ -13,15 +13,17 @@ pub(super) const CROSSING: i32 = 2;
 pub(super) const FORBIDDEN: i32 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
-pub(crate) struct Cost([i32; Tier::COUNT]);
+pub(crate) struct Cost([i32; Machine::MOST]);
 
 impl Cost {
-    pub const FREE: Self = Self([0; Tier::COUNT]);
+    pub const FREE: Self = Self([0; Machine::MOST]);
 
     #[inline]
-    pub(super) fn by_tier(target: &Target, mut price: impl FnMut(Tier) -> i32) -> Self {
+    pub(super) fn by_machine(target: &Target, mut price: impl FnMut(Machine) -> i32) -> Self {
         let mut cost = Self::FREE;
-        target.tiers().for_each(|tier| cost.0[tier as usize] = price(tier));
+        for (own, machine) in cost.0.iter_mut().zip(target.machines()) {
+            *own = price(machine);
+        }
         cost
     }
 
@@ -54,7 +56,7 @@ impl Add for Cost {
 
     #[inline]
     fn add(self, other: Self) -> Self {
-        Self(std::array::from_fn(|tier| (self.0[tier] + other.0[tier]).min(FORBIDDEN)))
+        Self(std::array::from_fn(|machine| (self.0[machine] + other.0[machine]).min(FORBIDDEN)))
     }
 }
 

@@ -4,7 +4,7 @@
 //! low one.
 
 use super::cost::{CROSSING, FORBIDDEN, INSTRUCTION, MEMORY};
-use super::{Cost, Target, Tier, shuffles};
+use super::{Cost, Machine, Target, Tier, shuffles};
 use crate::clif::{Inspect, is_scalar, is_v128, ones};
 use crate::eval::{lane, signed, splat};
 use cranelift_codegen::ir::Opcode::{self, *};
@@ -31,48 +31,60 @@ pub(crate) enum Item {
     Load,
 }
 
-impl Target {
-    pub fn price(&self, item: Item) -> Cost {
-        Cost::by_tier(self, |tier| price(tier, item).unwrap_or(FORBIDDEN))
-    }
-
-    /// What deleting `inst` is sure to save.
-    pub fn credit(&self, func: &Function, inst: Inst) -> Cost {
+impl Item {
+    /// `None` for an instruction that costs nothing of its own.
+    pub fn of(func: &Function, inst: Inst) -> Option<Self> {
         let ty = func.ty(func.result(inst));
         let defined_by = |index: usize| func.def(func.arg(inst, index)).map(|def| func.opcode(def));
-        let widened = |index| matches!(defined_by(index), Some(SwidenLow | SwidenHigh | UwidenLow | UwidenHigh));
-        let item = match func.opcode(inst) {
-            Iconst => return Cost::FREE,
-            F32const | F64const | Vconst => {
-                let item = Item::Constant(ty, func.inst_literal(inst).unwrap_or(0));
-                // It may be a memory operand, or one of the constants that aarch64 builds in one instruction.
-                let most = |tier: Tier| match tier.is_x64() && ty.is_float() {
-                    true => MEMORY,
-                    false => INSTRUCTION + MEMORY,
-                };
-                return Cost::by_tier(self, |tier| price(tier, item).unwrap_or(0).min(most(tier)));
+        Some(match func.opcode(inst) {
+            Iconst => return None,
+            F32const | F64const | Vconst => Item::Constant(ty, func.inst_literal(inst).unwrap_or(0)),
+            Shuffle => {
+                let same = func.uncast(func.arg(inst, 0)) == func.uncast(func.arg(inst, 1));
+                Item::Shuffle { mask: func.shuffle_mask(inst)?, same }
             }
-            // These are lowered together with their operands, which are credited on their own.
-            Imul | Iadd | Isub if widened(0) || widened(1) => return Cost::FREE,
-            Shuffle => match func.shuffle_mask(inst) {
-                Some(mask) => {
-                    Item::Shuffle { mask, same: func.uncast(func.arg(inst, 0)) == func.uncast(func.arg(inst, 1)) }
-                }
-                None => return Cost::FREE,
-            },
             Bitselect if matches!(defined_by(0), Some(Vconst | Icmp | Fcmp | Bitcast)) => Item::Blend,
             Insertlane => Item::Insert(ty, func.lane(inst).unwrap_or(0)),
             Extractlane => Item::Extract(func.ty(func.arg(inst, 0)), func.lane(inst).unwrap_or(0)),
             Bitcast => Item::Cast(func.ty(func.arg(inst, 0)), ty),
             Load => Item::Load,
-            Splat | ScalarToVector if defined_by(0) == Some(Load) => return Cost::by_tier(self, |_| MEMORY),
             opcode => Item::Reused(opcode, ty),
-        };
-        Cost::by_tier(self, |tier| match (price(tier, item), item) {
-            (Some(cost), _) => cost,
-            (None, Item::Shuffle { .. }) if tier == Tier::Sse2 => LIBRARY_CALLS,
+        })
+    }
+}
+
+impl Target {
+    pub fn price(&self, item: Item) -> Cost {
+        Cost::by_machine(self, |machine| price(machine, item).map_or(FORBIDDEN, |cost| cost + occupancy(item)))
+    }
+
+    /// What deleting `inst` is sure to save.
+    pub fn credit(&self, func: &Function, inst: Inst) -> Cost {
+        let Some(item) = Item::of(func, inst) else { return Cost::FREE };
+        let defined_by = |index: usize| func.def(func.arg(inst, index)).map(|def| func.opcode(def));
+        let widened = |index| matches!(defined_by(index), Some(SwidenLow | SwidenHigh | UwidenLow | UwidenHigh));
+        match func.opcode(inst) {
+            // These are lowered together with their operands, which are credited on their own.
+            Imul | Iadd | Isub if widened(0) || widened(1) => return Cost::FREE,
+            Splat | ScalarToVector if defined_by(0) == Some(Load) => return Cost::by_machine(self, |_| MEMORY),
+            _ => {}
+        }
+        Cost::by_machine(self, |machine| match (price(machine, item), item) {
+            // It may be a memory operand, or one of the constants that aarch64 builds in one instruction.
+            (cost, Item::Constant(ty, _)) if machine.tier.is_x64() && ty.is_float() => cost.unwrap_or(0).min(MEMORY),
+            (cost, Item::Constant(..)) => cost.unwrap_or(0).min(INSTRUCTION + MEMORY),
+            (Some(cost), _) => cost + occupancy(item),
+            (None, Item::Shuffle { .. }) if machine.tier == Tier::Sse2 => LIBRARY_CALLS,
             (None, _) => INSTRUCTION,
         })
+    }
+}
+
+/// What an instruction costs beyond its place in the code, because the divider takes only one at a time.
+fn occupancy(item: Item) -> i32 {
+    match item {
+        Item::Op(Fdiv | Sqrt, _) | Item::Reused(Fdiv | Sqrt, _) => 4 * INSTRUCTION,
+        _ => 0,
     }
 }
 
@@ -80,7 +92,8 @@ impl Target {
 const LIBRARY_CALLS: i32 = 16 * INSTRUCTION;
 
 /// `None` for what must not be created.
-pub(super) fn price(tier: Tier, item: Item) -> Option<i32> {
+pub(super) fn price(machine: Machine, item: Item) -> Option<i32> {
+    let tier = machine.tier;
     let instructions = |count: u8| i32::from(count) * INSTRUCTION;
     let crossing = |ty: Type| if ty.lane_type().is_int() { CROSSING } else { 0 };
     Some(match item {
@@ -89,13 +102,14 @@ pub(super) fn price(tier: Tier, item: Item) -> Option<i32> {
         Item::Cast(from, to) if is_v128(from) && is_v128(to) => i32::from(tier == Tier::Other),
         Item::Cast(..) => INSTRUCTION + CROSSING,
         Item::Load => INSTRUCTION,
-        Item::Reused(opcode, ty) => price(tier, Item::Op(opcode, ty)).unwrap_or(INSTRUCTION),
+        Item::Reused(opcode, ty) => price(machine, Item::Op(opcode, ty)).unwrap_or(INSTRUCTION),
         Item::Constant(..) | Item::Operand(..) | Item::Extract(..) if tier == Tier::Other => INSTRUCTION,
         _ if tier == Tier::Other => return None,
         Item::Op(opcode @ (Splat | ScalarToVector), ty) => instructions(from_scalar(tier, opcode, ty)?) + crossing(ty),
         Item::Op(opcode, ty) if is_scalar(ty) => instructions(scalar(tier, opcode, ty)?),
         Item::Op(_, ty) if !is_v128(ty) => return None,
         Item::Op(opcode, ty) if tier == Tier::Aarch64 => instructions(neon(opcode, ty)?),
+        Item::Op(Imul, types::I64X2) if machine.has_vpmullq => INSTRUCTION,
         Item::Op(opcode, ty) => instructions(sse(tier, opcode, ty)?),
         Item::Blend => instructions(if tier < Tier::Sse41 { 3 } else { 1 }) + MEMORY,
         Item::Operand(_, ty, _) if tier.is_x64() && ty.is_float() => MEMORY,
@@ -104,7 +118,7 @@ pub(super) fn price(tier: Tier, item: Item) -> Option<i32> {
             instructions(constant(tier, ty, bits))
                 + if ty.is_vector() && bits != 0 && bits != u128::MAX { MEMORY } else { 0 }
         }
-        Item::Shuffle { mask, same } => shuffles::price(tier, mask, same)?,
+        Item::Shuffle { mask, same } => shuffles::price(machine, mask, same)?,
         Item::Insert(ty, lane) => instructions(insert(tier, ty, lane)) + crossing(ty),
         Item::Extract(ty, lane) => instructions(extract(tier, ty, lane)) + crossing(ty),
     })
@@ -132,7 +146,6 @@ fn sse(tier: Tier, opcode: Opcode, ty: Type) -> Option<u8> {
         (UaddSat | SaddSat | UsubSat | SsubSat | AvgRound, 8 | 16) => 1,
         (Imul | Smin | Smax, 16) | (Umin | Umax, 8) | (Ishl | Ushr, 16..) | (Sshr, 16 | 32) => 1,
         (Imul | Smin | Smax | Umin | Umax, 32) | (Smin | Smax, 8) | (Umin | Umax, 16) if sse41 => 1,
-        (Imul, 64) if tier == Tier::Avx512 => 1,
         (Imul, 32) => 7,
         (Imul, 64) => 8,
         (Bnot | Ineg, _) => 2,

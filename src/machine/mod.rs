@@ -2,6 +2,7 @@
 
 mod cost;
 mod instructions;
+mod latency;
 mod patterns;
 mod registers;
 pub(crate) mod shuffles;
@@ -23,22 +24,18 @@ pub(crate) enum Tier {
     Ssse3,
     Sse41,
     Avx2,
-    Avx512,
     Aarch64,
     /// No table: instructions may be deleted, but nothing new is known to lower.
     Other,
 }
 
 impl Tier {
-    const COUNT: usize = Self::Other as usize + 1;
-
     pub fn of(isa: &dyn TargetIsa) -> Self {
         let has = |name: &&str| has_feature(isa, name);
-        let steps: [(Self, &[&str]); 4] = [
+        let steps: [(Self, &[&str]); 3] = [
             (Self::Ssse3, &["has_ssse3"]),
             (Self::Sse41, &["has_sse41"]),
             (Self::Avx2, &["has_sse42", "has_avx", "has_avx2"]),
-            (Self::Avx512, &["has_avx512f", "has_avx512vl", "has_avx512dq", "has_avx512vbmi"]),
         ];
         match isa.triple().architecture {
             Architecture::X86_64 => {
@@ -54,6 +51,29 @@ impl Tier {
     }
 }
 
+/// A cost table, with the AVX-512 instructions that change it. Processors have those in no fixed order.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Machine {
+    pub tier: Tier,
+    has_vpmullq: bool,
+    has_vpermi2b: bool,
+}
+
+impl Machine {
+    /// A target with more different machines than this is treated as one that has no table.
+    const MOST: usize = 8;
+    const WITHOUT_TABLE: Self = Self::plain(Tier::Other);
+
+    const fn plain(tier: Tier) -> Self {
+        Self { tier, has_vpmullq: false, has_vpermi2b: false }
+    }
+
+    fn of(isa: &dyn TargetIsa) -> Self {
+        let has = |feature| has_feature(isa, "has_avx512vl") && has_feature(isa, feature);
+        Self { tier: Tier::of(isa), has_vpmullq: has("has_avx512dq"), has_vpermi2b: has("has_avx512vbmi") }
+    }
+}
+
 fn has_feature(isa: &dyn TargetIsa, name: &str) -> bool {
     isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
 }
@@ -61,7 +81,7 @@ fn has_feature(isa: &dyn TargetIsa, name: &str) -> bool {
 /// One or more machines. A rewrite must be legal, and no worse, on all of them.
 #[derive(Clone)]
 pub(crate) struct Target {
-    tiers: SmallVec<[Tier; Tier::COUNT]>,
+    machines: SmallVec<[Machine; Machine::MOST]>,
     /// `None` when the machines disagree.
     pub endianness: Option<Endianness>,
     pub pointer: Option<Type>,
@@ -71,7 +91,7 @@ pub(crate) struct Target {
 impl Target {
     pub fn new(isa: &dyn TargetIsa) -> Self {
         let mut target = Self {
-            tiers: SmallVec::new(),
+            machines: SmallVec::new(),
             endianness: Some(isa.endianness()),
             pointer: Some(isa.pointer_type()),
             abis: SmallVec::new(),
@@ -81,9 +101,13 @@ impl Target {
     }
 
     pub fn add(&mut self, isa: &dyn TargetIsa) {
-        let tier = Tier::of(isa);
-        if !self.tiers.contains(&tier) {
-            self.tiers.push(tier);
+        let machine = Machine::of(isa);
+        if !self.machines.contains(&machine) {
+            if self.machines.len() == Machine::MOST {
+                self.machines[0] = Machine::WITHOUT_TABLE;
+            } else {
+                self.machines.push(machine);
+            }
         }
         self.endianness.take_if(|own| *own != isa.endianness());
         self.pointer.take_if(|own| *own != isa.pointer_type());
@@ -98,7 +122,11 @@ impl Target {
     }
 
     pub fn tiers(&self) -> impl Iterator<Item = Tier> + '_ {
-        self.tiers.iter().copied()
+        self.machines().map(|machine| machine.tier)
+    }
+
+    fn machines(&self) -> impl Iterator<Item = Machine> + '_ {
+        self.machines.iter().copied()
     }
 
     pub fn any_x64(&self) -> bool {

@@ -146,8 +146,8 @@ impl Abi {
             (_, Family::X64) => self.without_pinned(Registers::new(5, 0)),
             (_, Family::Aarch64) => self.without_pinned(Registers::new(10, 0)),
             (_, Family::Riscv64) => Registers::new(11, 11),
-            (CallConv::Tail, Family::S390x) => Registers::new(7, 0),
-            (_, Family::S390x) => Registers::new(9, 0),
+            (CallConv::Tail, Family::S390x) => Registers::new(6, 0),
+            (_, Family::S390x) => Registers::new(8, 0),
             (_, Family::Pulley) => Registers::new(14, 0),
         }
     }
@@ -157,9 +157,9 @@ impl Abi {
             Opcode::Ceil | Opcode::Floor | Opcode::Trunc | Opcode::Nearest => self.calls_to_round,
             Opcode::Fma => self.calls_to_fuse,
             Opcode::Swizzle => self.calls_to_shuffle,
-            Opcode::Shuffle if self.calls_to_shuffle => func
-                .shuffle_mask(inst)
-                .is_some_and(|mask| super::shuffles::price(super::Tier::Sse2, mask, false).is_none()),
+            Opcode::Shuffle if self.calls_to_shuffle => func.shuffle_mask(inst).is_some_and(|mask| {
+                super::shuffles::price(super::Machine::plain(super::Tier::Sse2), mask, false).is_none()
+            }),
             Opcode::TlsValue => !self.is_pulley(),
             _ => false,
         }

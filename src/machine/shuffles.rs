@@ -1,7 +1,7 @@
 //! The shuffle masks that lower to one instruction, and the search for one that fits.
 
-use super::Tier;
 use super::cost::{INSTRUCTION, MEMORY};
+use super::{Machine, Tier};
 use std::array::from_fn;
 use std::sync::LazyLock;
 
@@ -164,7 +164,8 @@ fn first_steps(tier: Tier, want: LaneWant) -> Vec<Mask> {
 }
 
 /// `None` for library calls.
-pub(super) fn price(tier: Tier, mask: Mask, same: bool) -> Option<i32> {
+pub(super) fn price(machine: Machine, mask: Mask, same: bool) -> Option<i32> {
+    let tier = machine.tier;
     let exact = Want(mask.map(|index| 1 << (index % 32)));
     let from_the_right = || tier.is_x64() && one_source_x64(&exact.swapped()).or(shufps(&exact.swapped())).is_some();
     if single_instruction(tier, &exact).is_some() || from_the_right() {
@@ -178,7 +179,7 @@ pub(super) fn price(tier: Tier, mask: Mask, same: bool) -> Option<i32> {
         _ if mask == [0; 16] => 2 * INSTRUCTION,
         _ if same => INSTRUCTION + MEMORY,
         // `vpermi2b` overwrites its mask, which often takes a move.
-        Tier::Avx512 => 2 * INSTRUCTION + INSTRUCTION * 3 / 4,
+        _ if machine.has_vpermi2b => 2 * INSTRUCTION + INSTRUCTION * 3 / 4,
         _ => 3 * INSTRUCTION + 2 * MEMORY,
     })
 }

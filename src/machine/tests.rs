@@ -3,7 +3,7 @@
 use super::cost::INSTRUCTION;
 use super::instructions::price;
 use super::shuffles::{Mask, Want, single_instruction};
-use super::{Bank, Item, Registers, Target, Tier};
+use super::{Bank, Item, Machine, Registers, Target, Tier};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Opcode;
@@ -13,19 +13,20 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_reader::{ParseOptions, parse_test};
 use std::array::from_fn;
 
-const TIERS: [(Tier, &str); 6] = [
-    (Tier::Sse2, "x86_64"),
-    (Tier::Ssse3, "x86_64 ssse3"),
-    (Tier::Sse41, "x86_64 sse41"),
-    (Tier::Avx2, "x86_64 haswell has_avx has_avx2"),
-    (Tier::Avx512, "x86_64 haswell has_avx has_avx2 has_avx512f has_avx512vl has_avx512dq has_avx512vbmi"),
-    (Tier::Aarch64, "aarch64"),
+const TIERS: [(Machine, &str); 7] = [
+    (Machine::plain(Tier::Sse2), "x86_64"),
+    (Machine::plain(Tier::Ssse3), "x86_64 ssse3"),
+    (Machine::plain(Tier::Sse41), "x86_64 sse41"),
+    (Machine::plain(Tier::Avx2), "x86_64 haswell"),
+    (Machine { tier: Tier::Avx2, has_vpmullq: true, has_vpermi2b: false }, "x86_64 skylake-avx512"),
+    (Machine { tier: Tier::Avx2, has_vpmullq: true, has_vpermi2b: true }, "x86_64 icelake"),
+    (Machine::plain(Tier::Aarch64), "aarch64"),
 ];
 const VECTORS: [Type; 6] = [I8X16, I16X8, I32X4, I64X2, F32X4, F64X2];
 
 /// The instructions for `v9 = ...`, apart from the frame and copies between registers. `None` if the function does
 /// not verify. `v0`, `v1` and `v2` have type `ty`, and `v3` is a lane of it.
-fn emitted((tier, target): (Tier, &str), ty: Type, result: Type, body: &str) -> Option<Vec<String>> {
+fn emitted((tier, target): (Machine, &str), ty: Type, result: Type, body: &str) -> Option<Vec<String>> {
     let lane = ty.lane_type();
     let text = format!(
         "set opt_level=none\ntarget {target}\nfunction %f({ty}, {ty}, {ty}, {lane}) -> {result} system_v {{
@@ -33,7 +34,7 @@ fn emitted((tier, target): (Tier, &str), ty: Type, result: Type, body: &str) -> 
     );
     let mut file = parse_test(&text, ParseOptions::default()).ok()?;
     let (isa, mut context) = (file.isa_spec.unique_isa().unwrap(), Context::for_function(file.functions.remove(0).0));
-    assert_eq!(Tier::of(isa), tier);
+    assert_eq!(Machine::of(isa), tier);
     context.verify(isa).ok()?;
     context.set_disasm(true);
     let code =
@@ -115,7 +116,7 @@ fn shuffles_cost_what_the_tables_say() {
         let any: Mask = from_fn(|byte| lanes[byte / width] * width as u8 + (byte % width) as u8);
         let wished = [random.usize(..16 / width), random.usize(..16 / width)];
         let want = Want(from_fn(|byte| if wished.contains(&(byte / width)) { 1 << any[byte] } else { Want::ANY }));
-        let special = single_instruction(tier.0, &want).filter(|_| round % 3 != 0);
+        let special = single_instruction(tier.0.tier, &want).filter(|_| round % 3 != 0);
         assert!(special.is_none_or(|mask| want.accepts(&mask)));
         let mask = special.unwrap_or(any);
 
@@ -124,7 +125,7 @@ fn shuffles_cost_what_the_tables_say() {
         let context = format!("{:?} {mask:?} {code:?}", tier.0);
         match price(tier.0, Item::Shuffle { mask, same }) {
             None => assert!(code.iter().any(|line| line.contains("call")), "{context}"),
-            Some(cost) if cost > INSTRUCTION && tier.0 == Tier::Aarch64 => {
+            Some(cost) if cost > INSTRUCTION && tier.0.tier == Tier::Aarch64 => {
                 assert!(code.iter().any(|line| line.starts_with("tbl")), "{context}")
             }
             Some(cost) => assert_eq!(code.len() as i32, cost / INSTRUCTION, "{context}"),

@@ -20,7 +20,7 @@ use crate::unit::Unit;
 #[derive(Default)]
 pub(crate) struct Scratch {
     constants: constants::Scratch,
-    forwarder: Forwarder,
+    pub forwarder: Forwarder,
     searches: Searches,
 }
 

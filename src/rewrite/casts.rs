@@ -2,6 +2,7 @@
 
 use crate::analysis::uses::Place;
 use crate::clif::{Inspect, is_scalar, is_v128, replace_by, set_constant};
+use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::Inst;
@@ -16,7 +17,7 @@ pub(crate) fn collapse_casts(unit: &mut Unit<'_>, casts: &[Inst]) {
         let Some(operand) = func.layout.inst_block(cast).and_then(|_| func.cast_operand(cast)) else { continue };
         let ty = func.ty(func.result(cast));
         let source = match func.def(operand).and_then(|inner| func.cast_operand(inner)) {
-            _ if func.ty(operand) == ty => operand,
+            _ if func.ty(operand) == ty && Bank::of(ty).is_some() => operand,
             // Only these casts are sure to lower on every target.
             Some(source) if func.ty(source) == ty || is_v128(ty) && is_v128(func.ty(source)) => source,
             _ => continue,

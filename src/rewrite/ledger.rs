@@ -1,9 +1,14 @@
 //! Use counts that stay right while a pass edits, so that a rewrite is credited only with what really dies.
 
 use super::{Id, Plan};
+use crate::analysis::Map;
+use crate::analysis::cfg::Cfg;
+use crate::analysis::invariance::{floats_freely, is_invariant};
 use crate::analysis::loops::Loops;
+use crate::analysis::recurrence::Recurrences;
 use crate::analysis::uses::Uses;
-use crate::clif::{Inspect, replace_by};
+use crate::clif::{Access, Inspect, replace_by};
+use crate::machine::{Item, Target};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Function, Inst, Value};
 
@@ -19,7 +24,9 @@ struct Entry {
 
 pub(crate) struct Ledger<'a> {
     uses: &'a Uses,
+    cfg: &'a Cfg,
     loops: &'a Loops,
+    recurrences: Recurrences,
     entries: SecondaryMap<Value, Entry>,
     released: Vec<Value>,
 }
@@ -33,9 +40,9 @@ pub(crate) struct Offer {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(func: &Function, uses: &'a Uses, loops: &'a Loops) -> Self {
+    pub fn new(func: &Function, uses: &'a Uses, cfg: &'a Cfg, loops: &'a Loops) -> Self {
         let entries = SecondaryMap::with_capacity(func.dfg.num_values());
-        let mut ledger = Self { uses, loops, entries, released: Vec::new() };
+        let mut ledger = Self { uses, cfg, loops, recurrences: Recurrences::default(), entries, released: Vec::new() };
         // Cranelift hoists what is invariant, so deleting it saves nothing inside the loop.
         for &inst in uses.vectors.iter().filter(|&&inst| !loops.headers.is_empty() && func.is_pure(inst)) {
             let deepest = func.args(inst).map(|arg| ledger.level(func, arg)).max().unwrap_or(0);
@@ -76,7 +83,37 @@ impl<'a> Ledger<'a> {
         });
         self.released.iter().for_each(|&value| self.entries[value].change += 1);
         reads.iter().for_each(|&value| self.entries[value].change -= 1);
-        cost.no_dearer_than(credit).then(|| Offer { root, gain: credit.total() - cost.total() })
+        if !cost.no_dearer_than(credit) || level > 0 && self.delays_next_iteration(func, plan, inst, root) {
+            return None;
+        }
+        Some(Offer { root, gain: credit.total() - cost.total() })
+    }
+
+    /// Whether `root` would lengthen a chain that the loop carries, however many instructions it saves.
+    fn delays_next_iteration(&mut self, func: &Function, plan: &Plan<'_>, inst: Inst, root: Id) -> bool {
+        let result = func.result(inst);
+        let Some(header) = self.loops.innermost(func.block_of(inst)) else { return false };
+        let mut before = None;
+        for (read, after) in plan.latencies(root) {
+            if after <= Item::of(func, inst).map_or(0, |item| plan.target.latency(item)).min(1) {
+                continue;
+            }
+            let before = before.get_or_insert_with(|| latencies(func, plan.target, inst));
+            let read = func.uncast(read);
+            if before.get(&read).is_none_or(|&before| after <= before) {
+                continue;
+            }
+            // A chain may also run through memory, at an address that stays the same.
+            let load = func.def(read).and_then(|def| Access::of(func, def));
+            let is_reloaded = load.is_some_and(|load| {
+                self.loops.contains(header, func.def_block(read))
+                    && is_invariant(func, self.loops, header, load.address)
+            });
+            if is_reloaded || self.recurrences.on_one_cycle(func, self.cfg, self.loops, read, result) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Replaces `inst` with `root`.
@@ -124,4 +161,22 @@ impl<'a> Ledger<'a> {
             }
         }
     }
+}
+
+/// The nearest values that `inst` is computed from, each with the cycles on the longest way from there to its result.
+fn latencies(func: &Function, target: &Target, inst: Inst) -> Map<Value, u32> {
+    const VISITS: usize = 64;
+    let mut delays = Map::<Value, u32>::default();
+    let mut pending = std::collections::VecDeque::from([(inst, 0)]);
+    for _ in 0..VISITS {
+        let Some((inst, later)) = pending.pop_front() else { break };
+        let delay = later + Item::of(func, inst).map_or(0, |item| target.latency(item));
+        for operand in func.args(inst) {
+            if delays.get(&operand).is_none_or(|&known| known < delay) {
+                delays.insert(operand, delay);
+                pending.extend(func.def(operand).filter(|&def| floats_freely(func, def)).map(|def| (def, delay)));
+            }
+        }
+    }
+    delays
 }

@@ -32,6 +32,7 @@ struct Step {
     kind: Kind,
     ty: Type,
     operands: SmallVec<[Id; 3]>,
+    item: Option<Item>,
     cost: Cost,
     /// The cost with that of the operands, shared ones counted each time. For ranking alternatives.
     rank: i32,
@@ -57,7 +58,7 @@ impl<'a> Plan<'a> {
         let cost = item.map_or(Cost::FREE, |item| self.target.price(item));
         let distinct = operands.iter().enumerate().filter(|&(index, id)| !operands[..index].contains(id));
         let rank = distinct.fold(cost.total(), |rank, (_, &id)| rank.saturating_add(self.rank(id)));
-        self.steps.push(Step { kind, ty, operands: operands.into(), cost, rank });
+        self.steps.push(Step { kind, ty, operands: operands.into(), item, cost, rank });
         Id(self.steps.len() as u32 - 1)
     }
 
@@ -189,6 +190,24 @@ impl<'a> Plan<'a> {
             }
         }
         (cost, reads)
+    }
+
+    /// The existing values that `root` reads, each with the cycles from there to its result.
+    pub fn latencies(&self, root: Id) -> SmallVec<[(Value, u32); 8]> {
+        let needed = self.needed(root);
+        let (mut delays, mut reads) = (SmallVec::<[u32; 16]>::from_elem(0, needed.len()), SmallVec::new());
+        for (position, &id) in needed.iter().enumerate().rev() {
+            let step = self.step(id);
+            let delay = delays[position] + step.item.map_or(0, |item| self.target.latency(item));
+            for operand in &step.operands {
+                let earlier = needed.partition_point(|other| other.0 < operand.0);
+                delays[earlier] = delays[earlier].max(delay);
+            }
+            if let Kind::Existing(value) = step.kind {
+                reads.push((value, delay));
+            }
+        }
+        reads
     }
 
     pub fn intern_mask(&mut self, mask: Mask, handle: Immediate) -> Immediate {

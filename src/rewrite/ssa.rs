@@ -6,7 +6,7 @@ use super::UseEdits;
 use crate::analysis::Budget;
 use crate::analysis::cfg::Cfg;
 use crate::analysis::loops::Loops;
-use crate::clif::{Build, Inspect, before};
+use crate::clif::{Build, Inspect, before, limits};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
@@ -42,7 +42,14 @@ pub(crate) struct Ssa {
 
 impl Ssa {
     /// Finds where the next variable is live, from one role for each block that touches it. Edits nothing.
-    pub fn prepare(&mut self, cfg: &Cfg, loops: &Loops, roles: &[Role], budget: &mut Budget) -> Option<()> {
+    pub fn prepare(
+        &mut self,
+        func: &Function,
+        cfg: &Cfg,
+        loops: &Loops,
+        roles: &[Role],
+        budget: &mut Budget,
+    ) -> Option<()> {
         self.stamp += 1;
         self.blocks.clear();
         let mut pending = Vec::new();
@@ -59,6 +66,9 @@ impl Ssa {
         }
         while let Some(block) = pending.pop() {
             budget.spend(cfg.incoming(block).len())?;
+            if !limits::has_room_for_params(func, block, 1) {
+                return None;
+            }
             for edge in cfg.edges_into(block) {
                 let node = self.node(edge.from);
                 if !node.live_in && !node.role.is_some_and(|index| roles[index as usize].writes) {
@@ -69,6 +79,11 @@ impl Ssa {
         }
         self.blocks.sort_unstable_by_key(|&block| cfg.order(block));
         Some(())
+    }
+
+    /// The blocks with several predecessors that the prepared variable is live into.
+    pub fn merges<'a>(&'a self, cfg: &'a Cfg) -> impl Iterator<Item = Block> + 'a {
+        self.blocks.iter().copied().filter(|&block| self.nodes[block].live_in && cfg.incoming(block).len() > 1)
     }
 
     /// Calls `visit` with the index of each role and the value that its block is entered with, if it needs one.

@@ -1,6 +1,6 @@
 //! The oracles: what must hold for a program before and after the passes.
 
-use super::generator::{HELPER, Recipe, TABLE, awkward, has_undefined_lanes};
+use super::generator::{HELPER, Recipe, TABLE, awkward, has_undefined_lanes, mispredict};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
 use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, parse};
@@ -124,9 +124,9 @@ impl Harness {
         let tiers =
             [("x86_64", SSE2), ("has_ssse3", "x86_64 ssse3"), ("has_sse41", "x86_64 sse41"), ("has_avx2", AVX2)];
         let (here, elsewhere): (Vec<_>, Vec<_>) = tiers.into_iter().partition(|(needs, _)| host.contains(needs));
-        let mut targets: Vec<&str> = here.iter().map(|tier| tier.1).chain([host.as_str()]).collect();
+        let mut targets: Vec<&str> = here.iter().map(|tier| tier.1).chain([host.as_str(), "pulley64"]).collect();
         let runnable = targets.len();
-        targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64, "riscv64 has_v", "s390x", "pulley64"]));
+        targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64, "riscv64 has_v", "s390x"]));
         let machines = targets.into_iter().map(Machine::new).collect();
         Self { machines, runnable, helper: parse(HELPER).remove(0), tally: Tally::default(), exhaustive }
     }
@@ -160,6 +160,7 @@ impl Harness {
                 for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
                     if index == native && setting == (level, nans) {
                         self.execute(&pair, index, setting, recipe.seed)?;
+                        self.execute_mispredicted(&pair, index, setting, recipe.seed)?;
                     } else if self.exhaustive || setting == (level, nans) {
                         self.compile(&pair, index, setting)?;
                     }
@@ -207,6 +208,18 @@ impl Harness {
         }
     }
 
+    fn execute_mispredicted(&mut self, pair: &Pair, index: usize, setting: (usize, usize), seed: u64) -> Result<()> {
+        let (mut before, mut after) = (pair.before.clone(), pair.after.clone());
+        if !mispredict(&mut before) {
+            return Ok(());
+        }
+        mispredict(&mut after);
+        self.tally.add("mispredicted in front of a Spectre guard", 1);
+        let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
+        self.execute(&pair, index, setting, seed)
+            .context("a Spectre guard no longer holds when its branch is mispredicted")
+    }
+
     fn execute(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize), seed: u64) -> Result<()> {
         let isa = self.machines[index].isas[level][nans].clone();
         let load = |functions: &[&Function]| {
@@ -241,6 +254,7 @@ impl Harness {
             );
         }
         self.tally.add("executed", 1);
+        self.tally.add("executed on Pulley", super::pulley::is_pulley(&*isa).into());
         if level == 1 && pair.passes == Pass::ALL {
             self.note_growth(pair, index, nans, &loaded);
         }

@@ -4,8 +4,9 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { BUFFER = 1024, INPUTS = 8 };
+enum { BUFFER = 1024, INPUTS = 8, LARGEST_PAGE = 65536 };
 
 typedef int64_t (*program)(unsigned char *buffer, int64_t n);
 
@@ -19,23 +20,30 @@ extern const program programs[];
 extern const unsigned char inputs[INPUTS][BUFFER];
 
 static sigjmp_buf recovery;
+/* The buffer is the end of the first half, and the second half is a guard page. */
+static _Alignas(LARGEST_PAGE) unsigned char pages[2 * LARGEST_PAGE];
 
 static void on_signal(int number) {
     siglongjmp(recovery, number);
 }
 
 static void run(program function, int input, struct outcome *outcome) {
-    memcpy(outcome->buffer, inputs[input], BUFFER);
+    unsigned char *const buffer = pages + LARGEST_PAGE - BUFFER;
+    memcpy(buffer, inputs[input], BUFFER);
     outcome->result = 0;
     outcome->trapped = 1;
     if (sigsetjmp(recovery, 1) == 0) {
-        outcome->result = function(outcome->buffer, input);
+        outcome->result = function(buffer, input);
         outcome->trapped = 0;
     }
+    memcpy(outcome->buffer, buffer, BUFFER);
 }
 
 int main(void) {
     static struct outcome before, after;
+    if (mprotect(pages + LARGEST_PAGE, LARGEST_PAGE, PROT_NONE) != 0) {
+        return 1;
+    }
     const int signals[] = {SIGILL, SIGFPE, SIGSEGV, SIGTRAP};
     for (size_t index = 0; index < sizeof signals / sizeof *signals; index++) {
         sigaction(signals[index], &(struct sigaction){.sa_handler = on_signal}, NULL);

@@ -14,6 +14,8 @@ pub mod listing;
 pub mod native;
 #[path = "../../src/bin/clif-fold/panics.rs"]
 pub mod panics;
+#[path = "../../src/bin/clif-fold/filetest/pulley.rs"]
+pub mod pulley;
 pub mod sizes;
 
 use clif_fold::cranelift_codegen::ir::Function;

@@ -1,13 +1,13 @@
 //! Runs `(buffer, n) -> i64` functions on the host, and survives their traps.
 
 use super::generator::{BUFFER, TABLE};
-use super::{link, panics};
+use super::{link, panics, pulley};
 use anyhow::Result;
 use clif_fold::cranelift_codegen::ir::{Function, TrapCode};
 use clif_fold::cranelift_codegen::isa::TargetIsa;
 use cranelift_jit::JITModule;
 use cranelift_module::FuncId;
-use target_lexicon::Triple;
+use std::cell::Cell;
 
 #[derive(Clone, PartialEq, Debug)]
 #[repr(C, align(16))]
@@ -20,12 +20,14 @@ pub struct Loaded {
     ids: Vec<FuncId>,
     traps: Vec<Vec<(u32, TrapCode)>>,
     pub code_sizes: Vec<usize>,
+    is_bytecode: bool,
 }
 
 impl Loaded {
     pub fn new(isa: &dyn TargetIsa, functions: Vec<Function>) -> Result<Self> {
-        let mut loaded = Self { module: None, ids: Vec::new(), traps: Vec::new(), code_sizes: Vec::new() };
-        let module = loaded.module.insert(link::jit_module(link::retarget(isa, Triple::host())?));
+        let (ids, traps, code_sizes) = Default::default();
+        let mut loaded = Self { module: None, ids, traps, code_sizes, is_bytecode: pulley::is_pulley(isa) };
+        let module = loaded.module.insert(link::jit_module(link::for_host(isa)?));
         let define = || {
             link::define_all(module, functions, [TABLE].into_iter(), |context| {
                 let code = context.compiled_code().unwrap();
@@ -46,13 +48,27 @@ impl Loaded {
     /// An endless loop, or a fault where Cranelift recorded no trap, has no code.
     pub fn call(&self, index: usize, buffer: &mut Buffer, n: i64) -> Result<i64, Option<TrapCode>> {
         let kernel = self.kernel(index);
-        guarded::call(kernel, buffer.0.as_mut_ptr(), n).map_err(|address| {
-            self.traps[index]
-                .iter()
-                .find(|(offset, _)| kernel as usize + *offset as usize == address)
-                .map(|trap| trap.1)
+        BYTECODE.set((kernel as *const u8, None));
+        let entry = if self.is_bytecode { interpret } else { kernel };
+        let outcome = guarded::before_guard_page(buffer, |buffer| guarded::call(entry, buffer, n));
+        BYTECODE.get().1.map_or(outcome, Err).map_err(|address| {
+            let mut traps = self.traps[index].iter();
+            traps.find(|(offset, _)| kernel as usize + *offset as usize == address).map(|trap| trap.1)
         })
     }
+}
+
+thread_local! {
+    /// The Pulley function to run, and then where it trapped.
+    static BYTECODE: Cell<(*const u8, Option<usize>)> = const { Cell::new((std::ptr::null(), None)) };
+}
+
+unsafe extern "C" fn interpret(buffer: *mut u8, n: i64) -> i64 {
+    let code = BYTECODE.get().0;
+    // SAFETY: the bytecode has a kernel's signature.
+    let outcome = unsafe { pulley::call(code, &[buffer as i64, n]) };
+    BYTECODE.set((code, outcome.err()));
+    outcome.unwrap_or(0)
 }
 
 impl Drop for Loaded {
@@ -122,6 +138,27 @@ mod guarded {
         }
     }
 
+    /// Gives `work` a copy of the buffer that ends where an unmapped page begins, and copies it back.
+    pub fn before_guard_page<T>(buffer: &mut super::Buffer, work: impl FnOnce(*mut u8) -> T) -> T {
+        const PAGE: usize = 4096;
+        thread_local! {
+            // SAFETY: these calls touch only the new mapping, which is never freed.
+            static PLACE: *mut super::Buffer = unsafe {
+                let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+                let pages = libc::mmap(std::ptr::null_mut(), 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
+                assert_eq!(libc::mprotect(pages, PAGE, libc::PROT_READ | libc::PROT_WRITE), 0);
+                pages.byte_add(PAGE - size_of::<super::Buffer>()).cast()
+            };
+        }
+        // SAFETY: the place is this thread's own, and has room for a buffer.
+        PLACE.with(|&place| unsafe {
+            place.write(buffer.clone());
+            let outcome = work(place.cast());
+            *buffer = place.read();
+            outcome
+        })
+    }
+
     /// The result, or the address of the faulting instruction.
     pub fn call(kernel: super::Kernel, buffer: *mut u8, n: i64) -> Result<i64, usize> {
         static INSTALL: Once = Once::new();
@@ -159,6 +196,10 @@ mod guarded {
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 mod guarded {
+    pub fn before_guard_page<T>(buffer: &mut super::Buffer, work: impl FnOnce(*mut u8) -> T) -> T {
+        work(buffer.0.as_mut_ptr())
+    }
+
     pub fn call(kernel: super::Kernel, buffer: *mut u8, n: i64) -> Result<i64, usize> {
         // SAFETY: tests that may trap are ignored on this host.
         Ok(unsafe { kernel(buffer, n) })

@@ -30,9 +30,9 @@ pub fn run(options: &Options) -> Result<()> {
         "set opt_level=speed enable_multi_ret_implicit_sret enable_llvm_abi_extensions",
     )?;
     let (mut text, mut failures) = (String::new(), Vec::new());
-    for isa in &file.isas {
-        let mut manager = options.selection.manager(std::slice::from_ref(isa), &file.read_only());
-        for unit in &file.units {
+    for (isa, section) in file.isas.iter().flat_map(|isa| file.sections.iter().map(move |section| (isa, section))) {
+        let mut manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
+        for unit in &section.units {
             let (folded, _) = fold(&mut manager, unit, isa)?;
             let (name, triple) = (&unit.func.name, isa.triple().architecture);
             let listings = [(&unit.func, "without"), (&folded, "with")].map(|(func, which)| {

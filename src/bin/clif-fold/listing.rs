@@ -19,7 +19,8 @@ impl Listing {
 
     /// Leaves out the frame and unconditional jumps, which block layout mostly removes.
     fn body(&self) -> impl Iterator<Item = &str> {
-        const OVERHEAD: [&str; 8] = ["unwind", "ret", "jmp ", "b label", "stp fp", "ldp fp", "mov fp", "popq %rbp"];
+        const OVERHEAD: [&str; 9] =
+            ["unwind", "uninit", "ret", "jmp ", "b label", "stp fp", "ldp fp", "mov fp", "popq %rbp"];
         let is_frame = |line: &str| matches!(line, "pushq %rbp" | "movq %rsp, %rbp" | "movq %rbp, %rsp");
         let instructions = self.0.lines().filter_map(|line| line.strip_prefix("  "));
         instructions.filter(move |line| !is_frame(line) && !OVERHEAD.iter().any(|start| line.starts_with(start)))

@@ -7,6 +7,7 @@ mod listing;
 mod opt;
 mod output;
 mod panics;
+mod printer;
 mod selection;
 
 use clap::{Parser, Subcommand};

@@ -1,12 +1,12 @@
 //! `clif-fold opt`.
 
-use crate::input::{Source, TargetSpec, is_run_line};
-use crate::output;
+use crate::input::{END_OF_SECTION, File, Source, TargetSpec, is_run_line};
 use crate::selection::{Selection, fold};
-use anyhow::Result;
+use crate::{output, printer};
+use anyhow::{Context, Result};
 use clif_fold::Report;
 use serde_json::{Value, json};
-use std::fmt::Write;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 /// The `version` of the JSON report. Fields may be added without raising it.
@@ -40,29 +40,40 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (mut text, mut reports, mut last_header) = (String::new(), Vec::new(), None);
-    for path in &options.files {
-        let source = Source::read(path)?;
-        let file = source.parse(options.target.as_ref(), "")?;
-        let manager = options.selection.manager(&file.isas, &file.read_only());
-        let mut manager = manager.explain(options.explain).verify_each(options.verify_each);
-        // Files with the same header join into one valid file.
-        let is_new = last_header.as_ref() != Some(&file.header.lines);
-        let lines =
-            file.header.lines.iter().filter(|_| is_new).cloned().chain(file.data.iter().map(ToString::to_string));
-        let preamble: String = lines.map(|line| line + "\n").collect();
-        let mut pieces = Vec::from_iter((!preamble.is_empty()).then_some(preamble));
-        for unit in &file.units {
-            let (func, report) = fold(&mut manager, unit, &file.isas[0])?;
-            let runs = unit.details.comments.iter().filter(|comment| is_run_line(comment.text));
-            pieces.push(runs.fold(output::clif(&func), |text, comment| text + comment.text + "\n"));
-            reports.push((source.name.clone(), func.name.to_string(), report));
+    let sources = options.files.iter().map(|path| Source::read(path)).collect::<Result<Vec<_>>>()?;
+    let files = sources.iter().map(|source| source.parse(options.target.as_ref(), "")).collect::<Result<Vec<_>>>()?;
+    let writes_clif = !options.json || options.output.is_some();
+    let header = shared_header(&files);
+    let mut pieces = Vec::from_iter((!header.is_empty()).then(|| lines(&header)));
+    let mut reports = Vec::new();
+    let has_data = files.iter().flat_map(|file| &file.sections).any(|section| !section.data.is_empty());
+    for (source, file) in sources.iter().zip(&files) {
+        if file.header.lines != header && writes_clif {
+            output::note(format_args!("{}: the header lines that other inputs lack become comments", source.name));
+            let own = file.header.lines.iter().filter(|line| !header.contains(line));
+            pieces.push(lines(own.map(|line| format!(";; {line}"))));
         }
-        for piece in pieces {
-            write!(text, "{}{piece}", if text.is_empty() { "" } else { "\n" })?;
+        for section in &file.sections {
+            if has_data && !reports.is_empty() {
+                pieces.push(lines([END_OF_SECTION]));
+            }
+            if !section.data.is_empty() {
+                pieces.push(lines(&section.data));
+            }
+            let manager = options.selection.manager(&file.isas, &section.read_only());
+            let mut manager = manager.explain(options.explain).verify_each(options.verify_each);
+            for unit in &section.units {
+                let (func, report) = fold(&mut manager, unit, &file.isas[0])?;
+                if writes_clif {
+                    let comments = unit.details.comments.iter().map(|comment| comment.text);
+                    let clif = printer::faithful_clif(&func).with_context(|| unit.place.clone())?;
+                    pieces.push(clif + &lines(comments.filter(|comment| is_run_line(comment))));
+                }
+                reports.push((source.name.clone(), func.name.to_string(), report));
+            }
         }
-        last_header = Some(file.header.lines);
     }
+    let text = pieces.join("\n");
 
     match options.output.as_deref().filter(|path| path.as_os_str() != "-") {
         Some(path) => output::write_file(path, &text)?,
@@ -80,6 +91,22 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn lines(lines: impl IntoIterator<Item = impl Display>) -> String {
+    lines.into_iter().map(|line| format!("{line}\n")).collect()
+}
+
+/// The lines that every file's header has. A file can have only one header, before its first function.
+fn shared_header(files: &[File<'_>]) -> Vec<String> {
+    let mut shared = files[0].header.lines.clone();
+    shared.retain(|line| files.iter().all(|file| file.header.lines.contains(line)));
+    // The parser refuses a `set` line after the last target.
+    if let Some(last_target) = shared.iter().rposition(|line| line.starts_with("target")) {
+        let after = shared.split_off(last_target);
+        shared.extend(after.into_iter().filter(|line| !line.starts_with("set")));
+    }
+    shared
 }
 
 fn to_json(file: &str, name: &str, report: &Report) -> Value {

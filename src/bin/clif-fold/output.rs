@@ -1,7 +1,6 @@
 //! Writing results.
 
 use anyhow::{Context, Result};
-use clif_fold::cranelift_codegen::ir::{ConstantPool, Function, InstructionData};
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -40,18 +39,4 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
         Ok(())
     };
     write().with_context(|| format!("{}: cannot write", path.display()))
-}
-
-/// The function as text, without aliases or the constants that nothing uses any more.
-pub fn clif(func: &Function) -> String {
-    let mut func = func.clone();
-    func.dfg.resolve_all_aliases();
-    let old = std::mem::replace(&mut func.dfg.constants, ConstantPool::new());
-    let func_parts = &mut func.stencil;
-    for inst in func_parts.layout.blocks().flat_map(|block| func_parts.layout.block_insts(block)) {
-        if let InstructionData::UnaryConst { constant_handle, .. } = &mut func_parts.dfg.insts[inst] {
-            *constant_handle = func_parts.dfg.constants.insert(old.get(*constant_handle).clone());
-        }
-    }
-    func.to_string()
 }

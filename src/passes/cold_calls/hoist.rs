@@ -71,7 +71,11 @@ fn find(unit: &Unit<'_>, loops: &Map<Block, bool>) -> Vec<(Inst, Block)> {
             continue;
         }
         for inst in func.layout.block_insts(block) {
-            if !floats_freely(func, inst) || unit.uses.count(func.result(inst)) == 0 {
+            if !floats_freely(func, inst)
+                || crate::safeguards::MovableLoads::is_at_risk(func, inst)
+                || unit.rarities.movable_loads.binary_search(&inst).is_ok()
+                || unit.uses.count(func.result(inst)) == 0
+            {
                 continue;
             }
             let home = |arg| homes.get(&arg).copied().unwrap_or_else(|| func.def_block(arg));

@@ -61,7 +61,10 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
             reads: matches!(events[0].2, Event::Use(_) | Event::Call(_, true)),
             writes: events.iter().any(|event| !matches!(event.2, Event::Use(_))),
         };
-        if ssa.prepare(unit.cfg, unit.loops, &by_block.iter().map(role).collect::<Vec<_>>(), &mut budget).is_none() {
+        if ssa
+            .prepare(unit.func, unit.cfg, unit.loops, &by_block.iter().map(role).collect::<Vec<_>>(), &mut budget)
+            .is_none()
+        {
             unit.journal.limit(format_args!("{} and later values are not saved", saved.value));
             break;
         }

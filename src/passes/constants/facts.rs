@@ -4,13 +4,11 @@
 //! incoming edges' scopes, so dominance follows the edges that are left and no dominator tree goes stale.
 
 use super::knowledge::Knowledge;
-use crate::analysis::cfg::Cfg;
 use crate::clif::{Edge, Inspect};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
-use std::cell::Cell;
 
 /// How many of a value's latest facts are searched. The earlier ones belong to arms that the walk has left.
 const SEARCH_LIMIT: usize = 8;
@@ -41,11 +39,9 @@ pub(super) struct Facts {
     /// One more than the index of each value's latest fact.
     latest: SecondaryMap<Value, u32>,
     facts: Vec<Fact>,
-    /// The values that a `select_spectre_guard` is computed from. A branch may be mispredicted, so its facts
-    /// must not reach them.
-    guarded: EntitySet<Value>,
+    /// A `select_spectre_guard` protects code that runs after a mispredicted branch, where that branch's facts are
+    /// false. They could reach it through its operands, its result or memory, so its function gets none.
     disabled: bool,
-    withheld: Cell<bool>,
 }
 
 impl Facts {
@@ -55,38 +51,12 @@ impl Facts {
         self.latest.clear();
         self.latest.resize(values);
         self.facts.clear();
-        self.withheld.set(false);
     }
 
-    /// Says whether the guards now hold back less than they did during the walk.
-    pub fn guards_relent(&mut self, func: &Function, cfg: &Cfg, guards: &[Inst]) -> bool {
-        let (was_disabled, withheld) = (self.disabled, self.withheld.take());
-        self.protect_spectre_guards(func, cfg, guards);
-        withheld || was_disabled && !self.disabled
-    }
-
-    pub fn protect_spectre_guards(&mut self, func: &Function, cfg: &Cfg, guards: &[Inst]) {
-        self.guarded.clear();
-        self.disabled = false;
-        let placed = guards.iter().filter(|&&guard| func.layout.inst_block(guard).is_some());
-        let mut pending: Vec<Value> = placed.map(|&guard| func.result(guard)).collect();
-        while let Some(value) = pending.pop() {
-            if !self.guarded.insert(value) {
-                continue;
-            }
-            match func.def(value) {
-                Some(inst) => pending.extend(func.args(inst).chain(func.dfg.inst_results(inst).iter().copied())),
-                // Any branch that a fact folds could take an input away from this parameter.
-                None if cfg.inputs(func, value).nth(1).is_some() => return self.disabled = true,
-                None => pending.extend(cfg.inputs(func, value).filter_map(|(_, input)| input)),
-            }
-        }
-    }
-
-    /// Whether a fact that applies must be kept from the computation of `value`.
-    pub fn withholds_from(&self, value: Value) -> bool {
-        self.withheld.update(|withheld| withheld || self.guarded.contains(value));
-        self.guarded.contains(value)
+    /// Says whether facts were held back, and no longer need be.
+    pub fn protect_spectre_guards(&mut self, func: &Function, guards: &[Inst]) -> bool {
+        let has_guard = guards.iter().any(|&guard| func.layout.inst_block(guard).is_some());
+        std::mem::replace(&mut self.disabled, has_guard) && !has_guard
     }
 
     /// What taking `edge` shows.

@@ -1,7 +1,7 @@
 //! Constant offsets in addresses, and loads from read-only data.
 
 use super::walk::Walk;
-use crate::clif::{Access, Inspect, is_scalar, is_v128, ones};
+use crate::clif::{Access, Inspect, is_scalar, is_v128, limits, ones};
 use crate::eval::{Known, signed};
 use crate::hints::Base;
 use crate::rule::Rule;
@@ -20,7 +20,7 @@ impl Walk<'_, '_> {
         }
         // The addition and the access wrap alike, since both are as wide as a pointer.
         if let Some((base, addend)) = sum.filter(|_| Some(func.ty(access.address)) == self.unit.target.pointer)
-            && let Some(offset) = addend.checked_add(access.offset.into()).and_then(|offset| i32::try_from(offset).ok())
+            && let Some(offset) = limits::moved_offset(access.offset, addend)
             && self.unit.target.absorbs_offset(offset, access.ty.bytes().max(1))
         {
             Access::set_address(self.unit.func, inst, base, offset);
@@ -31,7 +31,7 @@ impl Walk<'_, '_> {
     fn read(&self, load: Inst, access: Access, (base, addend): (Value, i64)) -> Option<u128> {
         let func = &*self.unit.func;
         let ty = Some(func.ty(func.result(load))).filter(|&ty| is_scalar(ty) || is_v128(ty) || ty == types::I128)?;
-        let (origin, start) = match self.known(base, Some(func.result(load))).and_then(Known::constant) {
+        let (origin, start) = match self.known(base).and_then(Known::constant) {
             Some(address) => (Base::Absolute, address as i64),
             None => self.symbol(base)?,
         };

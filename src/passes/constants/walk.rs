@@ -67,10 +67,7 @@ pub(super) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch, proved: &Proved) -
         unit.instructions_changed();
     }
     scratch.remove_stand_ins(unit);
-    if changed && !unit.rarities.spectre_guards.is_empty() {
-        unit.need_cfg();
-        outcome.walk_again |= scratch.facts.guards_relent(unit.func, unit.cfg, &unit.rarities.spectre_guards);
-    }
+    outcome.walk_again |= scratch.facts.protect_spectre_guards(unit.func, &unit.rarities.spectre_guards);
     outcome
 }
 
@@ -82,7 +79,7 @@ impl Scratch {
         self.respell.clear();
         self.live_edges.clear();
         self.live_edges.resize(unit.cfg.edges.len(), false);
-        self.facts.protect_spectre_guards(unit.func, unit.cfg, &unit.rarities.spectre_guards);
+        self.facts.protect_spectre_guards(unit.func, &unit.rarities.spectre_guards);
     }
 
     fn remove_stand_ins(&mut self, unit: &mut Unit<'_>) {
@@ -168,7 +165,7 @@ impl Walk<'_, '_> {
             let on_path = || {
                 let own =
                     facts.on_edge(func, knowledge, edge).into_iter().find(|fact| fact.0 == arg).map(|fact| fact.1);
-                own.or_else(|| facts.get(scopes[edge.from], arg)).filter(|_| !facts.withholds_from(param))
+                own.or_else(|| facts.get(scopes[edge.from], arg))
             };
             let known = match knowledge.get(arg) {
                 Some(known) if known.unknown == 0 => known,
@@ -233,13 +230,12 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// What is known of `value` in the current block, for computing `user`.
+    /// What is known of `value` in the current block.
     #[inline]
-    pub fn known(&self, value: Value, user: Option<Value>) -> Option<Known> {
+    pub fn known(&self, value: Value) -> Option<Known> {
         let Scratch { facts, knowledge, .. } = &*self.scratch;
         if facts.mentions(value)
             && let Some(bits) = facts.get(self.scope, value)
-            && !user.is_some_and(|user| facts.withholds_from(user))
         {
             return Some(
                 knowledge.get(value).filter(|known| known.unknown == 0).unwrap_or(Known::exactly(bits.into())),
@@ -286,7 +282,7 @@ impl Walk<'_, '_> {
         let (mut values, mut known) = ([result; 3], [None; 3]);
         let arity = func.dfg.inst_args(inst).len();
         for (index, arg) in func.args(inst).enumerate() {
-            (values[index], known[index]) = (arg, self.known(arg, Some(result)));
+            (values[index], known[index]) = (arg, self.known(arg));
         }
         let (values, known) = (&values[..arity], &known[..arity]);
         let some_known = known.iter().any(Option::is_some);
@@ -392,7 +388,7 @@ impl Walk<'_, '_> {
     /// Folds a conditional trap, and says whether the block now ends there.
     fn always_traps(&mut self, inst: Inst) -> bool {
         let func = &*self.unit.func;
-        let truth = self.known(func.arg(inst, 0), None).and_then(Known::truth);
+        let truth = self.known(func.arg(inst, 0)).and_then(Known::truth);
         let (Some(truth), Some(code)) = (truth, func.dfg.insts[inst].trap_code()) else { return false };
         let (traps, func) = (truth == (func.opcode(inst) == Opcode::Trapnz), &mut *self.unit.func);
         if traps {
@@ -411,7 +407,7 @@ impl Walk<'_, '_> {
     fn fold_branch(&mut self, block: Block, branch: Inst) {
         let func = &*self.unit.func;
         let mut live = self.unit.cfg.outgoing(block);
-        let operand = func.args(branch).next().and_then(|operand| self.known(operand, None));
+        let operand = func.args(branch).next().and_then(|operand| self.known(operand));
         if let Some(slot) = operand.and_then(|known| taken_slot(func, branch, known)) {
             live = live.start + slot..live.start + slot + 1;
             let edge = self.unit.cfg.edge(live.start);

@@ -3,7 +3,7 @@
 use super::Search;
 use crate::analysis::demand::{lane_bytes, lane_width};
 use crate::analysis::provenance::{Bytes, Source};
-use crate::clif::{Access, Inspect, is_scalar, is_v128, ones};
+use crate::clif::{Access, Inspect, is_scalar, is_v128, limits, ones};
 use crate::eval::algebra::law;
 use crate::eval::{Operation, Shape, shape};
 use crate::machine::Item;
@@ -96,10 +96,11 @@ impl Search<'_, '_, '_> {
         if let Some(load) = Access::of(func, def) {
             // A narrower load would trap in fewer places.
             let offset = (index * width) as i32;
-            let narrows = load.plain && load.flags.notrap() && self.gather.plan.target.is_little(load.flags);
-            return load
-                .offset
-                .checked_add(offset)
+            let narrows = load.plain
+                && load.flags.notrap()
+                && !load.flags.can_move()
+                && self.gather.plan.target.is_little(load.flags);
+            return limits::moved_offset(load.offset, offset.into())
                 .filter(|_| narrows)
                 .map(|_| self.gather.plan.part_of_load(def, ty, offset));
         }

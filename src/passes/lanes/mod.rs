@@ -47,7 +47,7 @@ pub(super) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
     }
     unit.need_loops();
     let (before, first_new) = (unit.journal.rewrites, unit.func.dfg.num_insts());
-    let mut ledger = Ledger::new(unit.func, unit.uses, unit.loops);
+    let mut ledger = Ledger::new(unit.func, unit.uses, unit.cfg, unit.loops);
     let mut plan = Plan::new(unit.target);
     let mut forward = equal_bytes::Walk::new(unit.func, unit.cfg, unit.uses, &mut unit.journal);
     forward.run(&mut ledger, &mut plan);

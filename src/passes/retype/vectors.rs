@@ -102,6 +102,13 @@ fn agreed_type(unit: &mut Unit<'_>, web: &[Value]) -> Option<Type> {
 /// Loads and stores that are cast from or to one type, where all that may be forwarded between them agree.
 fn accesses(unit: &Unit<'_>, retyped: &EntitySet<Value>, changes: &mut Vec<(Node, Type)>) {
     let func = &*unit.func;
+    let stores_in_parts = std::cell::LazyCell::new(|| {
+        let mut insts = unit.cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block));
+        insts.any(|inst| {
+            func.opcode(inst).is_call()
+                || func.opcode(inst).can_store() && !Access::of(func, inst).is_some_and(|store| is_v128(store.ty))
+        })
+    });
     let wish = |inst: Inst| {
         let access = Access::of(func, inst).filter(|access| is_wide(access.ty))?;
         let ty = match access.stored {
@@ -112,7 +119,8 @@ fn accesses(unit: &Unit<'_>, retyped: &EntitySet<Value>, changes: &mut Vec<(Node
         };
         let in_order = ty.lane_count() == access.ty.lane_count() && unit.target.is_native(access.flags)
             || unit.target.is_little(access.flags);
-        Some(ty).filter(|&ty| is_wide(ty) && in_order)
+        let changes_width = (access.ty == types::I128) != (ty == types::I128);
+        Some(ty).filter(|&ty| is_wide(ty) && in_order && (!changes_width || may_change_width(access, *stores_in_parts)))
     };
     let (mut groups, mut seen) = (None, EntitySet::new());
     let wide_casts = unit.uses.casts.iter().filter(|&&cast| is_wide(func.ty(func.result(cast))));
@@ -128,6 +136,20 @@ fn accesses(unit: &Unit<'_>, retyped: &EntitySet<Value>, changes: &mut Vec<(Node
         if groups.siblings(inst).all(|sibling| wish(sibling) == Some(ty)) {
             changes.extend(groups.siblings(inst).chain([inst]).map(|member| (Node::Access(member), ty)));
         }
+    }
+}
+
+/// An `i128` access is two moves of 8 bytes, and a vector access is one of 16.
+fn may_change_width(access: Access, stores_in_parts: bool) -> bool {
+    match (access.ty == types::I128, access.stored) {
+        // A vector access faults if `aligned` is not true of all 16 bytes.
+        (true, _) if access.flags.aligned() => false,
+        // Two stores leave half written if the second traps.
+        (true, Some(_)) => access.flags.notrap(),
+        // A load stalls if it needs bytes from two recent stores.
+        (true, None) => !stores_in_parts,
+        (false, Some(_)) => false,
+        (false, None) => true,
     }
 }
 

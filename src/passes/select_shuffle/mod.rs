@@ -60,7 +60,7 @@ pub(super) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
     let Some(start) = unit.uses.vectors.iter().position(|&inst| Blend::of(unit.func, inst).is_some()) else { return };
     unit.need_loops();
     let before = unit.journal.rewrites;
-    let mut ledger = Ledger::new(unit.func, unit.uses, unit.loops);
+    let mut ledger = Ledger::new(unit.func, unit.uses, unit.cfg, unit.loops);
     let mut plan = Plan::new(unit.target);
     for &inst in &unit.uses.vectors[start..] {
         let func = &*unit.func;

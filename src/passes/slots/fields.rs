@@ -33,41 +33,45 @@ struct Survey {
     observed: Option<&'static str>,
 }
 
-/// Each private slot, with the fields to promote and whether those are all that it holds.
-pub(super) fn of_private_slots(unit: &mut Unit<'_>) -> Vec<(StackSlot, Vec<Field>, bool)> {
+/// The slots that nothing else can observe, with their accesses.
+pub(super) fn private_slots(unit: &mut Unit<'_>, explain: bool) -> Vec<(StackSlot, Vec<Touch>)> {
     let mut surveys = survey(unit);
     let mut private = Vec::new();
     for slot in unit.func.sized_stack_slots.keys() {
-        let Survey { mut touches, observed } = std::mem::take(&mut surveys[slot]);
-        if touches.is_empty() {
-            continue;
-        }
-        if let Some(reason) = observed {
-            unit.journal.declined(format_args!("{slot} stays in memory: {reason}"));
-            continue;
-        }
-        touches.sort_by_key(|touch| (touch.start, std::cmp::Reverse(touch.size)));
-        let (mut fields, mut complete, mut rest) = (Vec::new(), true, &touches[..]);
-        while let Some(first) = rest.first() {
-            let mut end = first.start + first.size;
-            let overlapping = rest.iter().take_while(|touch| {
-                let overlaps = touch.start < end;
-                end = if overlaps { end.max(touch.start + touch.size) } else { end };
-                overlaps
-            });
-            let cluster;
-            (cluster, rest) = rest.split_at(overlapping.count());
-            match field(unit, cluster, end) {
-                Ok(field) => fields.push(field),
-                Err(reason) => {
-                    complete = false;
-                    unit.journal.declined(format_args!("{slot}+{} stays in memory: {reason}", first.start));
-                }
+        match std::mem::take(&mut surveys[slot]) {
+            Survey { touches, .. } if touches.is_empty() => {}
+            Survey { touches, observed: None } => private.push((slot, touches)),
+            Survey { observed: Some(reason), .. } if explain => {
+                unit.journal.declined(format_args!("{slot} stays in memory: {reason}"));
             }
+            _ => {}
         }
-        private.push((slot, fields, complete));
     }
     private
+}
+
+/// The fields that can be promoted, and whether those are all that the slot holds.
+pub(super) fn of_slot(unit: &mut Unit<'_>, slot: StackSlot, mut touches: Vec<Touch>) -> (Vec<Field>, bool) {
+    touches.sort_by_key(|touch| (touch.start, std::cmp::Reverse(touch.size)));
+    let (mut fields, mut complete, mut rest) = (Vec::new(), true, &touches[..]);
+    while let Some(first) = rest.first() {
+        let mut end = first.start + first.size;
+        let overlapping = rest.iter().take_while(|touch| {
+            let overlaps = touch.start < end;
+            end = if overlaps { end.max(touch.start + touch.size) } else { end };
+            overlaps
+        });
+        let cluster;
+        (cluster, rest) = rest.split_at(overlapping.count());
+        match field(unit, cluster, end) {
+            Ok(field) => fields.push(field),
+            Err(reason) => {
+                complete = false;
+                unit.journal.declined(format_args!("{slot}+{} stays in memory: {reason}", first.start));
+            }
+        }
+    }
+    (fields, complete)
 }
 
 fn survey(unit: &Unit<'_>) -> SecondaryMap<StackSlot, Survey> {

@@ -16,15 +16,18 @@
 //! It is sound because every use of the slot's address is a load or store at a known offset inside it, so nothing
 //! else can read or write those bytes. Bytes that were never written read as zero.
 
+mod dissolve;
 mod fields;
 mod parts;
 
 use crate::analysis::Budget;
+use crate::analysis::pressure::{self, Promotion};
 use crate::clif::{Access, Inspect, before, replace_by};
 use crate::rewrite::{Role, Ssa};
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Value};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Function, StackSlot, Value};
 use fields::{Field, Touch};
 
 pub(super) fn run(unit: &mut Unit<'_>) {
@@ -33,34 +36,75 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     }
     unit.need_uses();
     unit.need_loops();
-    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
-    let mut ssa = Ssa::default();
-    let before = unit.journal.rewrites;
-    for (slot, fields, mut emptied) in fields::of_private_slots(unit) {
-        for field in fields {
-            let by_block: Vec<&[Touch]> = field.touches.chunk_by(|a, b| a.block == b.block).collect();
-            let roles: Vec<Role> = by_block.iter().map(|touches| role(&field, touches)).collect();
-            if ssa.prepare(unit.cfg, unit.loops, &roles, &mut budget).is_none() {
-                unit.journal.limit(format_args!("{slot}+{} stays in memory", field.start));
-                emptied = false;
-                continue;
-            }
-            ssa.build(unit.func, (unit.cfg, unit.loops), field.ty, |func, _, index, value| {
-                by_block[index].iter().fold(value, |value, touch| replace(func, &field, touch, value))
-            });
-            unit.journal.did(Rule::PromoteField, format_args!("{slot}+{} becomes an {} value", field.start, field.ty));
-        }
-        // A slot cannot be removed, but it can leave the frame.
-        if emptied {
-            let data = &mut unit.func.sized_stack_slots[slot];
-            (data.size, data.align_shift) = (0, 0);
+    let mut slots = fields::private_slots(unit, true);
+    if dissolve::wide_accesses(unit, &slots) {
+        unit.instructions_changed();
+        unit.exposed_constants = true;
+        unit.need_uses();
+        slots = fields::private_slots(unit, false);
+    }
+    let (mut fields, mut emptied) = (Vec::new(), EntitySet::new());
+    for (slot, touches) in slots {
+        let (own, complete) = fields::of_slot(unit, slot, touches);
+        fields.extend(own.into_iter().map(|field| (slot, field)));
+        if complete {
+            emptied.insert(slot);
         }
     }
-    if unit.journal.rewrites != before {
+    let mut ssa = Ssa::default();
+    let admitted = admit(unit, &mut ssa, &fields);
+    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
+    let mut kept = EntitySet::new();
+    for ((slot, field), admitted) in fields.iter().zip(admitted) {
+        if admitted && promote(unit, &mut ssa, field, &mut budget).is_some() {
+            unit.journal.did(Rule::PromoteField, format_args!("{slot}+{} becomes an {} value", field.start, field.ty));
+        } else {
+            kept.insert(*slot);
+        }
+    }
+    // A slot cannot be removed, but it can leave the frame.
+    for slot in emptied.iter().filter(|&slot| !kept.contains(slot)) {
+        let data = &mut unit.func.sized_stack_slots[slot];
+        (data.size, data.align_shift) = (0, 0);
+    }
+    if unit.journal.rewrites > 0 {
         ssa.edits.apply(unit);
         unit.arguments_changed();
         unit.exposed_constants = true;
     }
+}
+
+fn roles(field: &Field) -> Vec<Role> {
+    field.touches.chunk_by(|a, b| a.block == b.block).map(|touches| role(field, touches)).collect()
+}
+
+/// Says for each field whether it gets a register.
+fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> Vec<bool> {
+    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
+    let mut promotions = Vec::new();
+    for (slot, field) in fields {
+        if ssa.prepare(unit.func, unit.cfg, unit.loops, &roles(field), &mut budget).is_none() {
+            unit.journal.limit(format_args!("{slot}+{} and later fields stay in memory", field.start));
+            break;
+        }
+        let accesses = field.touches.iter().map(|touch| touch.block).collect();
+        promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(unit.cfg).collect() });
+    }
+    let mut admitted = pressure::admit(unit, &promotions);
+    for ((slot, field), _) in fields.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
+        unit.journal.declined(format_args!("{slot}+{} stays in memory: there is no register for it", field.start));
+    }
+    admitted.resize(fields.len(), false);
+    admitted
+}
+
+fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, budget: &mut Budget) -> Option<()> {
+    let by_block: Vec<&[Touch]> = field.touches.chunk_by(|a, b| a.block == b.block).collect();
+    ssa.prepare(unit.func, unit.cfg, unit.loops, &roles(field), budget)?;
+    ssa.build(unit.func, (unit.cfg, unit.loops), field.ty, |func, _, index, value| {
+        by_block[index].iter().fold(value, |value, touch| replace(func, field, touch, value))
+    });
+    Some(())
 }
 
 fn role(field: &Field, touches: &[Touch]) -> Role {

@@ -2,24 +2,43 @@
 
 use crate::clif::{Access, Build, Inspect, ones};
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::{InstBuilder, Type, Value, types};
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
 
 fn lanes_of(lane: Type) -> Type {
     lane.by(16 / lane.bytes()).expect("every lane type has a 128-bit vector")
 }
 
+/// The bytes of an integer or a vector from `offset` on, as a `ty`. In a vector they are a whole lane.
+pub(super) fn extract(at: &mut FuncCursor<'_>, whole: Value, offset: u32, ty: Type) -> Value {
+    if at.func.ty(whole).is_vector() {
+        let lanes = at.cast(lanes_of(ty), whole);
+        return at.ins().extractlane(lanes, (offset / ty.bytes()) as u8);
+    }
+    let shifted = if offset == 0 { whole } else { at.ins().ushr_imm_u(whole, i64::from(8 * offset)) };
+    let bits = at.ins().ireduce(ty.as_int(), shifted);
+    at.cast(ty, bits)
+}
+
+/// `whole`, with `part` in place of those bytes.
+pub(super) fn insert(at: &mut FuncCursor<'_>, whole: Value, offset: u32, part: Value) -> Value {
+    let (ty, part_type) = (at.func.ty(whole), at.func.ty(part));
+    if ty.is_vector() {
+        let lanes = at.cast(lanes_of(part_type), whole);
+        let inserted = at.ins().insertlane(lanes, part, (offset / part_type.bytes()) as u8);
+        return at.cast(ty, inserted);
+    }
+    let bits = at.cast(part_type.as_int(), part);
+    let extended = at.ins().uextend(ty, bits);
+    let placed = if offset == 0 { extended } else { at.ins().ishl_imm_u(extended, i64::from(8 * offset)) };
+    let others = at.constant(ty, !(ones(part_type.bits()) << (8 * offset)));
+    let kept = at.ins().band(whole, others);
+    at.ins().bor(kept, placed)
+}
+
+/// What a load at `offset` in the field gives.
 pub(super) fn read(at: &mut FuncCursor<'_>, field: Value, offset: u32, access: Access, result: Type) -> Value {
-    let whole = at.func.ty(field);
-    let part = if access.ty.bytes() == whole.bytes() {
-        field
-    } else if whole.is_vector() {
-        let lanes = at.cast(lanes_of(access.ty), field);
-        at.ins().extractlane(lanes, (offset / access.ty.bytes()) as u8)
-    } else {
-        let shifted = shift(at, field, offset, |at, value, amount| at.ins().ushr(value, amount));
-        at.ins().ireduce(access.ty.as_int(), shifted)
-    };
-    let value = at.cast(access.ty, part);
+    let is_whole = access.ty.bytes() == at.func.ty(field).bytes();
+    let value = if is_whole { at.cast(access.ty, field) } else { extract(at, field, offset, access.ty) };
     match (access.ty == result, access.signed) {
         (true, _) => value,
         (false, true) => at.ins().sextend(result, value),
@@ -27,7 +46,7 @@ pub(super) fn read(at: &mut FuncCursor<'_>, field: Value, offset: u32, access: A
     }
 }
 
-/// `field` is needed only if the store leaves some of it.
+/// The field after a store. `field` is needed only if the store leaves some of it.
 pub(super) fn write(
     at: &mut FuncCursor<'_>,
     field: Option<Value>,
@@ -42,28 +61,5 @@ pub(super) fn write(
     if access.ty.bytes() == whole.bytes() {
         return Some(at.cast(whole, value));
     }
-    if whole.is_vector() {
-        let lanes = at.cast(lanes_of(access.ty), field?);
-        let inserted = at.ins().insertlane(lanes, value, (offset / access.ty.bytes()) as u8);
-        return Some(at.cast(whole, inserted));
-    }
-    let bits = at.cast(access.ty.as_int(), value);
-    let extended = at.ins().uextend(whole, bits);
-    let placed = shift(at, extended, offset, |at, value, amount| at.ins().ishl(value, amount));
-    let others = at.constant(whole, !(ones(access.ty.bits()) << (8 * offset)));
-    let kept = at.ins().band(field?, others);
-    Some(at.ins().bor(kept, placed))
-}
-
-fn shift(
-    at: &mut FuncCursor<'_>,
-    value: Value,
-    bytes: u32,
-    by: fn(&mut FuncCursor<'_>, Value, Value) -> Value,
-) -> Value {
-    if bytes == 0 {
-        return value;
-    }
-    let amount = at.constant(types::I32, (8 * bytes).into());
-    by(at, value, amount)
+    Some(insert(at, field?, offset, value))
 }

@@ -1,6 +1,6 @@
 //! The low and high halves of an integer, as far as its definition shows them.
 
-use crate::clif::{Access, Build, Inspect, before, ones};
+use crate::clif::{Access, Build, Inspect, before, limits, ones};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
 
@@ -83,9 +83,9 @@ pub(super) fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: I
     };
     // A narrower load can go straight to a float register, but it would trap in fewer places.
     if let Some(load) = func.def_by(wide, Opcode::Load).filter(|_| unit.uses.count(wide) == 1)
-        && let Some(access) =
-            Access::of(func, load).filter(|access| access.flags.notrap() && unit.target.is_little(access.flags))
-        && let Some(offset) = access.offset.checked_add(side as i32 * ty.bytes() as i32)
+        && let Some(access) = Access::of(func, load)
+            .filter(|access| access.flags.notrap() && !access.flags.can_move() && unit.target.is_little(access.flags))
+        && let Some(offset) = limits::moved_offset(access.offset, side as i64 * i64::from(ty.bytes()))
     {
         return before(func, load).ins().load(ty, access.flags, access.address, offset);
     }

@@ -3,7 +3,7 @@
 use super::halves::{Half, SIDES, Side, as_unpack, half};
 use crate::analysis::Map;
 use crate::analysis::uses::{Place, Use};
-use crate::clif::Inspect;
+use crate::clif::{Inspect, limits};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Opcode, Value, types};
 
@@ -27,7 +27,14 @@ pub(super) fn profitable(unit: &mut Unit<'_>, unpacks: &[Value]) -> Vec<Web> {
     let mut links = Map::<Value, Vec<Value>>::default();
     let mut is_free = Map::<Value, bool>::default();
     let mut free_param = |unit: &Unit<'_>, found| match found {
-        Half::Of(param, _) if *is_free.entry(param).or_insert_with(|| unit.cfg.is_free_param(unit.func, param)) => {
+        Half::Of(param, _)
+            if *is_free.entry(param).or_insert_with(|| {
+                // Every parameter of the block may be split.
+                let has_room =
+                    |block| limits::has_room_for_params(unit.func, block, unit.func.dfg.num_block_params(block));
+                unit.cfg.is_free_param(unit.func, param) && has_room(unit.func.def_block(param))
+            }) =>
+        {
             Some(param)
         }
         _ => None,

@@ -95,6 +95,14 @@ impl Generator<'_> {
         }
     }
 
+    /// The address of the fifth byte of the read-only table.
+    pub fn table(&mut self) -> Value {
+        let name = ExternalName::testcase(TABLE.0);
+        let symbol = GlobalValueData::Symbol { name, offset: 4.into(), colocated: true, tls: false };
+        let symbol = self.b.create_global_value(symbol);
+        self.b.ins().symbol_value(I64, symbol)
+    }
+
     pub fn effect_statement(&mut self) {
         let (word, code) = (self.word, TrapCode::unwrap_user(self.random.u8(1..9)));
         let value = match self.random.u8(..16) {
@@ -106,14 +114,7 @@ impl Generator<'_> {
             }
             6 | 7 => self.any_load(self.buffer, |generator, ty| generator.offset_within(64, ty)),
             8 | 9 => {
-                let name = ExternalName::testcase(TABLE.0);
-                let symbol = self.b.create_global_value(GlobalValueData::Symbol {
-                    name,
-                    offset: 4.into(),
-                    colocated: true,
-                    tls: false,
-                });
-                let address = self.b.ins().symbol_value(I64, symbol);
+                let address = self.table();
                 let address = self.b.ins().iadd_imm_s(address, 8);
                 self.any_load(address, |generator, ty| generator.offset_within(32, ty) - 12)
             }

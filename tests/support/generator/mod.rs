@@ -3,9 +3,12 @@
 //! A program is a [`Recipe`] of seeds. Statements talk to one another only through variables, so dropping one
 //! leaves the others as they were, and every recipe gives a valid program that ends.
 
+mod hazards;
 mod memory;
 mod scalars;
 mod vectors;
+
+pub use hazards::mispredict;
 
 use clif_fold::UndefLanes;
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
@@ -18,7 +21,7 @@ use fastrand::Rng;
 use std::collections::HashMap;
 use target_lexicon::PointerWidth;
 
-/// Programs read the first half of the buffer, and leave their variables in the second.
+/// Programs read the first half of the buffer, and leave their variables in the second. A guard page follows.
 pub const BUFFER: usize = 1024;
 pub const TABLE: (&str, &[u8]) =
     ("table", b"\x01\x80\xff\x7f\0\0\xc0\x3fread-only bytes\xa0\x7f\xf8\xff, and some more of them");
@@ -199,7 +202,7 @@ impl<'a> Generator<'a> {
 
     fn statement(&mut self) {
         let theme = if self.one_in(6) { self.random.u8(..) } else { self.pick(&self.themes.clone()) };
-        match theme % 16 {
+        match theme % 17 {
             0 => self.integer_statement(),
             1..4 => self.float_statement(),
             4 => self.packed_statement(),
@@ -210,6 +213,7 @@ impl<'a> Generator<'a> {
             12 => self.blend_statement(),
             13 => self.lane_statement(),
             14 => self.vector_statement(),
+            15 => self.hazard_statement(),
             _ => self.rare_statement(),
         }
     }

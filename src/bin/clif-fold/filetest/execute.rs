@@ -1,7 +1,7 @@
 //! `test run`: calls the compiled functions with the arguments of their run lines.
 
-use super::{Tally, emulate, link, traps};
-use crate::input::{Data, File, is_run_line};
+use super::{Tally, emulate, link, pulley, traps};
+use crate::input::{Data, Section, is_run_line};
 use crate::{output, panics};
 use anyhow::{Context as _, Result, anyhow, bail};
 use clif_fold::cranelift_codegen::Context;
@@ -20,17 +20,19 @@ use target_lexicon::Triple;
 pub struct Slot(pub [u8; 16]);
 
 pub struct RunLine {
-    /// The index of the function that the line follows. As in clif-util, the name in the line is ignored.
+    /// The index of the function that the line follows. As in clif-util, `test run` calls that one.
     pub callee: usize,
+    /// The function that the line names, which `test interpret` calls. It is `default` in a bare `; run`.
+    pub name: String,
     pub args: Vec<DataValue>,
     command: RunCommand,
     place: String,
 }
 
 impl RunLine {
-    pub fn all(file: &File<'_>) -> Result<Vec<Self>> {
+    pub fn all(section: &Section<'_>) -> Result<Vec<Self>> {
         let mut lines = Vec::new();
-        for (callee, unit) in file.units.iter().enumerate() {
+        for (callee, unit) in section.units.iter().enumerate() {
             for comment in unit.details.comments.iter().filter(|comment| is_run_line(comment.text)) {
                 let parsed = panics::catch(|| cranelift_reader::parse_run_command(comment.text, &unit.func.signature));
                 let parsed = parsed.and_then(|parsed| parsed.map_err(|error| anyhow!(error.message)));
@@ -38,7 +40,8 @@ impl RunLine {
                     parsed.with_context(|| format!("{}: bad run line `{}`", unit.place, comment.text))?
                 {
                     let (RunCommand::Print(call) | RunCommand::Run(call, ..)) = &command;
-                    lines.push(Self { callee, args: call.args.clone(), command, place: unit.place.clone() });
+                    let (name, args) = (call.func.clone(), call.args.clone());
+                    lines.push(Self { callee, name, args, command, place: unit.place.clone() });
                 }
             }
         }
@@ -60,19 +63,19 @@ impl RunLine {
 pub type Call = (FuncId, Vec<Slot>);
 
 pub fn run(
-    file: &File<'_>,
+    section: &Section<'_>,
     functions: Vec<Function>,
     isa: &OwnedTargetIsa,
     may_emulate: bool,
     tally: &mut Tally,
 ) -> Result<()> {
-    let lines = RunLine::all(file)?;
+    let lines = RunLine::all(section)?;
     let architecture = isa.triple().architecture;
     let prepare = |module: &mut dyn Module| {
-        let ids = link::define_all(module, functions, file.data.iter().filter_map(Data::symbol), |_| {})?;
+        let ids = link::define_all(module, functions, section.data.iter().filter_map(Data::symbol), |_| {})?;
         let mut trampolines = vec![None; ids.len()];
         let calls = lines.iter().map(|line| {
-            let signature = &file.units[line.callee].func.signature;
+            let signature = &section.units[line.callee].func.signature;
             let id = trampolines[line.callee].map_or_else(|| trampoline(module, ids[line.callee], signature), Ok)?;
             trampolines[line.callee] = Some(id);
             let mut slots = vec![Slot::default(); signature.params.len().max(signature.returns.len()).max(1)];
@@ -87,17 +90,24 @@ pub fn run(
         });
         calls.collect::<Result<Vec<Call>>>()
     };
+    if pulley::is_pulley(&**isa) && link::imports_a_function(section.units.iter().map(|unit| &unit.func)) {
+        tally.skip(lines.len(), "Pulley cannot call the C library".to_owned());
+        return Ok(());
+    }
     let outcome = match missing_from_host(&**isa)? {
-        None => panics::catch(|| natively(&**isa, &lines, prepare)),
+        None => panics::catch(|| natively(&**isa, prepare)),
         Some(_) if may_emulate && emulate::supports(&**isa) => panics::catch(|| emulate::run(&**isa, prepare)),
         Some(missing) => {
             tally.skip(lines.len(), format!("this host lacks {missing}"));
             return Ok(());
         }
     };
-    let calls = outcome.flatten().with_context(|| format!("{}: `test run` for {architecture}", file.units[0].place))?;
-    for (line, (_, slots)) in lines.iter().zip(calls) {
-        let results = file.units[line.callee].func.signature.returns.iter().zip(slots).map(|(result, slot)| {
+    let calls =
+        outcome.flatten().with_context(|| format!("{}: `test run` for {architecture}", section.units[0].place))?;
+    let mut calls = calls.into_iter();
+    for line in &lines {
+        let Some((_, slots)) = calls.next() else { bail!("{}: `{}` trapped", line.place, line.command) };
+        let results = section.units[line.callee].func.signature.returns.iter().zip(slots).map(|(result, slot)| {
             let read = if is_little(&**isa, result.value_type) {
                 DataValue::read_from_slice_le
             } else {
@@ -117,6 +127,9 @@ fn is_little(isa: &dyn TargetIsa, ty: Type) -> bool {
 }
 
 fn missing_from_host(isa: &dyn TargetIsa) -> Result<Option<String>> {
+    if pulley::runs_here(isa) {
+        return Ok(None);
+    }
     if isa.triple().architecture != Triple::host().architecture {
         return Ok(Some(isa.triple().architecture.to_string()));
     }
@@ -131,26 +144,31 @@ fn missing_from_host(isa: &dyn TargetIsa) -> Result<Option<String>> {
     Ok(lacking.map(|(flag, _)| flag.name.to_owned()))
 }
 
-fn natively(
-    isa: &dyn TargetIsa,
-    lines: &[RunLine],
-    prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>,
-) -> Result<Vec<Call>> {
-    let mut module = link::jit_module(link::retarget(isa, Triple::host())?);
+/// Returns the calls that came before any trap.
+fn natively(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>) -> Result<Vec<Call>> {
+    let mut module = link::jit_module(link::for_host(isa)?);
     let mut calls = prepare(&mut module)?;
     module.finalize_definitions()?;
-    for ((id, slots), line) in calls.iter_mut().zip(lines) {
-        let _guard = traps::Guard::new(format!("{}: `{}` trapped\n", line.place, line.command));
+    let results = traps::until_trap(calls.len(), |index| {
+        let (trampoline, slots) = &mut calls[index];
+        let code = module.get_finalized_function(*trampoline);
         // SAFETY: a trampoline has this signature, and has a slot for each argument and result. What it calls is
         // the user's own code, which they asked to run.
         unsafe {
-            std::mem::transmute::<*const u8, extern "C" fn(*mut Slot)>(module.get_finalized_function(*id))(
-                slots.as_mut_ptr(),
-            )
-        };
-    }
+            if !pulley::is_pulley(isa) {
+                std::mem::transmute::<*const u8, extern "C" fn(*mut Slot)>(code)(slots.as_mut_ptr());
+            } else if pulley::call(code, &[slots.as_mut_ptr() as i64]).is_err() {
+                std::process::abort();
+            }
+        }
+        slots.iter().flat_map(|slot| slot.0).collect()
+    })?;
     // SAFETY: every call has returned.
     unsafe { module.free_memory() };
+    calls.truncate(results.len());
+    for ((_, slots), bytes) in calls.iter_mut().zip(results) {
+        *slots = bytes.as_chunks().0.iter().copied().map(Slot).collect();
+    }
     Ok(calls)
 }
 

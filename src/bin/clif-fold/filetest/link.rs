@@ -7,7 +7,7 @@ use clif_fold::cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use clif_fold::cranelift_codegen::settings::Configurable;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataDescription, FuncId, Linkage, Module, default_libcall_names};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use target_lexicon::Triple;
 
 /// The same settings and features, for another triple of the architecture.
@@ -15,6 +15,20 @@ pub fn retarget(isa: &dyn TargetIsa, triple: Triple) -> Result<OwnedTargetIsa> {
     let mut builder = isa::lookup(triple)?;
     isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
     Ok(builder.finish(isa.flags().clone())?)
+}
+
+/// The ISA to compile with, for code that runs in this process.
+pub fn for_host(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
+    let is_native = isa.triple().architecture == Triple::host().architecture;
+    retarget(isa, if is_native { Triple::host() } else { isa.triple().clone() })
+}
+
+/// Whether one of the functions names a callee that is not among them.
+pub fn imports_a_function<'a>(functions: impl Iterator<Item = &'a Function> + Clone) -> bool {
+    let names: HashSet<String> = functions.clone().map(|func| func.name.to_string()).collect();
+    functions.into_iter().any(|func| {
+        func.dfg.ext_funcs.values().any(|callee| !names.contains(&callee.name.display(Some(&func.params)).to_string()))
+    })
 }
 
 pub fn jit_module(isa: OwnedTargetIsa) -> JITModule {
@@ -83,6 +97,10 @@ pub fn define_all<'a>(
     for (mut func, &id) in functions.into_iter().zip(&ids) {
         let name = func.name.to_string();
         rename_references(module, &mut func, &names)?;
+        // Pulley takes any other callee for a function of the host.
+        if super::pulley::is_pulley(module.isa()) {
+            func.dfg.ext_funcs.values_mut().for_each(|callee| callee.colocated = true);
+        }
         let mut context = Context::for_function(func);
         module
             .define_function(id, &mut context)

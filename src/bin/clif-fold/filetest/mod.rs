@@ -5,14 +5,17 @@ mod execute;
 mod expect;
 mod interpret;
 mod link;
+mod pulley;
 mod traps;
+mod verifier;
 
-use crate::input::{File, Source};
+use crate::input::{File, Section, Source, Unit};
 use crate::listing::Listing;
 use crate::selection::{Selection, fold};
-use crate::{output, panics};
-use anyhow::{Context as _, Result, anyhow, bail};
+use crate::{output, panics, printer};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use clif_fold::cranelift_codegen::Context;
+use clif_fold::cranelift_codegen::cfg_printer::CFGPrinter;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
@@ -21,9 +24,10 @@ use expect::Expectations;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// clif-util's commands that have nothing to do with the passes.
-const FOREIGN_COMMANDS: [&str; 8] =
-    ["alias-analysis", "cat", "domtree", "inline", "print-cfg", "safepoint", "unwind", "verifier"];
+/// The commands that apply the passes, and so need functions that verify.
+const FOLDING_COMMANDS: [&str; 5] = ["fold", "optimize", "compile", "run", "interpret"];
+/// clif-util's commands that need the inside of Cranelift.
+const SKIPPED_COMMANDS: [&str; 5] = ["alias-analysis", "domtree", "inline", "safepoint", "unwind"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -106,6 +110,7 @@ fn selection_of(command: &TestCommand<'_>, given: &Selection) -> Result<Selectio
     for option in &command.options {
         match *option {
             TestOption::Flag("precise-output") => {}
+            TestOption::Flag("expect-fail") if command.command == "compile" => {}
             TestOption::Flag("relaxed-nans") => selection.relaxed_nans = true,
             TestOption::Flag(names) | TestOption::Value("passes", names) if command.command == "fold" => {
                 selection.passes.extend(Some(names.parse()?).filter(|_| given.passes.is_empty()));
@@ -118,56 +123,115 @@ fn selection_of(command: &TestCommand<'_>, given: &Selection) -> Result<Selectio
 
 fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
     let source = Source::read(path)?;
-    let file = source.parse(None, "")?;
+    let file = source.parse_unverified(None, "")?;
     let at_header = || format!("{}:1", source.name);
     if file.commands.is_empty() {
         bail!("{}: a filetest needs a `test` line", at_header());
     }
-    let selections = file.commands.iter().map(|command| match FOREIGN_COMMANDS.contains(&command.command) {
-        true => Ok(Selection::default()),
-        false => selection_of(command, &options.selection).with_context(at_header),
-    });
-    let selections = selections.collect::<Result<Vec<_>>>()?;
-    let mut expectations = Expectations::default();
-    for (command, selection) in file.commands.iter().zip(&selections) {
-        // What is executed is what `test fold` checked.
-        let mut folds = file.commands.iter().zip(&selections).filter(|(command, _)| command.command == "fold");
-        let executed = folds.next().map_or(selection, |(_, selection)| selection);
-        let precise = command.options.contains(&TestOption::Flag("precise-output"));
-        for isa in &file.isas {
-            match command.command {
-                "run" => execute::run(&file, fold_all(&file, executed, isa)?, isa, options.emulate, tally)?,
-                "interpret" => interpret::run(&file, &fold_all(&file, executed, isa)?, tally)?,
-                kind @ ("fold" | "optimize" | "compile") => {
-                    for (unit, func) in file.units.iter().zip(fold_all(&file, selection, isa)?) {
-                        let about =
-                            || format!("{}: `test {kind}` of {} for {}", unit.place, unit.func.name, isa.triple());
-                        let text = panics::catch(|| render(kind, func, isa, precise)).flatten().with_context(about)?;
-                        expectations.check(&file, unit, &text, precise).with_context(about)?;
+    if file.commands.iter().any(|command| FOLDING_COMMANDS.contains(&command.command)) {
+        source.verify(&file)?;
+    }
+    for line in file.header.unsupported_targets() {
+        tally.skip(file.units().count(), format!("Cranelift has no back end for `{line}`"));
+    }
+    let mut tester = Tester { file: &file, options, tally, expectations: Expectations::default() };
+    let first_fold = file.commands.iter().find(|command| command.command == "fold");
+    for command in &file.commands {
+        match command.command {
+            kind if FOLDING_COMMANDS.contains(&kind) => {
+                let own = selection_of(command, &options.selection).with_context(at_header)?;
+                // What is executed is what `test fold` checked.
+                let selection = match (kind, first_fold) {
+                    ("run" | "interpret", Some(fold)) => {
+                        selection_of(fold, &options.selection).with_context(at_header)?
                     }
-                }
-                kind if FOREIGN_COMMANDS.contains(&kind) => {
-                    tally.skip(file.units.len(), format!("`test {kind}` is clif-util's alone"))
-                }
-                kind => bail!(
-                    "{}: unknown test command `{kind}`; use fold, optimize, compile, run or interpret",
-                    at_header()
-                ),
+                    _ => own,
+                };
+                tester.with_passes(command, &selection)?;
             }
+            kind @ ("cat" | "print-cfg" | "verifier") => tester.without_passes(kind)?,
+            kind if SKIPPED_COMMANDS.contains(&kind) => {
+                tester.tally.skip(file.units().count(), format!("`test {kind}` is clif-util's alone"));
+            }
+            kind => bail!("{}: unknown test command `{kind}`; use {}", at_header(), FOLDING_COMMANDS.join(", ")),
         }
     }
-    expectations.bless(path, &source)
+    tester.expectations.bless(path, &source)
 }
 
-fn fold_all(file: &File<'_>, selection: &Selection, isa: &OwnedTargetIsa) -> Result<Vec<Function>> {
-    let mut manager = selection.manager(std::slice::from_ref(isa), &file.read_only()).verify_each(true);
-    file.units.iter().map(|unit| Ok(fold(&mut manager, unit, isa)?.0)).collect()
+struct Tester<'a> {
+    file: &'a File<'a>,
+    options: &'a Options,
+    tally: &'a mut Tally,
+    expectations: Expectations,
+}
+
+impl Tester<'_> {
+    fn with_passes(&mut self, command: &TestCommand<'_>, selection: &Selection) -> Result<()> {
+        for isa in &self.file.isas {
+            for section in &self.file.sections {
+                let functions = fold_all(section, selection, isa)?;
+                match command.command {
+                    "run" => execute::run(section, functions, isa, self.options.emulate, self.tally)?,
+                    "interpret" => interpret::run(section, &functions, self.tally)?,
+                    kind => {
+                        for (unit, func) in section.units.iter().zip(functions) {
+                            self.check_text(command, unit, func, isa).with_context(|| {
+                                format!("{}: `test {kind}` of {} for {}", unit.place, unit.func.name, isa.triple())
+                            })?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_text(
+        &mut self,
+        command: &TestCommand<'_>,
+        unit: &Unit<'_>,
+        func: Function,
+        isa: &OwnedTargetIsa,
+    ) -> Result<()> {
+        let has = |flag| command.options.contains(&TestOption::Flag(flag));
+        if has("expect-fail") {
+            // The passes may delete what Cranelift cannot compile, so it is the input that must fail.
+            let outcome = panics::catch(|| Listing::compile(&unit.func, &**isa)).flatten();
+            ensure!(outcome.is_err(), "it compiles, but was expected to fail");
+            return Ok(());
+        }
+        let text = panics::catch(|| render(command.command, func, isa, has("precise-output"))).flatten()?;
+        self.expectations.check(self.file, unit, &text, has("precise-output"))
+    }
+
+    fn without_passes(&mut self, kind: &str) -> Result<()> {
+        let isa = &*self.file.isas[0];
+        // As in clif-util, the verifier is told of a machine only if the file names exactly one.
+        let machine =
+            if self.file.header.has_target() && self.file.isas.len() == 1 { isa.into() } else { isa.flags().into() };
+        for unit in self.file.units() {
+            let outcome = match kind {
+                "verifier" => verifier::check(unit, machine),
+                "cat" => self.expectations.check(self.file, unit, &unit.func.to_string(), false),
+                _ => panics::catch(|| CFGPrinter::new(&unit.func).to_string())
+                    .and_then(|graph| self.expectations.check(self.file, unit, &graph, false)),
+            };
+            outcome.with_context(|| format!("{}: `test {kind}` of {}", unit.place, unit.func.name))?;
+        }
+        Ok(())
+    }
+}
+
+fn fold_all(section: &Section<'_>, selection: &Selection, isa: &OwnedTargetIsa) -> Result<Vec<Function>> {
+    let mut manager = selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true);
+    section.units.iter().map(|unit| Ok(fold(&mut manager, unit, isa)?.0)).collect()
 }
 
 /// The text that a command's expectations are about.
 fn render(kind: &str, func: Function, isa: &OwnedTargetIsa, precise: bool) -> Result<String> {
     match kind {
-        "fold" => Ok(output::clif(&func)),
+        "fold" => Ok(printer::clif(&func)),
         "optimize" => {
             let mut context = Context::for_function(func);
             context.optimize(&**isa, &mut ControlPlane::default())?;
@@ -176,8 +240,13 @@ fn render(kind: &str, func: Function, isa: &OwnedTargetIsa, precise: bool) -> Re
         _ => {
             let (Listing(vcode), context) = Listing::compile(&func, &**isa)?;
             let Some(code) = context.compiled_code().filter(|_| precise) else { return Ok(vcode) };
-            let disassembler = isa.to_capstone().map_err(|error| anyhow!("cannot disassemble: {error}"))?;
-            Ok(format!("VCode:\n{vcode}\nDisassembled:\n{}", code.disassemble(Some(&func.params), &disassembler)?))
+            let disassembly = if pulley::is_pulley(&**isa) {
+                pulley::disassemble(code.code_buffer())?
+            } else {
+                let disassembler = isa.to_capstone().map_err(|error| anyhow!("cannot disassemble: {error}"))?;
+                code.disassemble(Some(&func.params), &disassembler)?
+            };
+            Ok(format!("VCode:\n{vcode}\nDisassembled:\n{disassembly}"))
         }
     }
 }

@@ -1,51 +1,43 @@
-//! A run line cannot expect a trap, so one ends the command, with a message that says where.
+//! A trap kills the process that runs into it, so run lines are executed in a child, which sends back their results.
 
-use std::ffi::CString;
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use anyhow::Result;
 
-static MESSAGE: AtomicPtr<std::ffi::c_char> = AtomicPtr::new(ptr::null_mut());
-
-/// While this lives, a trap prints its message and exits with 1.
-pub struct Guard(CString);
-
-impl Guard {
-    pub fn new(message: String) -> Self {
-        let guard = Self(CString::new(message).unwrap_or_default());
-        MESSAGE.store(guard.0.as_ptr().cast_mut(), Ordering::SeqCst);
-        #[cfg(unix)]
-        install_handler();
-        guard
-    }
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        MESSAGE.store(ptr::null_mut(), Ordering::SeqCst);
-    }
-}
-
+/// Calls `work` with each index below `count`, and returns what it gave until one of the calls trapped.
 #[cfg(unix)]
-fn install_handler() {
-    extern "C" fn on_signal(signal: i32) {
-        let message = MESSAGE.load(Ordering::SeqCst);
-        // SAFETY: a non-null message belongs to a live guard, and these calls are allowed in a signal handler.
+pub fn until_trap(count: usize, mut work: impl FnMut(usize) -> Vec<u8>) -> Result<Vec<Vec<u8>>> {
+    use std::io::{Read, Write};
+    let (mut reader, mut writer) = std::io::pipe()?;
+    // SAFETY: the command has one thread, so the child may do anything that the parent could.
+    let child = unsafe { libc::fork() };
+    if child < 0 {
+        return Err(std::io::Error::last_os_error().into());
+    }
+    if child == 0 {
+        // SAFETY: these are plain system calls. The child leaves no core file, and never returns to the caller.
         unsafe {
-            if message.is_null() {
-                libc::signal(signal, libc::SIG_DFL);
-            } else {
-                libc::write(libc::STDERR_FILENO, message.cast(), libc::strlen(message));
-                libc::_exit(1);
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            for index in 0..count {
+                let bytes = work(index);
+                _ = writer.write_all(&bytes.len().to_ne_bytes()).and_then(|()| writer.write_all(&bytes));
             }
+            libc::fflush(std::ptr::null_mut());
+            libc::_exit(0);
         }
     }
-    static INSTALL: std::sync::Once = std::sync::Once::new();
-    // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that it then implies.
-    INSTALL.call_once(|| unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (on_signal as *const () as usize, libc::SA_ONSTACK);
-        for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP] {
-            libc::sigaction(signal, &action, ptr::null_mut());
-        }
-    });
+    drop(writer);
+    let (mut results, mut length) = (Vec::new(), [0; size_of::<usize>()]);
+    while reader.read_exact(&mut length).is_ok() {
+        let mut bytes = vec![0; usize::from_ne_bytes(length)];
+        reader.read_exact(&mut bytes)?;
+        results.push(bytes);
+    }
+    // SAFETY: the status may be left out.
+    unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+    Ok(results)
+}
+
+/// Without `fork`, a trap ends the command.
+#[cfg(not(unix))]
+pub fn until_trap(count: usize, work: impl FnMut(usize) -> Vec<u8>) -> Result<Vec<Vec<u8>>> {
+    Ok((0..count).map(work).collect())
 }

@@ -7,11 +7,14 @@ fn body(comment: &str) -> &str {
     comment.trim_start_matches([';', ' ', '\t'])
 }
 
-/// `; run`, `; run: ...`, `; print` or `; print: ...`, but not prose that begins with one of those words.
+/// As in clif-util, any comment whose first word is `run` or `print`, whether or not the rest makes sense.
 pub fn is_run_line(comment: &str) -> bool {
-    let rest = ["run", "print"].iter().find_map(|word| body(comment).strip_prefix(word));
-    rest.is_some_and(|rest| rest.trim().is_empty() || rest.trim_start().starts_with([':', ';']))
+    let first_word = body(comment).split(|c: char| !c.is_alphanumeric() && c != '_').next();
+    matches!(first_word, Some("run" | "print"))
 }
+
+/// The data declared above this line is unknown below it, and the other way round.
+pub const END_OF_SECTION: &str = "; readonly: end";
 
 pub fn is_annotation(comment: &str) -> bool {
     is_run_line(comment) || ["undef:", "readonly:"].iter().any(|word| body(comment).starts_with(word))
@@ -55,12 +58,17 @@ impl std::fmt::Display for Data {
     }
 }
 
-pub fn read_only(text: &str) -> Result<Vec<Data>, Problem> {
-    let mut all = Vec::<Data>::new();
+/// The data of each section, with the line that the section ends at.
+pub fn read_only(text: &str) -> Result<Vec<(Vec<Data>, usize)>, Problem> {
+    let (mut sections, mut all) = (Vec::new(), Vec::<Data>::new());
     for (number, line) in (1..).zip(text.lines()) {
         let Some(rest) = line.find(';').and_then(|start| body(&line[start..]).strip_prefix("readonly:")) else {
             continue;
         };
+        if rest.trim() == "end" {
+            sections.push((std::mem::take(&mut all), number));
+            continue;
+        }
         let usage = "write `; readonly: %symbol BYTES` or `; readonly: 0xADDRESS BYTES`, two hex digits to a byte";
         let data = parse(rest).ok_or((number, usage.to_owned()))?;
         match all.iter_mut().find(|earlier| earlier.origin == data.origin) {
@@ -68,7 +76,8 @@ pub fn read_only(text: &str) -> Result<Vec<Data>, Problem> {
             None => all.push(data),
         }
     }
-    Ok(all)
+    sections.push((all, usize::MAX));
+    Ok(sections)
 }
 
 fn parse(declaration: &str) -> Option<Data> {

@@ -4,12 +4,13 @@ mod annotations;
 mod target;
 mod text;
 
-pub use annotations::{Data, is_annotation, is_run_line};
+pub use annotations::{Data, END_OF_SECTION, is_annotation, is_run_line};
 pub use target::{Header, TargetSpec};
 
 use crate::panics;
 use anyhow::{Context, Result, anyhow, bail};
 use clif_fold::cranelift_codegen::ir::Function;
+use clif_fold::cranelift_codegen::ir::entities::AnyEntity;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use clif_fold::cranelift_codegen::verify_function;
 use clif_fold::{ReadOnlyData, UndefLanes};
@@ -24,6 +25,8 @@ pub struct Source {
     /// As it was read, for rewriting.
     pub original: String,
     text: String,
+    /// `text`, with a target that the parser knows in place of each that it would give up on.
+    parsable: String,
 }
 
 pub struct File<'a> {
@@ -32,6 +35,12 @@ pub struct File<'a> {
     pub preamble: Vec<&'a str>,
     /// Never empty.
     pub isas: Vec<OwnedTargetIsa>,
+    /// None is empty.
+    pub sections: Vec<Section<'a>>,
+}
+
+/// Functions that share their read-only data, and can call one another. Most files are one section.
+pub struct Section<'a> {
     pub data: Vec<Data>,
     pub units: Vec<Unit<'a>>,
 }
@@ -45,7 +54,19 @@ pub struct Unit<'a> {
     pub place: String,
 }
 
-impl File<'_> {
+impl Unit<'_> {
+    fn line_of(&self, entity: AnyEntity) -> usize {
+        self.details.map.location(entity).unwrap_or(self.details.location).line_number
+    }
+}
+
+impl<'a> File<'a> {
+    pub fn units(&self) -> impl Iterator<Item = &Unit<'a>> {
+        self.sections.iter().flat_map(|section| &section.units)
+    }
+}
+
+impl Section<'_> {
     pub fn read_only(&self) -> Vec<ReadOnlyData> {
         self.data.iter().map(Data::describe).collect()
     }
@@ -70,14 +91,34 @@ impl Source {
     pub fn new(name: String, bytes: &[u8]) -> Result<Self> {
         let original = String::from_utf8_lossy(bytes).into_owned();
         let text = text::prepare(&original).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;
-        Ok(Self { name, original, text })
+        Ok(Self { name, original, parsable: target::hide_unsupported(&text), text })
     }
 
     /// Parses and verifies. `target` replaces the file's targets, and `defaults` come before its settings.
     pub fn parse(&self, target: Option<&TargetSpec>, defaults: &str) -> Result<File<'_>> {
-        let Self { name, text, .. } = self;
+        let file = self.parse_unverified(target, defaults)?;
+        self.verify(&file)?;
+        Ok(file)
+    }
+
+    pub fn verify(&self, file: &File<'_>) -> Result<()> {
+        for unit in file.units() {
+            for isa in &file.isas {
+                let verdict = panics::catch(|| verify_function(&unit.func, &**isa))
+                    .with_context(|| format!("{}: cannot verify {}", unit.place, unit.func.name))?;
+                if let Some(error) = verdict.err().and_then(|errors| errors.0.into_iter().next()) {
+                    let context = error.context.map(|inst| format!(", in `{inst}`")).unwrap_or_default();
+                    bail!("{}:{}: {}{context}", self.name, unit.line_of(error.location), error.message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn parse_unverified(&self, target: Option<&TargetSpec>, defaults: &str) -> Result<File<'_>> {
+        let Self { name, text, parsable, .. } = self;
         let options = ParseOptions { machine_code_cfg_info: true, ..ParseOptions::default() };
-        let parsed = panics::catch(|| cranelift_reader::parse_test(text, options))
+        let parsed = panics::catch(|| cranelift_reader::parse_test(parsable, options))
             .with_context(|| format!("{name}:1: cannot parse"))?;
         let parsed = parsed.map_err(|error| {
             let line = error.location.line_number.clamp(1, text.lines().count().max(1));
@@ -89,23 +130,22 @@ impl Source {
         let header = Header::new(text, target);
         let isas = header.isas(defaults).with_context(|| format!("{name}:1"))?;
         let data = annotations::read_only(text).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;
-        let units = parsed.functions.into_iter().map(|(func, details)| {
-            let start = details.location.line_number;
-            let line_of = |entity| details.map.location(entity).map_or(start, |location| location.line_number);
-            for isa in &isas {
-                let verdict = panics::catch(|| verify_function(&func, &**isa))
-                    .with_context(|| format!("{name}:{start}: cannot verify {}", func.name))?;
-                if let Some(error) = verdict.err().and_then(|errors| errors.0.into_iter().next()) {
-                    let context = error.context.map(|inst| format!(", in `{inst}`")).unwrap_or_default();
-                    bail!("{name}:{}: {}{context}", line_of(error.location), error.message);
-                }
+        let mut functions = parsed.functions.into_iter().peekable();
+        let mut sections = Vec::new();
+        for (data, end) in data {
+            let mut units = Vec::new();
+            while let Some((func, details)) = functions.next_if(|(_, details)| details.location.line_number < end) {
+                let place = format!("{name}:{}", details.location.line_number);
+                let mut unit = Unit { func, details, undef: UndefLanes::new(), place };
+                unit.undef = UndefLanes::from_comments(&unit.func, &unit.details.comments)
+                    .map_err(|error| anyhow!("{name}:{}: {error}", unit.line_of(error.entity())))?;
+                units.push(unit);
             }
-            let undef = UndefLanes::from_comments(&func, &details.comments);
-            let undef = undef.map_err(|error| anyhow!("{name}:{}: {error}", line_of(error.entity())))?;
-            Ok(Unit { func, details, undef, place: format!("{name}:{start}") })
-        });
-        let units = units.collect::<Result<_>>()?;
+            if !units.is_empty() {
+                sections.push(Section { data, units });
+            }
+        }
         let preamble = parsed.preamble_comments.iter().map(|comment| comment.text).collect();
-        Ok(File { header, commands: parsed.commands, preamble, isas, data, units })
+        Ok(File { header, commands: parsed.commands, preamble, isas, sections })
     }
 }

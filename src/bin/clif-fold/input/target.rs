@@ -2,7 +2,7 @@
 
 use crate::panics;
 use anyhow::{Result, anyhow, bail};
-use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::cranelift_codegen::isa::{self, OwnedTargetIsa};
 use clif_fold::cranelift_codegen::settings;
 use cranelift_reader::{IsaSpec, ParseOptions};
 use std::str::FromStr;
@@ -58,6 +58,16 @@ fn keyword(line: &str) -> &str {
     line.split_whitespace().next().unwrap_or("")
 }
 
+/// Whether this is a `target` line for an architecture that Cranelift has no back end for, such as i686.
+fn is_unsupported(line: &str) -> bool {
+    let triple = line.split([' ', ';']).filter(|word| !word.is_empty()).nth(1).and_then(|word| word.parse().ok());
+    keyword(line) == "target" && triple.is_some_and(|triple| isa::lookup(triple).is_err())
+}
+
+pub fn hide_unsupported(text: &str) -> String {
+    text.lines().flat_map(|line| [if is_unsupported(line) { "target x86_64" } else { line }, "\n"]).collect()
+}
+
 impl Header {
     pub fn new(text: &str, target: Option<&TargetSpec>) -> Self {
         let code = text.lines().map(|line| line.split(';').next().unwrap_or("").trim()).filter(|line| !line.is_empty());
@@ -73,11 +83,25 @@ impl Header {
         Self { lines }
     }
 
-    /// One for each target line, or the host's.
+    pub fn has_target(&self) -> bool {
+        self.lines.iter().any(|line| keyword(line) == "target")
+    }
+
+    pub fn unsupported_targets(&self) -> impl Iterator<Item = &String> {
+        self.lines.iter().filter(|line| is_unsupported(line))
+    }
+
+    /// One for each supported target line, or the host's.
     pub fn isas(&self, defaults: &str) -> Result<Vec<OwnedTargetIsa>> {
-        let lines = self.lines.iter().filter(|line| matches!(keyword(line), "set" | "target"));
-        let mut text = lines.fold(format!("{defaults}\n"), |text, line| text + line + "\n");
-        if !self.lines.iter().any(|line| keyword(line) == "target") {
+        // A `set` line applies to the targets after it, and the parser refuses one that has none.
+        let last_target = self.lines.iter().rposition(|line| keyword(line) == "target" && !is_unsupported(line));
+        let mut text = format!("{defaults}\n");
+        for line in &self.lines[..last_target.map_or(self.lines.len(), |last| last + 1)] {
+            if keyword(line) == "set" || keyword(line) == "target" && !(last_target.is_some() && is_unsupported(line)) {
+                text += &format!("{line}\n");
+            }
+        }
+        if !self.has_target() {
             text += &format!("target {}\n", TargetSpec::native()?.0);
         }
         build(&text)

@@ -1,20 +1,28 @@
 //! The passes inside any Cranelift module.
 
+mod loans;
+
 use crate::{Hints, PassManager, Report};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature};
-use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
 use cranelift_codegen::verifier::VerifierError;
 use cranelift_codegen::{CodegenError, Context};
 use cranelift_module::{
-    DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc, ModuleResult,
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
+    ModuleResult,
 };
+use loans::Loans;
 use std::ops::{Deref, DerefMut};
 
 /// A [`Module`] that runs the passes on each function as it is defined. Needs the `module` feature.
 ///
 /// It dereferences to the inner module, for calls such as `finalize_definitions`;
 /// [`into_inner`](Self::into_inner) is for those that consume it, such as `finish`.
+///
+/// **A helper that takes `&mut JITModule` accepts a `&mut FoldingModule<JITModule>` too, and what it defines skips
+/// the passes.** Have it take `&mut impl Module`. [`bypassed`](Self::bypassed) counts such functions, and a warning
+/// is logged.
 ///
 /// ```
 /// use clif_fold::FoldingModule;
@@ -35,6 +43,9 @@ pub struct FoldingModule<M> {
     passes: PassManager,
     hints: Hints,
     last_report: Option<Report>,
+    loans: Loans,
+    /// [`Module::declarations`], for `DerefMut`, which does not require `M` to be a module.
+    declarations_of: fn(&M) -> &ModuleDeclarations,
 }
 
 impl<M: Module> FoldingModule<M> {
@@ -46,11 +57,19 @@ impl<M: Module> FoldingModule<M> {
 
     /// Wraps `inner`, with passes that were set up for its ISA.
     pub fn with_passes(inner: M, passes: PassManager) -> Self {
-        Self { inner, passes, hints: Hints::new(), last_report: None }
+        Self {
+            inner,
+            passes,
+            hints: Hints::new(),
+            last_report: None,
+            loans: Loans::default(),
+            declarations_of: M::declarations,
+        }
     }
 
     /// The wrapped module.
-    pub fn into_inner(self) -> M {
+    pub fn into_inner(mut self) -> M {
+        self.loans.warn(self.inner.declarations());
         self.inner
     }
 
@@ -68,6 +87,30 @@ impl<M: Module> FoldingModule<M> {
     pub fn last_report(&self) -> Option<&Report> {
         self.last_report.as_ref()
     }
+
+    /// How many functions may have been defined on the inner module directly, and so without the passes.
+    ///
+    /// A module cannot be asked what it has defined. So this counts the functions that need a definition, have had
+    /// none through the wrapper, and existed while the inner module was borrowed mutably. It is exact once every
+    /// declared function is defined.
+    pub fn bypassed(&self) -> usize {
+        self.loans.bypassed(self.inner.declarations())
+    }
+
+    fn fold(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
+        let hints = std::mem::take(&mut self.hints);
+        // A front end's mistake should be the error that it is without the passes, not a panic in one.
+        context.verify_if(self.inner.isa())?;
+        let report = self.last_report.insert(self.passes.run_with(&mut context.func, &hints));
+        if let Some(fault) = report.fault() {
+            let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
+            return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
+        }
+        context.cfg.clear();
+        context.domtree.clear();
+        self.loans.define(id);
+        Ok(())
+    }
 }
 
 impl<M> Deref for FoldingModule<M> {
@@ -80,6 +123,7 @@ impl<M> Deref for FoldingModule<M> {
 
 impl<M> DerefMut for FoldingModule<M> {
     fn deref_mut(&mut self) -> &mut M {
+        self.loans.begin((self.declarations_of)(&self.inner));
         &mut self.inner
     }
 }
@@ -91,17 +135,46 @@ impl<M: Module> Module for FoldingModule<M> {
         context: &mut Context,
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
-        let hints = std::mem::take(&mut self.hints);
-        // A front end's mistake should be the error that it is without the passes, not a panic in one.
-        context.verify_if(self.inner.isa())?;
-        let report = self.last_report.insert(self.passes.run_with(&mut context.func, &hints));
-        if let Some(fault) = report.fault() {
-            let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
-            return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
-        }
-        context.cfg.clear();
-        context.domtree.clear();
+        self.fold(id, context)?;
         self.inner.define_function_with_control_plane(id, context, control)
+    }
+
+    /// The passes run here too. The inner module's own `define_function` is then what compiles.
+    fn define_function(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
+        self.fold(id, context)?;
+        self.inner.define_function(id, context)
+    }
+
+    fn get_name(&self, name: &str) -> Option<FuncOrDataId> {
+        self.inner.get_name(name)
+    }
+
+    fn target_config(&self) -> TargetFrontendConfig {
+        self.inner.target_config()
+    }
+
+    fn make_context(&self) -> Context {
+        self.inner.make_context()
+    }
+
+    fn clear_context(&self, context: &mut Context) {
+        self.inner.clear_context(context);
+    }
+
+    fn make_signature(&self) -> Signature {
+        self.inner.make_signature()
+    }
+
+    fn clear_signature(&self, signature: &mut Signature) {
+        self.inner.clear_signature(signature);
+    }
+
+    fn declare_func_in_data(&self, id: FuncId, data: &mut DataDescription) -> FuncRef {
+        self.inner.declare_func_in_data(id, data)
+    }
+
+    fn declare_data_in_data(&self, id: DataId, data: &mut DataDescription) -> GlobalValue {
+        self.inner.declare_data_in_data(id, data)
     }
 
     fn isa(&self) -> &dyn TargetIsa {
@@ -113,10 +186,12 @@ impl<M: Module> Module for FoldingModule<M> {
     }
 
     fn declare_function(&mut self, name: &str, linkage: Linkage, signature: &Signature) -> ModuleResult<FuncId> {
+        self.loans.end(self.inner.declarations());
         self.inner.declare_function(name, linkage, signature)
     }
 
     fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
+        self.loans.end(self.inner.declarations());
         self.inner.declare_anonymous_function(signature)
     }
 
@@ -143,6 +218,7 @@ impl<M: Module> Module for FoldingModule<M> {
         bytes: &[u8],
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
+        self.loans.define(id);
         self.inner.define_function_bytes(id, alignment, bytes, relocs)
     }
 

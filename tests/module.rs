@@ -1,0 +1,133 @@
+//! `FoldingModule`.
+
+use clif_fold::FoldingModule;
+use clif_fold::cranelift_codegen::Context;
+use clif_fold::cranelift_codegen::control::ControlPlane;
+use clif_fold::cranelift_codegen::ir::Signature;
+use clif_fold::cranelift_codegen::isa::{CallConv, TargetIsa};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::*;
+use std::sync::Mutex;
+
+fn jit() -> JITModule {
+    JITModule::new(JITBuilder::new(default_libcall_names()).unwrap())
+}
+
+fn define(module: &mut impl Module, name: &str) {
+    let func = cranelift_reader::parse_functions("function %f() {\nblock0:\nreturn\n}").unwrap().remove(0);
+    let id = module.declare_function(name, Linkage::Local, &func.signature).unwrap();
+    module.define_function(id, &mut Context::for_function(func)).unwrap();
+}
+
+struct Warnings(Mutex<Vec<String>>);
+
+impl log::Log for Warnings {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.level() == log::Level::Warn
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn a_helper_that_takes_the_inner_module_is_noticed() {
+    static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
+    log::set_logger(&WARNINGS).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+    let helper = |module: &mut JITModule| define(module, "behind_its_back");
+
+    let mut module = FoldingModule::new(jit());
+    define(&mut module, "folded");
+    module.declare_function("imported", Linkage::Import, &module.make_signature()).unwrap();
+    module.finalize_definitions().unwrap();
+    assert_eq!((module.bypassed(), WARNINGS.0.lock().unwrap().len()), (0, 0));
+
+    helper(&mut module);
+    define(&mut module, "folded_too");
+    module.finalize_definitions().unwrap();
+    module.finalize_definitions().unwrap();
+    assert_eq!(module.bypassed(), 1);
+    assert!(matches!(&WARNINGS.0.lock().unwrap()[..], [only] if only.contains("behind_its_back")));
+}
+
+/// A module that overrides methods which have a default.
+struct Overriding {
+    inner: JITModule,
+    definitions: usize,
+}
+
+impl Module for Overriding {
+    fn make_signature(&self) -> Signature {
+        Signature::new(CallConv::Tail)
+    }
+
+    fn get_name(&self, _: &str) -> Option<FuncOrDataId> {
+        Some(FuncOrDataId::Func(FuncId::from_u32(77)))
+    }
+
+    fn define_function(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
+        self.definitions += 1;
+        self.inner.define_function(id, context)
+    }
+
+    fn isa(&self) -> &dyn TargetIsa {
+        self.inner.isa()
+    }
+
+    fn declarations(&self) -> &ModuleDeclarations {
+        self.inner.declarations()
+    }
+
+    fn declare_function(&mut self, name: &str, linkage: Linkage, signature: &Signature) -> ModuleResult<FuncId> {
+        self.inner.declare_function(name, linkage, signature)
+    }
+
+    fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
+        self.inner.declare_anonymous_function(signature)
+    }
+
+    fn declare_data(&mut self, name: &str, linkage: Linkage, writable: bool, tls: bool) -> ModuleResult<DataId> {
+        self.inner.declare_data(name, linkage, writable, tls)
+    }
+
+    fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId> {
+        self.inner.declare_anonymous_data(writable, tls)
+    }
+
+    fn define_function_with_control_plane(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        control: &mut ControlPlane,
+    ) -> ModuleResult<()> {
+        self.inner.define_function_with_control_plane(id, context, control)
+    }
+
+    fn define_function_bytes(
+        &mut self,
+        id: FuncId,
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> ModuleResult<()> {
+        self.inner.define_function_bytes(id, alignment, bytes, relocs)
+    }
+
+    fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {
+        self.inner.define_data(id, data)
+    }
+}
+
+#[test]
+fn the_inner_modules_overrides_are_used() {
+    let mut module = FoldingModule::new(Overriding { inner: jit(), definitions: 0 });
+    define(&mut module, "f");
+    assert!(module.last_report().is_some());
+    assert_eq!(module.definitions, 1);
+    assert_eq!(Module::make_signature(&module).call_conv, CallConv::Tail);
+    assert_eq!(Module::get_name(&module, "any"), Some(FuncOrDataId::Func(FuncId::from_u32(77))));
+}
