@@ -10,19 +10,58 @@ pub(crate) struct Journal {
     pub reached_limit: bool,
     pub by_rule: [u32; Rule::NAMES.len()],
     pub remarks: Option<Vec<Remark>>,
+    /// Dead code that has been deleted after the passes, and that no pass has been credited with yet.
+    pub cleanups: usize,
+    pub steps: usize,
+    pub last_step: Option<(&'static str, Rule)>,
+    step_limit: usize,
 }
 
 impl Journal {
-    pub fn new(explain: bool) -> Self {
-        let remarks = explain.then(Vec::new);
-        Self { pass: "", rewrites: 0, reached_limit: false, by_rule: [0; _], remarks }
+    pub fn new(explain: bool, step_limit: usize) -> Self {
+        let (remarks, by_rule) = (explain.then(Vec::new), [0; _]);
+        Self {
+            pass: "",
+            rewrites: 0,
+            reached_limit: false,
+            by_rule,
+            remarks,
+            cleanups: 0,
+            steps: 0,
+            last_step: None,
+            step_limit,
+        }
+    }
+
+    pub fn start(&mut self, pass: &'static str) {
+        (self.pass, self.rewrites, self.reached_limit) = (pass, 0, false);
+    }
+
+    /// Asked just before each step. The function must be valid whichever steps are refused.
+    #[inline]
+    pub fn permits(&mut self) -> bool {
+        let is_permitted = self.steps < self.step_limit;
+        self.steps += usize::from(is_permitted);
+        is_permitted
     }
 
     /// Records a rewrite too routine to explain.
     #[inline]
     pub fn count(&mut self, rule: Rule) {
-        self.rewrites += 1;
-        self.by_rule[rule as usize] += 1;
+        self.count_many(rule, 1);
+    }
+
+    #[inline]
+    pub fn count_many(&mut self, rule: Rule, count: usize) {
+        self.rewrites += count;
+        self.by_rule[rule as usize] += count as u32;
+        self.last_step = Some((self.pass, rule));
+    }
+
+    #[inline]
+    pub fn count_cleanup(&mut self, rule: Rule, count: usize) {
+        self.cleanups += count;
+        self.by_rule[rule as usize] += count as u32;
     }
 
     #[inline]

@@ -27,9 +27,10 @@
 #![warn(missing_docs)]
 
 mod analysis;
-mod clif;
 mod eval;
 mod hints;
+mod host;
+mod ir;
 mod journal;
 mod machine;
 mod manager;
@@ -41,9 +42,10 @@ mod passes;
 #[cfg(all(test, feature = "cli"))]
 mod proofs;
 mod report;
-mod rewrite;
 mod rule;
 mod safeguards;
+mod schedule;
+mod transform;
 mod unit;
 
 pub use cranelift_codegen;

@@ -1,64 +1,20 @@
-//! The pass table, and the one loop that runs, times and verifies.
+//! The public face of the passes: choosing them, and running them on a function.
 
-use crate::clif::{normalize, resolve_aliases};
+use crate::ir::Tables;
 use crate::journal::Journal;
 use crate::machine::Target;
-use crate::passes::{self, Scratch};
-use crate::rewrite::{Forwarder, remove_unreachable_blocks, remove_unused_instructions};
-use crate::safeguards::{self, MovableLoads};
-use crate::unit::{Analyses, Options, Unit};
-use crate::{Fault, Hints, Pass, PassReport, ReadOnlyData, Report, UndefLanes};
+use crate::pass::PassSet;
+use crate::passes::Scratch;
+use crate::schedule::{Closure, Record, Run};
+use crate::unit::Options;
+use crate::{Hints, Pass, ReadOnlyData, Report, UndefLanes};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{Flags, FlagsOrIsa};
-use std::time::{Duration, Instant};
-
-enum When {
-    Always,
-    /// If one of these passes has changed the function since this row's pass last ran.
-    After(u16),
-    /// If a pass since the last `constants` has made something that may fold.
-    Exposed,
-}
-
-const TABLE: &[(Pass, When)] = {
-    use {Pass::*, When::*};
-    &[
-        // Before any user is folded, so that all users see one value.
-        (Freeze, Always),
-        // Memory hides values from every other pass.
-        (Slots, Always),
-        // Makes the masks, amounts and indices that the rest match on.
-        (Constants, Always),
-        // A folded index or a dead branch can make a slot private.
-        (Slots, After(Constants.bit())),
-        (Constants, Exposed),
-        // Once dead branches are gone, and before anything weighs blocks.
-        (ColdBlocks, Always),
-        // Before `lanes` respells the blends.
-        (SelectShuffle, Always),
-        (Lanes, Always),
-        // Merged shuffles can amount to a blend.
-        (SelectShuffle, After(Lanes.bit())),
-        // Gives `retype` parameters of a float's width.
-        (Split, Always),
-        (Constants, Exposed),
-        // After everything that makes or removes casts.
-        (Retype, Always),
-        // Needs to know which values ended up as floats.
-        (ColdCalls, Always),
-        // Other passes add branches, and none cares which way round they are.
-        (Layout, Always),
-        // The others leave what they replace for it.
-        (Sweep, Always),
-    ]
-};
 
 /// Scratch memory for a function of more instructions than this is freed, so that it does not add to the peak of
 /// the compilation that follows.
 const LARGEST_KEPT: usize = 512;
-
-type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 
 /// Runs the passes on one function after another, before `Context::compile`.
 ///
@@ -79,10 +35,12 @@ pub struct PassManager {
     isa: Option<OwnedTargetIsa>,
     flags: Flags,
     options: Options,
+    selected: PassSet,
+    rewrite_limit: usize,
     verify: bool,
     explain: bool,
     closures: Vec<(&'static str, Closure)>,
-    analyses: Analyses,
+    tables: Tables,
     scratch: Scratch,
 }
 
@@ -93,11 +51,13 @@ impl PassManager {
             target: Target::new(isa),
             isa: isa::Builder::from_target_isa(isa).finish(isa.flags().clone()).ok(),
             flags: isa.flags().clone(),
-            options: Options { relaxed_nans: false, read_only: Default::default(), passes: u16::MAX },
+            options: Options::default(),
+            selected: Pass::ALL.iter().copied().collect(),
+            rewrite_limit: usize::MAX,
             verify: false,
             explain: false,
             closures: Vec::new(),
-            analyses: Analyses::default(),
+            tables: Tables::default(),
             scratch: Scratch::default(),
         }
     }
@@ -112,14 +72,14 @@ impl PassManager {
     /// Runs only these built-in passes.
     #[must_use]
     pub fn only(mut self, passes: impl IntoIterator<Item = Pass>) -> Self {
-        self.options.passes = passes.into_iter().fold(0, |set, pass| set | pass.bit());
+        self.selected = passes.into_iter().collect();
         self
     }
 
     /// Leaves a pass out.
     #[must_use]
     pub fn without(mut self, pass: Pass) -> Self {
-        self.options.passes &= !pass.bit();
+        self.selected.remove(pass);
         self
     }
 
@@ -145,6 +105,22 @@ impl PassManager {
     #[must_use]
     pub fn verify_each(mut self, on: bool) -> Self {
         self.verify = on;
+        self
+    }
+
+    /// Stops rewriting each function after `limit` steps, to bisect a wrong result.
+    ///
+    /// The least limit that gives the wrong result names the step at fault, and [`Report::last_step`] describes it.
+    ///
+    /// ```
+    /// # let (isa, mut func) = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest_setup.rs"));
+    /// let report = clif_fold::PassManager::new(&*isa).rewrite_limit(1).run(&mut func);
+    /// assert_eq!(report.steps(), 1);
+    /// assert!(report.last_step().is_some());
+    /// ```
+    #[must_use]
+    pub fn rewrite_limit(mut self, limit: usize) -> Self {
+        self.rewrite_limit = limit;
         self
     }
 
@@ -183,124 +159,38 @@ impl PassManager {
 
     /// [`run`](Self::run), with undefined lanes or a profile.
     pub fn run_with(&mut self, func: &mut Function, hints: &Hints) -> Report {
-        let journal = Journal::new(self.explain);
-        let mut run = Run {
-            unit: Unit::new(func, &self.target, &self.options, hints, &mut self.analyses, journal),
-            verifier: self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isa.as_deref() }),
-            passes: Vec::with_capacity(Pass::ALL.len() + self.closures.len()),
-            clock: Instant::now(),
+        self.options.cold_calls_are_free = self.selected.contains(Pass::ColdCalls);
+        let mut journal = Journal::new(self.explain, self.rewrite_limit);
+        let names = |last: bool| {
+            let passes = Pass::ALL.iter().filter(move |&&pass| (pass == Pass::Sweep) == last);
+            passes.filter(|&&pass| self.selected.contains(pass)).map(|pass| pass.name())
         };
-        let fault = run.all(&mut self.scratch, &mut self.closures).err();
+        let names = names(false).chain(self.closures.iter().map(|closure| closure.0)).chain(names(true));
+        let verifier = self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isa.as_deref() });
+        let mut run = Run {
+            record: Record::new(names, verifier),
+            target: &self.target,
+            options: &self.options,
+            hints,
+            selected: self.selected,
+            tables: &mut self.tables,
+            scratch: &mut self.scratch,
+        };
+        let fault = run.all(func, &mut journal, &mut self.closures).err();
         if let Some(fault) = &fault {
             log::error!("{fault}");
         }
-        let Journal { by_rule, remarks, .. } = run.unit.journal;
-        let report = Report { passes: run.passes, by_rule, remarks: remarks.unwrap_or_default(), fault };
+        let Record { mut passes, work, .. } = run.record;
+        if let Some(fault) = &fault {
+            passes.truncate(
+                passes.iter().position(|report| Some(report.name) == fault.pass).map_or(0, |index| index + 1),
+            );
+        }
+        let Journal { by_rule, remarks, steps, last_step, .. } = journal;
         if func.dfg.num_insts() > LARGEST_KEPT {
-            self.analyses = Analyses::default();
+            self.tables = Tables::default();
             self.scratch.release();
         }
-        report
+        Report { passes, by_rule, remarks: remarks.unwrap_or_default(), fault, work, steps, last_step }
     }
-}
-
-struct Run<'a> {
-    unit: Unit<'a>,
-    verifier: Option<FlagsOrIsa<'a>>,
-    passes: Vec<PassReport>,
-    clock: Instant,
-}
-
-impl Run<'_> {
-    fn all(&mut self, scratch: &mut Scratch, closures: &mut [(&'static str, Closure)]) -> Result<(), Fault> {
-        self.verify(None)?;
-        let selected = self.unit.options.passes;
-        let (mut prepared, mut promises, mut preparation) = (false, MovableLoads::default(), 0);
-        // For each pass, the passes that have changed the function since it last ran.
-        let mut changed_since = [0; Pass::ALL.len()];
-        for &(pass, ref when) in TABLE {
-            if pass == Pass::Sweep {
-                for (name, closure) in closures.iter_mut() {
-                    self.one(name, |unit| {
-                        resolve_aliases(unit.func);
-                        unit.journal.rewrites = closure(unit.func);
-                        unit.edges_changed();
-                    })?;
-                    prepared = false;
-                }
-            }
-            let due = match *when {
-                When::Always => true,
-                When::After(passes) => changed_since[pass as usize] & passes != 0,
-                When::Exposed => self.unit.exposed_constants,
-            };
-            if due && selected & pass.bit() != 0 {
-                let changed = self.one(pass.name(), |unit| {
-                    if !std::mem::replace(&mut prepared, true) {
-                        let before = unit.journal.rewrites;
-                        promises = prepare(unit, &mut scratch.forwarder);
-                        preparation = std::mem::replace(&mut unit.journal.rewrites, before) - before;
-                    }
-                    if let Some(reason) = unit.rarities.veto {
-                        unit.journal.declined(format_args!("{reason}"));
-                    } else if unit.func.layout.entry_block().is_some() {
-                        passes::run(pass, unit, scratch);
-                    }
-                    if unit.journal.rewrites > 0 && selected & Pass::Sweep.bit() == 0 {
-                        remove_unused_instructions(unit);
-                    }
-                })?;
-                changed_since.iter_mut().for_each(|since| *since |= if changed { pass.bit() } else { 0 });
-                changed_since[pass as usize] = 0;
-            }
-        }
-        // Removing dead code is the work of `sweep`, and so of the last pass.
-        if let Some(last) = self.passes.last_mut() {
-            last.rewrites += preparation;
-        }
-        if self.passes.iter().any(|pass| pass.rewrites > 0) {
-            promises.withdraw_broken_promises(self.unit.func);
-            safeguards::defuse(self.unit.func, &self.unit.rarities.hazards);
-        }
-        Ok(())
-    }
-
-    /// Whether the pass changed anything.
-    fn one(&mut self, name: &'static str, pass: impl FnOnce(&mut Unit<'_>)) -> Result<bool, Fault> {
-        let journal = &mut self.unit.journal;
-        (journal.pass, journal.rewrites, journal.reached_limit) = (name, 0, false);
-        pass(&mut self.unit);
-        let Journal { rewrites, reached_limit, .. } = self.unit.journal;
-        let index = self.passes.iter().position(|report| report.name == name).unwrap_or_else(|| {
-            self.passes.push(PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false });
-            self.passes.len() - 1
-        });
-        let (report, now) = (&mut self.passes[index], Instant::now());
-        report.rewrites += rewrites;
-        report.reached_limit |= reached_limit;
-        report.time += now - std::mem::replace(&mut self.clock, now);
-        self.verify(Some(name))?;
-        Ok(rewrites > 0)
-    }
-
-    fn verify(&mut self, pass: Option<&'static str>) -> Result<(), Fault> {
-        let Some(flags) = self.verifier else { return Ok(()) };
-        let verdict = cranelift_codegen::verify_function(self.unit.func, flags);
-        self.clock = Instant::now();
-        verdict.map_err(|errors| Fault { pass, errors: errors.to_string().trim_end().to_owned() })
-    }
-}
-
-/// Unreachable code is exempt from dominance, so a value there may be defined by itself. It goes first.
-fn prepare(unit: &mut Unit<'_>, forwarder: &mut Forwarder) -> MovableLoads {
-    unit.rarities = normalize(unit.func, |func, inst| unit.target.is_fragile(func, inst));
-    if unit.rarities.veto.is_none() {
-        remove_unreachable_blocks(unit);
-        // Cranelift does this too, so a front end's promise cannot rest on such parameters.
-        if !unit.rarities.movable_loads.is_empty() {
-            forwarder.run(unit);
-        }
-        return MovableLoads::new(unit.func, &unit.rarities.movable_loads);
-    }
-    MovableLoads::default()
 }

@@ -36,6 +36,10 @@ pub enum Pass {
     ColdBlocks,
     /// Turns branches round, so that Cranelift keeps each loop in one piece.
     Layout,
+    /// Sends an edge that decides the next branch straight to its target.
+    Thread,
+    /// Makes a fast copy of each loop that tests tags.
+    Specialize,
 }
 
 impl Pass {
@@ -44,7 +48,9 @@ impl Pass {
         Self::Freeze,
         Self::Slots,
         Self::Constants,
+        Self::Thread,
         Self::ColdBlocks,
+        Self::Specialize,
         Self::SelectShuffle,
         Self::Lanes,
         Self::Split,
@@ -66,13 +72,36 @@ impl Pass {
             Self::Retype => "retype",
             Self::ColdCalls => "cold-calls",
             Self::Sweep => "sweep",
+            Self::Thread => "thread",
+            Self::Specialize => "specialize",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",
         }
     }
+}
 
-    pub(crate) const fn bit(self) -> u16 {
-        1 << self as u16
+#[derive(Clone, Copy)]
+pub(crate) struct PassSet(u64);
+
+impl PassSet {
+    pub const NONE: Self = Self(0);
+
+    pub fn contains(self, pass: Pass) -> bool {
+        self.0 >> pass as u32 & 1 == 1
+    }
+
+    pub fn insert(&mut self, pass: Pass) {
+        self.0 |= 1 << pass as u32;
+    }
+
+    pub fn remove(&mut self, pass: Pass) {
+        self.0 &= !(1 << pass as u32);
+    }
+}
+
+impl FromIterator<Pass> for PassSet {
+    fn from_iter<I: IntoIterator<Item = Pass>>(passes: I) -> Self {
+        Self(passes.into_iter().fold(0, |set, pass| set | 1 << pass as u32))
     }
 }
 

@@ -20,6 +20,9 @@ pub struct Report {
     pub(crate) by_rule: [u32; Rule::NAMES.len()],
     pub(crate) remarks: Vec<Remark>,
     pub(crate) fault: Option<Fault>,
+    pub(crate) work: u64,
+    pub(crate) steps: usize,
+    pub(crate) last_step: Option<(&'static str, Rule)>,
 }
 
 /// One pass's part of a [`Report`].
@@ -30,7 +33,7 @@ pub struct PassReport {
     pub name: &'static str,
     /// How many rewrites it made.
     pub rewrites: usize,
-    /// How long it took, with the analyses that it was first to need.
+    /// How long it took, with the analyses that it was first to need. Zero on a wasm32 host.
     pub time: Duration,
     /// Whether it left part of the function unchanged because that would have taken too long.
     pub reached_limit: bool,
@@ -72,6 +75,22 @@ impl Report {
     /// Every kind of rewrite, with how often it was made. Kinds may come and go between releases.
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, usize)> + '_ {
         Rule::NAMES.iter().zip(&self.by_rule).map(|(&name, &count)| (name, count as usize))
+    }
+
+    /// How many instructions, uses and edges the passes looked at. Unlike time, it is the same on every machine.
+    pub fn work(&self) -> u64 {
+        self.work
+    }
+
+    /// How many of the steps that [`PassManager::rewrite_limit`](crate::PassManager::rewrite_limit) counts were taken.
+    /// A step is one rewrite, or several that are only valid together.
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
+    /// The pass and the kind of rewrite of the last of those steps.
+    pub fn last_step(&self) -> Option<(&'static str, &'static str)> {
+        self.last_step.map(|(pass, rule)| (pass, Rule::NAMES[rule as usize]))
     }
 
     /// Empty unless [`PassManager::explain`](crate::PassManager::explain) is on.

@@ -3,10 +3,14 @@
 //! Its optimiser trusts `can_move`, and has rules that make operations which no back end lowers. Both are harmless on
 //! the input, and stop being so once a rewrite has cut a dependence or made two values one.
 
-use crate::analysis::Map;
-use crate::analysis::invariance::floats_freely;
-use crate::clif::{Access, Inspect, before, is_scalar, is_v128};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value, types};
+use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
+use crate::ir::{Ir, Kind};
+use crate::machine::Target;
+use crate::machine::patterns::moves_to_scalars;
+use crate::rule::Rule;
+use crate::transform::Forwarder;
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
 use cranelift_codegen::packed_option::ReservedValue;
 use smallvec::SmallVec;
 
@@ -29,58 +33,55 @@ pub(crate) struct MovableLoads {
 }
 
 impl MovableLoads {
-    /// Whether a rewrite could change the address of this load. An entry parameter is never replaced.
-    pub fn is_at_risk(func: &Function, inst: Inst) -> bool {
-        let is_entry_param = |value| func.as_param(value).map(|(block, _)| block) == func.layout.entry_block();
-        Access::of(func, inst)
-            .is_some_and(|load| load.flags.can_move() && load.stored.is_none() && !is_entry_param(load.address))
-    }
-
-    pub fn new(func: &Function, loads: &[Inst]) -> Self {
+    fn new(ir: &Ir<'_>) -> Self {
         let (mut this, mut known) = (Self::default(), Map::default());
-        for &load in loads.iter().filter(|&&load| func.layout.inst_block(load).is_some()) {
-            let address = this.address(func, load, &mut known);
+        for load in ir.unordered(Kind::MovableLoad) {
+            let address = this.address(ir, load, &mut known);
             this.promises.push((load, address));
         }
         this
     }
 
-    /// Clears the flag of each load whose address is no longer the expression that it was.
-    pub fn withdraw_broken_promises(mut self, func: &mut Function) {
+    /// Clears the flag of each load whose address is no longer the expression that it was, or that is a copy.
+    pub fn withdraw_broken_promises(&mut self, ir: &mut Ir<'_>) {
         let mut known = Map::default();
+        let promises: Map<Inst, (Expression, i64)> = self.promises.iter().copied().collect();
+        let promised = self.promises.iter().map(|promise| promise.0);
+        let loads: Vec<Inst> =
+            promised.chain(ir.unordered(Kind::MovableLoad).filter(|load| !promises.contains_key(load))).collect();
         let mut broken = Vec::new();
-        for (load, promised) in std::mem::take(&mut self.promises) {
-            let is_load = func.layout.inst_block(load).is_some() && Access::of(func, load).is_some();
-            if is_load && self.address(func, load, &mut known) != promised {
+        for load in loads {
+            let is_load = ir.is_placed(load) && Access::of(ir, load).is_some();
+            if is_load && Some(&self.address(ir, load, &mut known)) != promises.get(&load) {
                 broken.push(load);
             }
         }
         for load in broken {
-            Access::pin(func, load);
+            ir.pin_load(load);
         }
     }
 
-    fn address(&mut self, func: &Function, load: Inst, known: &mut Map<Value, Expression>) -> (Expression, i64) {
-        let access = Access::of(func, load).expect("only loads are promised");
-        let (base, addend) = func.constant_sum(access.address).unwrap_or((access.address, 0));
-        (self.expression(func, base, known), addend.wrapping_add(access.offset.into()))
+    fn address(&mut self, ir: &Ir<'_>, load: Inst, known: &mut Map<Value, Expression>) -> (Expression, i64) {
+        let access = Access::of(ir, load).expect("only loads are promised");
+        let (base, addend) = ir.constant_sum(access.address).unwrap_or((access.address, 0));
+        (self.expression(ir, base, known), addend.wrapping_add(access.offset.into()))
     }
 
-    fn expression(&mut self, func: &Function, root: Value, known: &mut Map<Value, Expression>) -> Expression {
+    fn expression(&mut self, ir: &Ir<'_>, root: Value, known: &mut Map<Value, Expression>) -> Expression {
         let mut pending = vec![root];
         while let Some(&value) = pending.last() {
-            let node = match func.def(value).filter(|&inst| floats_freely(func, inst)) {
+            let node = match ir.def(value).filter(|&inst| ir.floats_freely(inst)) {
                 None => Node::Leaf(value),
                 Some(inst) => {
                     let waiting = pending.len();
-                    pending.extend(func.args(inst).filter(|arg| !known.contains_key(arg)));
+                    pending.extend(ir.args(inst).filter(|arg| !known.contains_key(arg)));
                     if pending.len() > waiting {
                         continue;
                     }
-                    let mut data = func.dfg.insts[inst];
+                    let mut data = ir.dfg.insts[inst];
                     let mut no_lists = Default::default();
                     data.arguments_mut(&mut no_lists).fill(Value::reserved_value());
-                    Node::Operation(data, func.ty(value), func.args(inst).map(|arg| known[&arg]).collect())
+                    Node::Operation(data, ir.ty(value), ir.args(inst).map(|arg| known[&arg]).collect())
                 }
             };
             let next = self.expressions.len() as Expression;
@@ -91,34 +92,77 @@ impl MovableLoads {
     }
 }
 
-/// Whether Cranelift would rewrite this instruction into one that it cannot lower, if its operands were related.
-pub(crate) fn is_hazard(func: &Function, inst: Inst) -> bool {
-    use Opcode::*;
-    let is_rare = |ty: Type| !is_scalar(ty) && !is_v128(ty) && !ty.is_int();
-    match func.opcode(inst) {
-        // A minimum or maximum.
-        Select => func.ty(func.result(inst)) == types::I128,
-        // A constant, such as the zero of `x ^ x`.
-        Band | Bor | Bxor | Iadd | Isub | Icmp => is_rare(func.ty(func.arg(inst, 0))),
-        _ => false,
+/// Runs before the first pass.
+pub(crate) fn prepare(unit: &mut Unit<'_>, forwarder: &mut Forwarder) {
+    if unit.ir.has_any(Kind::MovableLoad) {
+        // Cranelift does this too, so a front end's promise cannot rest on such parameters.
+        forwarder.run(unit);
+        unit.promises = MovableLoads::new(&unit.ir);
+    }
+    scalarize_fragile_operations(unit);
+    unit.journal.cleanups += std::mem::take(&mut unit.journal.rewrites);
+}
+
+/// Runs after the last pass, if any has changed the function.
+pub(crate) fn finish(unit: &mut Unit<'_>) {
+    unit.promises.withdraw_broken_promises(&mut unit.ir);
+    let mut hazards = unit.ir.all(Kind::RareType);
+    if unit.target.any_pulley() {
+        hazards.extend(unit.ir.unordered(Kind::Vector));
+    }
+    for inst in hazards {
+        if let Some(index) = hazardous_operand(&unit.ir, unit.target, inst) {
+            let operand = unit.ir.arg(inst, index);
+            let ty = unit.ir.ty(operand);
+            let hidden = unit.ir.before(inst).opaque_cast(ty, operand);
+            unit.ir.set_operand(inst, index, hidden);
+        }
     }
 }
 
-/// Passes an operand of each hazard through a cast to its own type, which Cranelift cannot see through.
-pub(crate) fn defuse(func: &mut Function, hazards: &[Inst]) {
-    for &inst in hazards {
-        if func.layout.inst_block(inst).is_none() || !is_hazard(func, inst) {
-            continue;
+/// The operand to hide, if Cranelift could rewrite the instruction into one that it cannot lower.
+fn hazardous_operand(ir: &Ir<'_>, target: &Target, inst: Inst) -> Option<usize> {
+    use Opcode::*;
+    let is_rare = |ty: Type| !is_scalar(ty) && !is_v128(ty) && !ty.is_int() && !ty.is_dynamic_vector();
+    let ty = ir.ty(ir.result(inst));
+    match ir.opcode(inst) {
+        // A minimum or maximum.
+        Select if ty == types::I128 => {
+            let compare = ir.def_by(ir.unextended(ir.arg(inst, 0)), Icmp)?;
+            (ir.ty(ir.arg(compare, 0)) == types::I128).then_some(0)
         }
-        let index = if func.opcode(inst) == Opcode::Select { 0 } else { 1 };
-        let operand = func.arg(inst, index);
-        let ty = func.ty(operand);
-        let is_comparison = || {
-            let tested = func.def_by(operand, Opcode::Uextend).map_or(operand, |extend| func.arg(extend, 0));
-            func.def_by(tested, Opcode::Icmp).is_some_and(|compare| func.ty(func.arg(compare, 0)) == types::I128)
+        Icmp if ty == types::I64X2 && target.any_pulley() => Some(1),
+        // A constant, such as the zero of `x ^ x`.
+        Band | Bor | Bxor | Iadd | Isub | Icmp if is_rare(ty) => Some(1),
+        _ => None,
+    }
+}
+
+/// Some vector operations lower only because Cranelift moves them from splats to the scalars. This does the same
+/// first, so that no pass can take the splats apart.
+fn scalarize_fragile_operations(unit: &mut Unit<'_>) {
+    use Opcode::*;
+    let is_fragile = |inst| match unit.ir.opcode(inst) {
+        Imul => unit.ir.ty(unit.ir.result(inst)) == types::I8X16,
+        opcode => matches!(opcode, Umulhi | Smulhi | Rotl | Rotr),
+    };
+    if !unit.ir.unordered(Kind::Vector).any(is_fragile) {
+        return;
+    }
+    let ir = &mut unit.ir;
+    for inst in ir.all(Kind::Vector) {
+        let (opcode, ty) = (ir.opcode(inst), ir.ty(ir.result(inst)));
+        let moves = moves_to_scalars(opcode)
+            || matches!(opcode, Ishl | Ushr | Sshr | Rotl | Rotr | Ineg | Iabs | Bnot | Popcnt);
+        let scalar_of = |value: Value| match ir.def_by(value, Splat) {
+            Some(splat) => Some(ir.arg(splat, 0)),
+            None => Some(value).filter(|&amount| ir.ty(amount).is_int()),
         };
-        if !ty.is_dynamic_vector() && (index == 1 || is_comparison()) {
-            func.dfg.inst_args_mut(inst)[index] = before(func, inst).ins().bitcast(ty, MemFlagsData::new(), operand);
+        let scalars: Option<SmallVec<[Value; 2]>> = ir.args(inst).map(scalar_of).collect();
+        if let Some(scalars) = scalars.filter(|_| moves && ty.lane_type().is_int()) {
+            let arg = ir.before(inst).op(opcode, ty.lane_type(), &scalars);
+            ir.rewrite(inst, InstructionData::Unary { opcode: Splat, arg });
+            unit.journal.count_cleanup(Rule::Scalarize, 1);
         }
     }
 }

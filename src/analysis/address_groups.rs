@@ -4,11 +4,10 @@
 //! forwarded value back into a load. Addresses are compared by shape, since value numbering has yet to run.
 //! A wrong guess either way costs speed only.
 
-use super::Map;
-use super::cfg::Cfg;
-use crate::clif::{Access, Inspect};
+use crate::host::{Access, Inspect, Map};
+use crate::ir::Ir;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
 const SHAPE_DEPTH: u32 = 3;
@@ -18,14 +17,14 @@ pub(crate) struct AddressGroups(SecondaryMap<Inst, PackedOption<Inst>>);
 
 impl AddressGroups {
     /// Groups the accesses whose type is `wanted`.
-    pub fn new(func: &Function, cfg: &Cfg, wanted: impl Fn(Type) -> bool) -> Self {
+    pub fn new(ir: &Ir<'_>, wanted: impl Fn(Type) -> bool) -> Self {
         let mut next = SecondaryMap::<Inst, PackedOption<Inst>>::new();
         let mut latest = Map::<(u64, i32, Type), Inst>::default();
-        for inst in cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block)) {
-            let Some(access) = Access::of(func, inst).filter(|access| access.plain && wanted(access.ty)) else {
+        for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)) {
+            let Some(access) = Access::of(ir, inst).filter(|access| access.plain && wanted(access.ty)) else {
                 continue;
             };
-            let key = (shape(func, access.address, SHAPE_DEPTH), access.offset, access.ty);
+            let key = (shape(ir, access.address, SHAPE_DEPTH), access.offset, access.ty);
             // A store starts a new group: later loads can only be served by it, and it reads nothing.
             if let Some(earlier) = latest.insert(key, inst).filter(|_| access.stored.is_none()) {
                 next[inst] = next[earlier].expand().unwrap_or(earlier).into();
@@ -42,16 +41,16 @@ impl AddressGroups {
     }
 }
 
-fn shape(func: &Function, value: Value, depth: u32) -> u64 {
+fn shape(ir: &Ir<'_>, value: Value, depth: u32) -> u64 {
     let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let Some(inst) = func.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
-    match func.opcode(inst) {
-        Opcode::Iconst => mix(1, func.inst_literal(inst).unwrap_or(0) as u64),
+    let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
+    match ir.opcode(inst) {
+        Opcode::Iconst => mix(1, ir.inst_literal(inst).unwrap_or(0) as u64),
         opcode @ (Opcode::Iadd | Opcode::Uextend) => {
-            func.args(inst).fold(opcode as u64, |hash, arg| mix(hash, shape(func, arg, depth - 1)))
+            ir.args(inst).fold(opcode as u64, |hash, arg| mix(hash, shape(ir, arg, depth - 1)))
         }
-        Opcode::Load => match Access::of(func, inst).filter(|access| access.flags.readonly()) {
-            Some(access) => mix(mix(2, access.offset as u64), shape(func, access.address, depth - 1)),
+        Opcode::Load => match Access::of(ir, inst).filter(|access| access.flags.readonly()) {
+            Some(access) => mix(mix(2, access.offset as u64), shape(ir, access.address, depth - 1)),
             None => value.index() as u64,
         },
         _ => value.index() as u64,

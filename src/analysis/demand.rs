@@ -3,13 +3,13 @@
 //! Changing all the unread bytes at once must leave all the read ones alone. So a byte that frees another, such
 //! as a zero under `band`, is itself read, and arithmetic reads whole lanes.
 
-use super::cfg::Cfg;
 use super::provenance::Provenance;
-use crate::clif::{Inspect, is_v128};
 use crate::eval::route::{Route, Step};
 use crate::eval::{Shape, shape};
+use crate::host::{Inspect, is_v128};
+use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 
 /// A bit for each byte.
 pub(crate) const ALL: u16 = u16::MAX;
@@ -31,43 +31,35 @@ pub(crate) struct Demand {
 
 impl Demand {
     /// `readers` are the vector parameters, the results that are vectors and the extracted lanes, in reverse
-    /// postorder, whose operands `count` includes. A value with any other use is read whole.
-    pub fn new(
-        func: &Function,
-        cfg: &Cfg,
-        provenance: &Provenance,
-        readers: Vec<Value>,
-        count: impl Fn(Value) -> i32,
-    ) -> Self {
-        let mut demand = Self { entries: SecondaryMap::with_capacity(func.dfg.num_values()), queue: readers };
+    /// postorder. A value with any other use is read whole.
+    pub fn new(ir: &Ir<'_>, provenance: &Provenance, readers: Vec<Value>) -> Self {
+        let mut demand = Self { entries: SecondaryMap::with_capacity(ir.dfg.num_values()), queue: readers };
         for &reader in &demand.queue {
             let entry = &mut demand.entries[reader];
             (entry.queued, entry.followed) = (true, true);
             let mut note = |input: Value| demand.entries[input].followed_uses += 1;
-            match func.def(reader) {
-                Some(inst) => func.args(inst).for_each(note),
-                None => cfg.inputs(func, reader).filter_map(|(_, input)| input).for_each(&mut note),
+            match ir.def(reader) {
+                Some(inst) => ir.args(inst).for_each(note),
+                None => ir.inputs(reader).filter_map(|(_, input)| input).for_each(&mut note),
             }
         }
         for &reader in &demand.queue {
             let entry = &mut demand.entries[reader];
-            if entry.followed_uses as i32 != count(reader) || !is_v128(func.ty(reader)) {
+            if entry.followed_uses != ir.use_count(reader) || !is_v128(ir.ty(reader)) {
                 entry.bytes = ALL;
             }
         }
         while let Some(reader) = demand.queue.pop() {
             demand.entries[reader].queued = false;
             let bytes = demand.entries[reader].bytes;
-            match func.def(reader) {
+            match ir.def(reader) {
                 Some(inst) => {
-                    let read = operand_demand(func, inst, bytes, provenance.route(func, inst));
-                    func.args(inst)
+                    let read = operand_demand(ir, inst, bytes, provenance.route(ir, inst));
+                    ir.args(inst)
                         .enumerate()
                         .for_each(|(index, arg)| demand.raise(arg, read.get(index).copied().unwrap_or(ALL)));
                 }
-                None => {
-                    cfg.inputs(func, reader).filter_map(|(_, input)| input).for_each(|input| demand.raise(input, bytes))
-                }
+                None => ir.inputs(reader).filter_map(|(_, input)| input).for_each(|input| demand.raise(input, bytes)),
             }
         }
         demand
@@ -89,7 +81,7 @@ impl Demand {
 }
 
 /// The bytes of each vector operand that decide these bytes of the result.
-pub(crate) fn operand_demand(func: &Function, inst: Inst, bytes: u16, route: Option<Route>) -> [u16; 3] {
+pub(crate) fn operand_demand(ir: &impl Inspect, inst: Inst, bytes: u16, route: Option<Route>) -> [u16; 3] {
     if let Some(Route { steps, steering }) = route {
         let mut read = [0, 1, 2].map(|operand| if steering >> operand & 1 == 1 { bytes } else { 0 });
         for (index, step) in steps.into_iter().enumerate() {
@@ -99,24 +91,24 @@ pub(crate) fn operand_demand(func: &Function, inst: Inst, bytes: u16, route: Opt
         }
         return read;
     }
-    let ty = func.ty(func.result(inst));
-    [match func.opcode(inst) {
-        Opcode::Bitcast if func.cast_operand(inst).is_some() => bytes,
+    let ty = ir.ty(ir.result(inst));
+    [match ir.opcode(inst) {
+        Opcode::Bitcast if ir.cast_operand(inst).is_some() => bytes,
         Opcode::SwidenLow | Opcode::FvpromoteLow => 0x00ff,
         Opcode::SwidenHigh => 0xff00,
-        _ => lane_width(func, inst).filter(|_| is_v128(ty)).map_or(ALL, |width| whole_lanes(bytes, width)),
+        _ => lane_width(ir, inst).filter(|_| is_v128(ty)).map_or(ALL, |width| whole_lanes(bytes, width)),
     }; 3]
 }
 
 /// The size in bytes of the lanes that a pure vector instruction computes independently.
-pub(crate) fn lane_width(func: &Function, inst: Inst) -> Option<usize> {
-    let opcode = func.opcode(inst);
+pub(crate) fn lane_width(ir: &impl Inspect, inst: Inst) -> Option<usize> {
+    let opcode = ir.opcode(inst);
     let width = |ty: Type| ty.lane_bits() as usize / 8;
     match shape(opcode).filter(|_| !opcode.can_trap())? {
         Shape::Bitwise => Some(1),
         Shape::SteeredMove if matches!(opcode, Opcode::Swizzle | Opcode::X86Pshufb) => None,
         Shape::LaneWise | Shape::SteeredMove => {
-            Some(width(func.ty(func.result(inst)))).filter(|&own| own == width(func.ty(func.arg(inst, 0))))
+            Some(width(ir.ty(ir.result(inst)))).filter(|&own| own == width(ir.ty(ir.arg(inst, 0))))
         }
         _ => None,
     }

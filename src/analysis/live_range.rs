@@ -1,11 +1,9 @@
 //! The calls that one value lives across.
 
-use super::Budget;
-use super::cfg::Cfg;
-use super::uses::{Place, Use};
-use crate::clif::Inspect;
+use crate::host::Inspect;
+use crate::ir::{Budget, Ir, Place, Use};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
 #[derive(Clone, Default)]
@@ -28,10 +26,10 @@ pub(crate) struct CallCrossings<'a> {
 
 impl<'a> CallCrossings<'a> {
     /// `calls` lists the calls of each block together and in order.
-    pub fn new(func: &Function, calls: &'a [Inst]) -> Self {
+    pub fn new(ir: &Ir<'_>, calls: &'a [Inst]) -> Self {
         let mut spans = SecondaryMap::<Block, (u32, u32)>::new();
         for (index, &call) in (0..).zip(calls) {
-            let span = &mut spans[func.block_of(call)];
+            let span = &mut spans[ir.block_of(call)];
             *span = (if span.1 == 0 { index } else { span.0 }, index + 1);
         }
         Self { calls, spans, nodes: SecondaryMap::new(), stamp: 0, blocks: Vec::new(), crossed: Vec::new() }
@@ -40,11 +38,10 @@ impl<'a> CallCrossings<'a> {
     /// The calls after which one of `uses` still needs `value`; those of one block are together and in order.
     pub fn of(
         &mut self,
-        func: &Function,
-        cfg: &Cfg,
+        ir: &Ir<'_>,
         value: Value,
         uses: impl Iterator<Item = Use>,
-        budget: &mut Budget,
+        budget: Budget,
     ) -> Option<&[Inst]> {
         self.crossed.clear();
         if self.calls.is_empty() {
@@ -53,31 +50,33 @@ impl<'a> CallCrossings<'a> {
         self.stamp += 1;
         self.blocks.clear();
         for user in uses {
-            let node = self.visit(func.block_of(user.inst));
+            let node = self.visit(ir.block_of(user.inst));
             node.live_out |= !matches!(user.place, Place::Operand(_));
-            if node.last_use.expand().is_none_or(|last| func.layout.pp_cmp(last, user.inst).is_lt()) {
+            if node.last_use.expand().is_none_or(|last| ir.layout.pp_cmp(last, user.inst).is_lt()) {
                 node.last_use = user.inst.into();
             }
         }
-        let (home, def) = (func.def_block(value), func.def(value));
+        let (home, def) = (ir.def_block(value), ir.def(value));
         let mut next = 0;
         while let Some(&block) = self.blocks.get(next) {
             next += 1;
             if block != home {
-                budget.spend(cfg.incoming(block).len())?;
-                cfg.edges_into(block).for_each(|edge| self.visit(edge.from).live_out = true);
+                ir.is_within(budget).then_some(())?;
+                for from in ir.predecessors(block) {
+                    self.visit(from).live_out = true;
+                }
             }
         }
         for &block in &self.blocks {
             let (Node { live_out, last_use, .. }, (start, end)) = (&self.nodes[block], self.spans[block]);
             let mut calls = &self.calls[start as usize..end as usize];
             if let Some(def) = def.filter(|_| block == home) {
-                calls = &calls[calls.partition_point(|&call| func.layout.pp_cmp(call, def).is_le())..];
+                calls = &calls[calls.partition_point(|&call| ir.layout.pp_cmp(call, def).is_le())..];
             }
             if let Some(last) = last_use.expand().filter(|_| !live_out) {
-                calls = &calls[..calls.partition_point(|&call| func.layout.pp_cmp(call, last).is_lt())];
+                calls = &calls[..calls.partition_point(|&call| ir.layout.pp_cmp(call, last).is_lt())];
             }
-            budget.spend(calls.len())?;
+            ir.charge(calls.len());
             self.crossed.extend(calls);
         }
         Some(&self.crossed)

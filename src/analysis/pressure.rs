@@ -3,9 +3,8 @@
 //! Those are its header's parameters, and the values from outside that its hot blocks read. Temporaries come and go,
 //! and are left out.
 
-use super::Map;
 use super::invariance::{HOIST_LIMIT, is_rematerialized};
-use crate::clif::Inspect;
+use crate::host::{Inspect, Map, Set};
 use crate::machine::{Bank, Registers};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
@@ -14,32 +13,31 @@ use cranelift_codegen::ir::{Block, Type, Value};
 pub(crate) struct Pressure(SecondaryMap<Block, Registers>);
 
 impl Pressure {
-    /// Needs uses and frequencies.
     pub fn new(unit: &Unit<'_>) -> Self {
-        let func = &*unit.func;
+        let ir = &unit.ir;
         let mut pressure = SecondaryMap::<Block, Registers>::new();
-        let mut counted = Map::<(Block, Value), ()>::default();
-        for &block in &unit.cfg.rpo {
-            let Some(header) = unit.loops.innermost(block) else { continue };
-            if unit.frequency.is_cold(block) {
+        let mut counted = Set::<(Block, Value)>::default();
+        for &block in unit.ir.blocks() {
+            let Some(header) = unit.ir.loops().innermost(block) else { continue };
+            if unit.ir.frequency().is_cold(block) {
                 continue;
             }
             let mut count = |value: Value| {
-                if let Some(bank) = Bank::of(func.ty(value))
-                    && counted.insert((header, value), ()).is_none()
+                if let Some(bank) = Bank::of(ir.ty(value))
+                    && counted.insert((header, value))
                 {
                     pressure[header][bank] += 1;
                 }
             };
             if block == header {
-                for &param in func.dfg.block_params(header) {
-                    if unit.uses.count(param) > 0 {
+                for &param in ir.dfg.block_params(header) {
+                    if unit.ir.use_count(param) > 0 {
                         count(param);
                     }
                 }
             }
-            for operand in func.layout.block_insts(block).flat_map(|inst| func.args(inst)) {
-                if !unit.loops.contains(header, func.def_block(operand)) && !is_rematerialized(func, operand) {
+            for operand in ir.insts(block).flat_map(|inst| ir.args(inst)) {
+                if !unit.ir.loops().contains(header, ir.def_block(operand)) && !is_rematerialized(ir, operand) {
                     count(operand);
                 }
             }
@@ -75,23 +73,23 @@ impl Promotion {
     fn loops(&self, unit: &Unit<'_>) -> Vec<(Block, f64)> {
         let mut touched = Map::<Block, f64>::default();
         for &block in &self.accesses {
-            for header in unit.loops.nest(block).take(HOIST_LIMIT) {
-                *touched.entry(header).or_default() += unit.frequency.block(block) / unit.frequency.block(header);
+            for header in unit.ir.loops().nest(block).take(HOIST_LIMIT) {
+                *touched.entry(header).or_default() +=
+                    unit.ir.frequency().block(block) / unit.ir.frequency().block(header);
             }
         }
         self.merges.iter().filter_map(|header| Some((*header, *touched.get(header)?))).collect()
     }
 }
 
-/// Says for each promotion whether there is a register for it. Needs uses and loops.
+/// Says for each promotion whether there is a register for it.
 ///
 /// Where a loop's candidates do not all fit, they would be shuffled between registers and spill slots on every edge.
 /// Then only the busy ones get the registers that there are, the busiest first.
-pub(crate) fn admit(unit: &mut Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
+pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
     if promotions.iter().all(|promotion| promotion.merges.is_empty()) {
         return vec![true; promotions.len()];
     }
-    unit.need_frequency();
     let (Pressure(mut in_use), room) = (Pressure::new(unit), unit.target.resident_registers());
     let loops: Vec<Vec<(Block, f64)>> = promotions.iter().map(|promotion| promotion.loops(unit)).collect();
     let mut wanted = in_use.clone();
@@ -103,7 +101,7 @@ pub(crate) fn admit(unit: &mut Unit<'_>, promotions: &[Promotion]) -> Vec<bool> 
     }
     let weights: Vec<f64> = promotions
         .iter()
-        .map(|promotion| promotion.accesses.iter().map(|&block| unit.frequency.block(block)).sum())
+        .map(|promotion| promotion.accesses.iter().map(|&block| unit.ir.frequency().block(block)).sum())
         .collect();
     let mut order: Vec<usize> = (0..promotions.len()).collect();
     order.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));

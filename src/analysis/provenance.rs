@@ -1,11 +1,11 @@
 //! Where each byte of a vector, or of a lane taken from one, comes from.
 
-use super::cfg::Cfg;
-use crate::clif::{Inspect, is_scalar, is_v128};
 use crate::eval::route::{Route, Step, narrow_undoes, route};
 use crate::eval::{Known, Operation};
+use crate::host::{Inspect, is_scalar, is_v128};
+use crate::ir::Ir;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 use std::array::from_fn;
 
 /// A byte of a value, a constant byte, or a byte that nobody reads.
@@ -57,8 +57,8 @@ impl Bytes {
     }
 
     /// The value's own bytes.
-    pub fn own(func: &Function, value: Value) -> Self {
-        Self::sized(func.ty(value).bytes(), |byte| Source::of(value, byte))
+    pub fn own(ir: &Ir<'_>, value: Value) -> Self {
+        Self::sized(ir.ty(value).bytes(), |byte| Source::of(value, byte))
     }
 
     /// Frees the bytes that are not in the set.
@@ -124,19 +124,19 @@ impl Provenance {
     }
 
     /// The ultimate sources of any value.
-    pub fn of(&self, func: &Function, value: Value) -> Bytes {
-        let value = func.uncast(value);
+    pub fn of(&self, ir: &Ir<'_>, value: Value) -> Bytes {
+        let value = ir.uncast(value);
         match self.traced(value) {
             Some(&bytes) => bytes,
-            None => func
+            None => ir
                 .literal(value)
-                .map_or_else(|| Bytes::own(func, value), |bits| Bytes::constant(bits, func.ty(value).bytes())),
+                .map_or_else(|| Bytes::own(ir, value), |bits| Bytes::constant(bits, ir.ty(value).bytes())),
         }
     }
 
     /// The value's own bytes, except for those that are constant.
-    pub fn shallow(&self, func: &Function, value: Value) -> Bytes {
-        let (value, deep) = (func.uncast(value), self.of(func, value));
+    pub fn shallow(&self, ir: &Ir<'_>, value: Value) -> Bytes {
+        let (value, deep) = (ir.uncast(value), self.of(ir, value));
         Bytes(from_fn(|byte| if deep.0[byte].value().is_some() { Source::of(value, byte) } else { deep.0[byte] }))
     }
 
@@ -147,41 +147,41 @@ impl Provenance {
         }))
     }
 
-    pub fn known(&self, func: &Function, value: Value) -> Known {
-        let value = func.uncast(value);
-        match self.traced(value).filter(|_| is_v128(func.ty(value))) {
+    pub fn known(&self, ir: &Ir<'_>, value: Value) -> Known {
+        let value = ir.uncast(value);
+        match self.traced(value).filter(|_| is_v128(ir.ty(value))) {
             Some(bytes) => bytes.known(),
-            None => func.literal(value).map_or(Known::nothing(func.ty(value)), Known::exactly),
+            None => ir.literal(value).map_or(Known::nothing(ir.ty(value)), Known::exactly),
         }
     }
 
-    pub fn route(&self, func: &Function, inst: Inst) -> Option<Route> {
+    pub fn route(&self, ir: &Ir<'_>, inst: Inst) -> Option<Route> {
         use Opcode::*;
         let mut known = [Known::new(0, u128::MAX); 3];
-        match func.opcode(inst) {
+        match ir.opcode(inst) {
             Shuffle | Splat | ScalarToVector | Insertlane | Extractlane | UwidenLow | UwidenHigh => {}
             Swizzle | X86Pshufb | Ishl | Ushr | Rotl | Rotr | Bitselect | Band | Bor | Bxor => {
-                known.iter_mut().zip(func.args(inst)).for_each(|(known, arg)| *known = self.known(func, arg));
+                known.iter_mut().zip(ir.args(inst)).for_each(|(known, arg)| *known = self.known(ir, arg));
                 known.iter().find(|known| known.unknown != u128::MAX)?;
             }
             _ => return None,
         }
-        route(&Operation::of(func, inst).filter(|operation| is_scalar(operation.ty) || is_v128(operation.ty))?, known)
+        route(&Operation::of(ir, inst).filter(|operation| is_scalar(operation.ty) || is_v128(operation.ty))?, known)
     }
 
     /// The sources of an instruction's result, given those of its operands.
-    pub fn step(&self, func: &Function, inst: Inst, operand: impl Fn(Value) -> Bytes) -> Option<Bytes> {
-        if matches!(func.opcode(inst), Opcode::Snarrow | Opcode::Unarrow | Opcode::Uunarrow) {
-            return undone_widenings(func, inst, operand);
+    pub fn step(&self, ir: &Ir<'_>, inst: Inst, operand: impl Fn(Value) -> Bytes) -> Option<Bytes> {
+        if matches!(ir.opcode(inst), Opcode::Snarrow | Opcode::Unarrow | Opcode::Uunarrow) {
+            return undone_widenings(ir, inst, operand);
         }
-        let route = self.route(func, inst)?;
+        let route = self.route(ir, inst)?;
         let mut operands = [None; 3];
         let mut bytes = Bytes::FREE;
-        for (source, step) in bytes.0.iter_mut().zip(route.steps).take(func.ty(func.result(inst)).bytes() as usize) {
+        for (source, step) in bytes.0.iter_mut().zip(route.steps).take(ir.ty(ir.result(inst)).bytes() as usize) {
             *source = match step {
                 Step::Constant(byte) => Source(Source::CONSTANT | u32::from(byte)),
                 Step::Copy { operand: index, byte } => {
-                    operands[usize::from(index)].get_or_insert_with(|| operand(func.arg(inst, index.into()))).0
+                    operands[usize::from(index)].get_or_insert_with(|| operand(ir.arg(inst, index.into()))).0
                         [usize::from(byte)]
                 }
             };
@@ -191,21 +191,20 @@ impl Provenance {
 
     /// The sources that all of a parameter's inputs share. Such sources dominate every predecessor, and so the
     /// parameter too, provided that no input comes round a loop.
-    pub fn of_param(&self, func: &Function, cfg: &Cfg, param: Value) -> Option<Bytes> {
-        let mut inputs = cfg
-            .inputs(func, param)
-            .map(|(edge, input)| input.filter(|_| !cfg.retreats(cfg.edge(edge))).map(|input| self.of(func, input)));
+    pub fn of_param(&self, ir: &Ir<'_>, param: Value) -> Option<Bytes> {
+        let mut inputs =
+            ir.inputs(param).map(|(edge, input)| input.filter(|_| !ir.retreats(edge)).map(|input| self.of(ir, input)));
         let first = inputs.next()?;
         inputs.all(|input| input == first).then_some(first)?
     }
 }
 
-fn undone_widenings(func: &Function, narrow: Inst, operand: impl Fn(Value) -> Bytes) -> Option<Bytes> {
+fn undone_widenings(ir: &Ir<'_>, narrow: Inst, operand: impl Fn(Value) -> Bytes) -> Option<Bytes> {
     let mut bytes = Bytes::FREE;
-    for (half, wide) in bytes.0.chunks_mut(8).zip(func.args(narrow)) {
-        let widen = func.def(func.uncast(wide))?;
-        let start = usize::from(narrow_undoes(func.opcode(narrow), func.opcode(widen))?);
-        let source = Some(func.arg(widen, 0)).filter(|&source| func.ty(source) == func.ty(func.result(narrow)))?;
+    for (half, wide) in bytes.0.chunks_mut(8).zip(ir.args(narrow)) {
+        let widen = ir.def(ir.uncast(wide))?;
+        let start = usize::from(narrow_undoes(ir.opcode(narrow), ir.opcode(widen))?);
+        let source = Some(ir.arg(widen, 0)).filter(|&source| ir.ty(source) == ir.ty(ir.result(narrow)))?;
         half.copy_from_slice(&operand(source).0[start..start + 8]);
     }
     Some(bytes)

@@ -1,10 +1,9 @@
 //! Cycles of the value graph. An instruction on one delays every later iteration; others run beside it.
 
-use super::cfg::Cfg;
-use super::loops::Loops;
-use crate::clif::Inspect;
+use crate::host::Inspect;
+use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Value};
+use cranelift_codegen::ir::Value;
 
 #[derive(Clone, Default)]
 struct Node {
@@ -23,17 +22,17 @@ pub(crate) struct Recurrences {
 }
 
 impl Recurrences {
-    pub fn on_one_cycle(&mut self, func: &Function, cfg: &Cfg, loops: &Loops, input: Value, user: Value) -> bool {
-        if loops.depth(func.def_block(input)) == 0 {
+    pub fn on_one_cycle(&mut self, ir: &Ir<'_>, input: Value, user: Value) -> bool {
+        if ir.loops().depth(ir.def_block(input)) == 0 {
             return false;
         }
         if self.nodes[user].number == 0 {
-            self.explore(func, cfg, loops, user);
+            self.explore(ir, user);
         }
         self.nodes[input].component == self.nodes[user].component
     }
 
-    fn explore(&mut self, func: &Function, cfg: &Cfg, loops: &Loops, start: Value) {
+    fn explore(&mut self, ir: &Ir<'_>, start: Value) {
         let mut path = vec![(start, 0)];
         let mut open = Vec::new();
         while let Some(&mut (value, ref mut position)) = path.last_mut() {
@@ -43,8 +42,8 @@ impl Recurrences {
                 open.push(value);
             }
             *position += 1;
-            match input(func, cfg, *position - 1, value) {
-                Some(input) if loops.depth(func.def_block(input)) == 0 => {}
+            match input(ir, *position - 1, value) {
+                Some(input) if ir.loops().depth(ir.def_block(input)) == 0 => {}
                 Some(input) if self.nodes[input].number == 0 => path.push((input, 0)),
                 Some(input) => self.reach(value, input),
                 None => {
@@ -70,11 +69,9 @@ impl Recurrences {
     }
 }
 
-fn input(func: &Function, cfg: &Cfg, position: usize, value: Value) -> Option<Value> {
-    match func.as_param(value) {
-        Some((block, index)) => {
-            Some(cfg.arg(func, cfg.edge(*cfg.incoming(block).get(position)?), index).unwrap_or(value))
-        }
-        None => func.dfg.inst_args(func.def(value)?).get(position).map(|&arg| func.resolve(arg)),
+fn input(ir: &Ir<'_>, position: usize, value: Value) -> Option<Value> {
+    match ir.as_param(value) {
+        Some((block, index)) => Some(ir.edge_arg(*ir.incoming(block).get(position)?, index).unwrap_or(value)),
+        None => ir.operands(ir.def(value)?).get(position).copied(),
     }
 }

@@ -3,10 +3,11 @@
 //! No boxing scheme is listed here. A tag test compares some bits of a value with a constant, and schemes differ
 //! only in which bits. The answer is a guess, and may only choose between equivalent programs.
 
-use crate::clif::Inspect;
 use crate::eval::signed;
+use crate::host::Inspect;
+use crate::ir::Ir;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Function, Inst, Opcode, Value, types};
+use cranelift_codegen::ir::{Inst, Opcode, Value, types};
 use smallvec::SmallVec;
 
 /// How many instructions of a condition are looked at.
@@ -32,7 +33,7 @@ pub(crate) struct TagTest {
 }
 
 /// The tests that a branch condition joins with `band` and `bor`.
-pub(crate) fn tag_tests(func: &Function, condition: Value) -> SmallVec<[TagTest; 2]> {
+pub(crate) fn tag_tests(ir: &Ir<'_>, condition: Value) -> SmallVec<[TagTest; 2]> {
     let mut tests = SmallVec::new();
     // A value, and where the instructions between it and the branch have put the tag.
     let mut pending = SmallVec::<[(Value, Option<TagPlace>); 8]>::from_slice(&[(condition, None)]);
@@ -40,7 +41,7 @@ pub(crate) fn tag_tests(func: &Function, condition: Value) -> SmallVec<[TagTest;
     while next < pending.len().min(CONDITION_LIMIT) {
         let (value, place) = pending[next];
         next += 1;
-        match func.def(value).and_then(|inst| look_through(func, inst, place)) {
+        match ir.def(value).and_then(|inst| look_through(ir, inst, place)) {
             Some((operands, place)) => pending.extend(operands.into_iter().map(|operand| (operand, place))),
             None => tests.extend(place.map(|place| TagTest { subject: value, place })),
         }
@@ -49,28 +50,24 @@ pub(crate) fn tag_tests(func: &Function, condition: Value) -> SmallVec<[TagTest;
 }
 
 /// The operands that hold the tag which `inst` helps to test, and its place in them.
-fn look_through(
-    func: &Function,
-    inst: Inst,
-    place: Option<TagPlace>,
-) -> Option<(SmallVec<[Value; 2]>, Option<TagPlace>)> {
+fn look_through(ir: &Ir<'_>, inst: Inst, place: Option<TagPlace>) -> Option<(SmallVec<[Value; 2]>, Option<TagPlace>)> {
     use Opcode::*;
-    let opcode = func.opcode(inst);
+    let opcode = ir.opcode(inst);
     if !matches!(opcode, Icmp | Fcmp | Band | Bor | Bxor | Iadd | Isub | Ushr | Sshr | Uextend | Ireduce | Isplit) {
         return None;
     }
-    let constant = func.args(inst).find_map(|arg| func.literal(arg));
-    let operands: SmallVec<[Value; 2]> = func.args(inst).filter(|&arg| func.literal(arg).is_none()).collect();
-    let ty = func.ty(*operands.first()?);
+    let constant = ir.args(inst).find_map(|arg| ir.literal(arg));
+    let operands: SmallVec<[Value; 2]> = ir.args(inst).filter(|&arg| ir.literal(arg).is_none()).collect();
+    let ty = ir.ty(*operands.first()?);
     let is_word = ty == types::I64 || ty == types::I128;
     let is_high = |bits: u128| is_word && i32::try_from(signed(bits, 64)).is_err() && bits > u32::MAX.into();
     let place = match (opcode, constant) {
-        (Fcmp, _) => return tests_for_nan(func, inst).map(|boxed| (boxed, Some(TagPlace::HighBits))),
+        (Fcmp, _) => return tests_for_nan(ir, inst).map(|boxed| (boxed, Some(TagPlace::HighBits))),
         (Icmp | Band | Bxor | Iadd | Isub, Some(bits)) if is_high(bits) => Some(TagPlace::HighBits),
         (Ushr | Sshr, Some(amount)) if is_word && amount >= 32 => Some(TagPlace::HighBits),
         (Band, Some(mask)) if is_word && mask <= LOW_TAG_MASK => Some(TagPlace::LowBits),
         (Icmp, Some(_)) => {
-            let is_equality = matches!(func.dfg.insts[inst].cond_code(), Some(IntCC::Equal | IntCC::NotEqual));
+            let is_equality = matches!(ir.dfg.insts[inst].cond_code(), Some(IntCC::Equal | IntCC::NotEqual));
             if is_equality { Some(TagPlace::Apart) } else { None }
         }
         (Icmp | Iadd | Isub | Ushr | Sshr, None) => return None,
@@ -80,26 +77,26 @@ fn look_through(
 }
 
 /// The integers whose bits an `fcmp` tests for being a NaN.
-fn tests_for_nan(func: &Function, compare: Inst) -> Option<SmallVec<[Value; 2]>> {
-    if !matches!(func.dfg.insts[compare].fp_cond_code(), Some(FloatCC::Ordered | FloatCC::Unordered)) {
+fn tests_for_nan(ir: &Ir<'_>, compare: Inst) -> Option<SmallVec<[Value; 2]>> {
+    if !matches!(ir.dfg.insts[compare].fp_cond_code(), Some(FloatCC::Ordered | FloatCC::Unordered)) {
         return None;
     }
-    func.args(compare).map(|arg| func.cast_operand(func.def(arg)?)).collect()
+    ir.args(compare).map(|arg| ir.cast_operand(ir.def(arg)?)).collect()
 }
 
 /// Whether `condition` is the flag of checked arithmetic.
-pub(crate) fn is_overflow_flag(func: &Function, condition: Value) -> bool {
-    func.def(condition).is_some_and(|inst| is_checked_arithmetic(func, inst) && func.result(inst) != condition)
+pub(crate) fn is_overflow_flag(ir: &Ir<'_>, condition: Value) -> bool {
+    ir.def(condition).is_some_and(|inst| is_checked_arithmetic(ir, inst) && ir.result(inst) != condition)
 }
 
-fn is_checked_arithmetic(func: &Function, inst: Inst) -> bool {
-    crate::eval::shape(func.opcode(inst)) == Some(crate::eval::Shape::Overflow)
+fn is_checked_arithmetic(ir: &Ir<'_>, inst: Inst) -> bool {
+    crate::eval::shape(ir.opcode(inst)) == Some(crate::eval::Shape::Overflow)
 }
 
 /// Whether `inst` does what a fast path does with a payload: makes it a float, or computes with a check.
-pub(crate) fn uses_payload(func: &Function, inst: Inst) -> bool {
-    match func.cast_operand(inst) {
-        Some(operand) => func.ty(operand).is_int() && func.ty(func.result(inst)).is_float(),
-        None => is_checked_arithmetic(func, inst),
+pub(crate) fn uses_payload(ir: &Ir<'_>, inst: Inst) -> bool {
+    match ir.cast_operand(inst) {
+        Some(operand) => ir.ty(operand).is_int() && ir.ty(ir.result(inst)).is_float(),
+        None => is_checked_arithmetic(ir, inst),
     }
 }

@@ -1,7 +1,7 @@
 //! The algebraic laws that passes rely on, as tables. The proofs read these same tables.
 
 use super::{Operation, splat};
-use crate::clif::ones;
+use crate::host::ones;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Type, types};

@@ -4,7 +4,7 @@
 
 use super::integer::signed_range;
 use super::signed;
-use crate::clif::ones;
+use crate::host::ones;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Type, types};

@@ -1,7 +1,7 @@
 //! Integer arithmetic on one lane. Results may have stray high bits; the caller masks them.
 
 use super::signed;
-use crate::clif::ones;
+use crate::host::ones;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::IntCC;
 

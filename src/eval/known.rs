@@ -1,6 +1,6 @@
 //! Partly known values.
 
-use crate::clif::ones;
+use crate::host::ones;
 use cranelift_codegen::ir::Type;
 
 /// Each bit is known unless it is set in `unknown`. Bits of `bits` that are not known are zero.
@@ -44,15 +44,23 @@ impl Known {
         self.bits | self.unknown
     }
 
-    /// The whole bytes on which both agree. Whole bytes, so that a value can lose knowledge only 16 times.
+    /// The bits on which both agree.
     #[inline]
-    pub fn meet(self, other: Self) -> Self {
-        const LOW_BITS: u128 = u128::MAX / 0xff;
-        let mut unknown = self.unknown | other.unknown | (self.bits ^ other.bits);
-        for shift in [4, 2, 1] {
-            unknown |= (unknown >> shift) & (LOW_BITS * (0xff >> shift));
-        }
-        Self::new(self.bits, (unknown & LOW_BITS) * 0xff)
+    pub fn join(self, other: Self) -> Self {
+        Self::new(self.bits, self.unknown | other.unknown | (self.bits ^ other.bits))
+    }
+
+    /// The bits that either knows; `None` if they disagree about one.
+    #[inline]
+    pub fn meet(self, other: Self) -> Option<Self> {
+        let agree = (self.bits ^ other.bits) & !self.unknown & !other.unknown == 0;
+        agree.then(|| Self::new(self.bits | other.bits, self.unknown & other.unknown))
+    }
+
+    /// Forgets each byte that is known only in part.
+    pub fn whole_bytes(self, ty: Type) -> Self {
+        let unknown = self.unknown.to_le_bytes().map(|byte| if byte == 0 { 0 } else { 0xff });
+        Self::new(self.bits, u128::from_le_bytes(unknown) & Self::nothing(ty).unknown)
     }
 
     pub fn lane(self, bits: u32, index: u32) -> Self {

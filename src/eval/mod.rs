@@ -1,18 +1,23 @@
-//! From an opcode and constants to a constant.
+//! From an opcode and what is known of its operands to what is known of its result.
 //!
 //! Every value is a `u128` with lane 0 lowest and the unused high bits zero, on every target.
 
 pub(crate) mod algebra;
+mod fact;
 mod float;
 mod integer;
 mod known;
 mod operation;
+pub(crate) mod range;
+mod refine;
 pub(crate) mod route;
+pub(crate) mod transfer;
 
+pub(crate) use fact::Fact;
 pub(crate) use known::Known;
 pub(crate) use operation::{Operation, Shape, shape};
 
-use crate::clif::ones;
+use crate::host::ones;
 
 /// Lane `index` of `bits`-bit lanes.
 #[inline]

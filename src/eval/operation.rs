@@ -1,10 +1,10 @@
 //! The evaluator: one instruction, on operands that are wholly or partly known.
 
 use super::{Known, algebra, float, integer, lane, signed, splat};
-use crate::clif::{Inspect, is_v128, ones};
+use crate::host::{Inspect, is_v128, ones};
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Type, types};
+use cranelift_codegen::ir::{Inst, InstructionData, Type, types};
 
 /// How an opcode's result depends on its operands.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -66,11 +66,11 @@ pub(crate) struct Operation {
 impl Operation {
     /// `None` unless the evaluator knows the opcode and its types.
     #[inline]
-    pub fn of(func: &Function, inst: Inst) -> Option<Self> {
-        let data = func.dfg.insts[inst];
+    pub fn of(func: &impl Inspect, inst: Inst) -> Option<Self> {
+        let data = *func.data(inst);
         let opcode = data.opcode();
         let shape = shape(opcode)?;
-        let args = func.dfg.inst_args(inst);
+        let args = func.operands(inst);
         let (ty, input) = (func.ty(func.result(inst)), func.ty(args[0]));
         let supported = |ty: Type| ty.is_int() || ty.is_float() || is_v128(ty);
         if !supported(ty) || !supported(input) {
@@ -91,8 +91,13 @@ impl Operation {
 
     /// A lane-wise or bitwise operation whose operands have its result's type.
     pub fn plain(opcode: Opcode, ty: Type) -> Option<Self> {
+        Self::conversion(opcode, ty, ty)
+    }
+
+    /// An operation that has no immediate.
+    pub fn conversion(opcode: Opcode, input: Type, ty: Type) -> Option<Self> {
         let data = InstructionData::NullAry { opcode };
-        Some(Self { opcode, shape: shape(opcode)?, ty, input: ty, data, immediate: 0 })
+        Some(Self { opcode, shape: shape(opcode)?, ty, input, data, immediate: 0 })
     }
 
     /// The first result, for constant operands.
@@ -127,7 +132,7 @@ impl Operation {
             Shape::Reduction => self.reduce(a).map_or(nothing, |truth| Known::exactly(truth.into())),
             Shape::Choice => match a.truth() {
                 Some(truth) => [c, b][usize::from(truth)],
-                None => b.meet(c),
+                None => b.join(c),
             },
             Shape::Overflow => {
                 let both = a.constant().zip(b.constant());

@@ -11,12 +11,8 @@ use cranelift_codegen::ir::Block;
 pub struct BlockCounts(SecondaryMap<Block, Option<u64>>);
 
 impl BlockCounts {
-    pub(crate) fn get(&self, block: Block) -> Option<u64> {
-        self.0[block]
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Block, u64)> + '_ {
+        self.0.iter().filter_map(|(block, &count)| Some((block, count?)))
     }
 }
 

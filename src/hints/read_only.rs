@@ -1,6 +1,6 @@
 //! Memory whose contents are known at compile time.
 
-use crate::analysis::Map;
+use crate::host::Map;
 use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
 use std::collections::BTreeMap;
 use std::sync::Arc;

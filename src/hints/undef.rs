@@ -1,6 +1,6 @@
 //! Vector constants with lanes that the front end does not care about.
 
-use crate::clif::{Inspect, is_v128, ones};
+use crate::host::{Inspect, is_v128, ones};
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 use cranelift_frontend::FunctionBuilder;

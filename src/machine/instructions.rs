@@ -5,8 +5,8 @@
 
 use super::cost::{CROSSING, FORBIDDEN, INSTRUCTION, MEMORY};
 use super::{Cost, Machine, Target, Tier, shuffles};
-use crate::clif::{Inspect, is_scalar, is_v128, ones};
 use crate::eval::{lane, signed, splat};
+use crate::host::{Inspect, is_scalar, is_v128, ones};
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::{Function, Inst, Type, types};
 

@@ -3,15 +3,16 @@
 mod cost;
 mod instructions;
 mod latency;
-mod patterns;
+pub(crate) mod patterns;
 mod registers;
 pub(crate) mod shuffles;
 
 pub(crate) use cost::Cost;
 pub(crate) use instructions::Item;
-pub(crate) use registers::{Bank, Registers, may_call};
+pub(crate) use registers::{Bank, Registers};
 
-use cranelift_codegen::ir::{Endianness, MemFlagsData, Type};
+use crate::host::Flags;
+use cranelift_codegen::ir::{Endianness, Type};
 use cranelift_codegen::isa::TargetIsa;
 use registers::Abi;
 use smallvec::SmallVec;
@@ -117,7 +118,7 @@ impl Target {
         }
     }
 
-    fn any_pulley(&self) -> bool {
+    pub fn any_pulley(&self) -> bool {
         self.abis.iter().any(|abi| abi.is_pulley())
     }
 
@@ -138,17 +139,17 @@ impl Target {
     }
 
     /// The byte order of an access, if it is the same on every machine.
-    pub fn byte_order(&self, flags: MemFlagsData) -> Option<Endianness> {
-        flags.explicit_endianness().or(self.endianness)
+    pub fn byte_order(&self, flags: Flags) -> Option<Endianness> {
+        flags.byte_order().or(self.endianness)
     }
 
     /// Whether an access has each machine's own byte order. Others go through an integer register.
-    pub fn is_native(&self, flags: MemFlagsData) -> bool {
-        flags.explicit_endianness().is_none_or(|order| Some(order) == self.endianness)
+    pub fn is_native(&self, flags: Flags) -> bool {
+        flags.byte_order().is_none_or(|order| Some(order) == self.endianness)
     }
 
     /// Whether an access is little-endian, and natively so.
-    pub fn is_little(&self, flags: MemFlagsData) -> bool {
+    pub fn is_little(&self, flags: Flags) -> bool {
         self.endianness == Some(Endianness::Little) && self.is_native(flags)
     }
 

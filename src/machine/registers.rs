@@ -4,7 +4,8 @@
 //! that is half preserved, so on aarch64 and s390x it takes every float register for overwritten.
 
 use super::Target;
-use crate::clif::{Inspect, is_v128};
+use crate::host::{Inspect, is_v128, may_be_library_call};
+use crate::ir::{Ir, Kind};
 use cranelift_codegen::ir::{Function, Inst, Opcode, Type, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use std::ops::{Index, IndexMut};
@@ -177,26 +178,6 @@ impl Abi {
     }
 }
 
-/// Whether some machine makes a call for an instruction of this opcode.
-#[inline]
-pub(crate) fn may_call(opcode: Opcode) -> bool {
-    use Opcode::*;
-    matches!(
-        opcode,
-        Call | CallIndirect
-            | TryCall
-            | TryCallIndirect
-            | Ceil
-            | Floor
-            | Trunc
-            | Nearest
-            | Fma
-            | Swizzle
-            | Shuffle
-            | TlsValue
-    )
-}
-
 impl Target {
     /// The registers that the allocator hands out, on the machine that has fewest.
     pub fn registers(&self) -> Registers {
@@ -217,10 +198,20 @@ impl Target {
 
     /// Whether `inst` is a call, or becomes one, that returns with some registers overwritten.
     pub fn clobbers_registers(&self, func: &Function, inst: Inst) -> bool {
-        may_call(func.opcode(inst)) && self.abis.iter().any(|abi| abi.survivors(func, inst) != abi.allocatable())
+        let opcode = func.opcode(inst);
+        let may_call = opcode.is_call() && !opcode.is_return() || may_be_library_call(opcode);
+        may_call && self.abis.iter().any(|abi| abi.survivors(func, inst) != abi.allocatable())
     }
 
     fn least(&self, count: impl Fn(Abi) -> Registers) -> Registers {
         self.abis.iter().map(|&abi| count(abi)).reduce(Registers::min).expect("a target has a machine")
+    }
+
+    /// The calls, and the instructions that are calls on some machine, in reverse postorder.
+    pub fn calls(&self, ir: &Ir<'_>) -> Vec<Inst> {
+        let all = ir.unordered(Kind::Call).chain(ir.unordered(Kind::LibraryCall));
+        let mut calls: Vec<Inst> = all.filter(|&inst| self.clobbers_registers(ir, inst)).collect();
+        ir.sort(&mut calls);
+        calls
     }
 }

@@ -11,13 +11,13 @@
 //! Any value is allowed, provided that all users see the same one. That holds because the choice is made once,
 //! in the `vconst` itself, before any user is folded.
 
-use crate::analysis::uses::{Place, Use};
-use crate::clif::{Inspect, is_v128, ones, set_constant};
 use crate::eval::algebra::law;
 use crate::eval::{lane, uniform_fills};
+use crate::host::{Inspect, is_v128, ones};
+use crate::ir::{Ir, Place, Use};
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Opcode, Value};
+use cranelift_codegen::ir::{Opcode, Value};
 use smallvec::{SmallVec, smallvec};
 
 /// How many uses of one constant are heard.
@@ -56,20 +56,23 @@ enum Strength {
     Prefers,
 }
 
-pub(super) fn run(unit: &mut Unit<'_>) {
-    let constants: Vec<(Value, u16)> = unit.hints.undef.iter(unit.func).collect();
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    if unit.hints.undef.lanes.is_empty() {
+        return;
+    }
+    // The choice must not depend on whether `sweep` has run.
+    crate::transform::remove_unneeded_values(unit);
+    let constants: Vec<(Value, u16)> = unit.hints.undef.iter(&unit.ir).collect();
     for (value, lanes) in constants {
-        unit.need_uses();
-        let (Some(inst), Some(bits)) = (unit.func.def(value), unit.func.literal(value)) else { continue };
-        let width = unit.func.ty(value).lane_bits();
+        let (Some(inst), Some(bits)) = (unit.ir.def(value), unit.ir.literal(value)) else { continue };
+        let width = unit.ir.ty(value).lane_bits();
         let defined = (0..128 / width)
             .filter(|lane| lanes >> lane & 1 == 0)
             .fold(0, |mask, lane| mask | ones(width) << (lane * width));
         let partial = Partial { bits, defined };
         let chosen = choose(partial, width, &wishes(unit, value, partial));
-        if chosen != bits {
-            // Users stay as they were, so the use lists hold.
-            set_constant(unit.func, inst, chosen);
+        if chosen != bits && unit.journal.permits() {
+            unit.ir.set_constant(inst, chosen);
             unit.journal.did(Rule::FreezeLanes, format_args!("{value} becomes {chosen:#034x}"));
         }
     }
@@ -97,45 +100,42 @@ fn choose(partial: Partial, width: u32, wishes: &[Wish]) -> u128 {
 
 /// Follows the constant through casts and block parameters.
 fn wishes(unit: &mut Unit<'_>, constant: Value, partial: Partial) -> Vec<Wish> {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let (mut carriers, mut wishes, mut next, mut heard) = (vec![constant], Vec::new(), 0, 0);
     while let Some(&value) = carriers.get(next) {
         next += 1;
-        for user in unit.uses.of(value) {
+        for user in unit.ir.uses(value) {
             heard += 1;
             if heard > USE_LIMIT {
                 unit.journal.limit(format_args!("{constant} has users that were not asked"));
                 return wishes;
             }
-            let param = user.param(func, unit.cfg);
-            match param.or_else(|| func.cast_operand(user.inst).map(|_| func.result(user.inst))) {
-                Some(carrier) if carriers.contains(&carrier) || !is_v128(func.ty(carrier)) => {}
+            let param = ir.param_fed_by(user);
+            match param.or_else(|| ir.cast_operand(user.inst).map(|_| ir.result(user.inst))) {
+                Some(carrier) if carriers.contains(&carrier) || !is_v128(ir.ty(carrier)) => {}
                 Some(carrier) => {
                     carriers.push(carrier);
                     // A parameter whose inputs are all equal is a constant itself.
-                    let others = unit
-                        .cfg
-                        .inputs(func, carrier)
-                        .take(USE_LIMIT)
-                        .filter_map(|(_, input)| input.map(|input| func.uncast(input)));
+                    let others =
+                        ir.inputs(carrier).take(USE_LIMIT).filter_map(|(_, input)| input.map(|input| ir.uncast(input)));
                     let equal = others
                         .filter(|&other| other != constant)
-                        .filter_map(|other| func.literal(other))
+                        .filter_map(|other| ir.literal(other))
                         .find(|&bits| partial.can_be(bits));
                     wishes.extend(equal.map(|bits| Wish { values: smallvec![bits], strength: Strength::Simplifies }));
                 }
-                None => wishes.extend(wish(func, user, partial)),
+                None => wishes.extend(wish(ir, user, partial)),
             }
         }
     }
     wishes
 }
 
-fn wish(func: &Function, user: Use, partial: Partial) -> Option<Wish> {
+fn wish(ir: &Ir<'_>, user: Use, partial: Partial) -> Option<Wish> {
     let Place::Operand(position) = user.place else { return None };
-    let (opcode, ty) = (func.opcode(user.inst), func.ty(func.only_result(user.inst)?));
+    let (opcode, ty) = (ir.opcode(user.inst), ir.ty(ir.only_result(user.inst)?));
     let (ideals, fallback): (SmallVec<[u128; 2]>, _) = if opcode == Opcode::Bitselect && position == 0 {
-        let is_constant = |index| func.literal(func.uncast(func.arg(user.inst, index))).is_some();
+        let is_constant = |index| ir.literal(ir.uncast(ir.arg(user.inst, index))).is_some();
         let ideals = if is_constant(1) && !is_constant(2) { [u128::MAX, 0] } else { [0, u128::MAX] };
         // With one lane from the other arm, the blend is a lane insert.
         let differing = |fill: u128| {

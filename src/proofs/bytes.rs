@@ -3,9 +3,9 @@
 use super::Claims;
 use super::semantics::{number, part, vector};
 use crate::analysis::demand::operand_demand;
-use crate::clif::Inspect;
 use crate::eval::route::{Route, Step, narrow_undoes, route};
 use crate::eval::{Known, Operation, byte_mask};
+use crate::host::Inspect;
 use cranelift_codegen::ir::types::{I8X16, I16X8, I32X4, I64X2};
 use cranelift_codegen::ir::{Opcode, Type};
 use std::array::from_fn;

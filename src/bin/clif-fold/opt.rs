@@ -86,6 +86,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     for (_, name, report) in &reports {
         report.remarks().iter().for_each(|remark| output::note(format_args!("{name}: {remark}")));
+        if let (Some(_), Some((pass, rule))) = (options.selection.rewrite_limit, report.last_step()) {
+            output::note(format_args!("{name}: step {} is {rule}, in {pass}", report.steps()));
+        }
         if options.stats {
             output::note(format_args!("{name}\n{report}"));
         }

@@ -22,8 +22,8 @@ impl FromStr for PassList {
 
 #[derive(clap::Args, Clone, PartialEq, Default)]
 pub struct Selection {
-    /// Run only these passes, or `none`: freeze, slots, constants, cold-blocks, select-shuffle, lanes, split,
-    /// retype, cold-calls, layout, sweep
+    /// Run only these passes, or `none`: freeze, slots, constants, thread, cold-blocks, specialize,
+    /// select-shuffle, lanes, split, retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
     /// Leave these passes out
@@ -32,6 +32,9 @@ pub struct Selection {
     /// Let float identity lanes change the bits of a NaN that is only moved
     #[arg(long)]
     pub relaxed_nans: bool,
+    /// Stop rewriting each function after this many steps, and name the last, to bisect a wrong result
+    #[arg(long, value_name = "N")]
+    pub rewrite_limit: Option<usize>,
 }
 
 impl Selection {
@@ -42,6 +45,7 @@ impl Selection {
         if !self.passes.is_empty() {
             manager = manager.only(named(&self.passes));
         }
+        manager = manager.rewrite_limit(self.rewrite_limit.unwrap_or(usize::MAX));
         read_only.iter().for_each(|data| manager.add_read_only(data.clone()));
         named(&self.without).into_iter().fold(manager, PassManager::without).relaxed_nans(self.relaxed_nans)
     }

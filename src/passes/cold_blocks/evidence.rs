@@ -2,10 +2,10 @@
 
 use crate::analysis::invariance::is_invariant;
 use crate::analysis::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests, uses_payload};
-use crate::clif::{Access, Edge, Inspect};
-use crate::unit::Unit;
+use crate::host::{Access, Inspect};
+use crate::ir::{Edge, Ir};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
 /// A slow path hands its work to the callee, so it has few instructions and few ways in.
@@ -20,8 +20,8 @@ pub(super) enum Evidence {
 }
 
 pub(super) struct Judge<'a, 'u> {
-    unit: &'a Unit<'u>,
-    func: &'a Function,
+    calls: &'a [Inst],
+    ir: &'a Ir<'u>,
     has_call: EntitySet<Block>,
 }
 
@@ -34,24 +34,23 @@ struct Detour {
 }
 
 impl<'a, 'u> Judge<'a, 'u> {
-    pub fn new(unit: &'a Unit<'u>) -> Self {
-        let func = &*unit.func;
+    pub fn new(ir: &'a Ir<'u>, calls: &'a [Inst]) -> Self {
         let mut has_call = EntitySet::new();
-        for &call in &unit.uses.calls {
-            if func.opcode(call).is_call() {
-                has_call.insert(func.block_of(call));
+        for &call in calls {
+            if ir.opcode(call).is_call() {
+                has_call.insert(ir.block_of(call));
             }
         }
-        Self { unit, func, has_call }
+        Self { calls, ir, has_call }
     }
 
     /// Strong evidence names the start of a slow path, and weak evidence the block of its call.
     pub fn verdicts(&self) -> Vec<(Block, Evidence)> {
         let mut verdicts = Vec::new();
         let mut seen = EntitySet::new();
-        for &call in &self.unit.uses.calls {
-            let block = self.func.block_of(call);
-            if !self.func.opcode(call).is_call() || !seen.insert(block) || self.func.is_effectively_cold(block) {
+        for &call in self.calls {
+            let block = self.ir.block_of(call);
+            if !self.ir.opcode(call).is_call() || !seen.insert(block) || self.ir.is_cold(block) {
                 continue;
             }
             let Some(detour) = self.detour(call) else { continue };
@@ -68,23 +67,23 @@ impl<'a, 'u> Judge<'a, 'u> {
 
     /// `None` unless every way to the call is a branch whose other arm makes no call and is not cold.
     fn detour(&self, call: Inst) -> Option<Detour> {
-        let (func, cfg) = (self.func, &*self.unit.cfg);
-        let mut start = func.block_of(call);
+        let ir = self.ir;
+        let mut start = ir.block_of(call);
         for _ in 0..LOOK_AHEAD {
-            match *cfg.incoming(start) {
-                [id] if func.opcode(cfg.edge(id).branch) == Opcode::Jump => start = cfg.edge(id).from,
+            match *ir.incoming(start) {
+                [id] if ir.opcode(ir[id].branch) == Opcode::Jump => start = ir[id].from,
                 _ => break,
             }
         }
-        if self.unit.loops.is_header(start) || cfg.incoming(start).len() > MOST_ENTRIES {
+        if self.ir.loops().is_header(start) || ir.incoming(start).len() > MOST_ENTRIES {
             return None;
         }
         let entries: SmallVec<[Edge; 4]> =
-            cfg.edges_into(start).filter(|edge| !func.layout.is_cold(edge.from)).collect();
+            ir.incoming(start).iter().copied().filter(|&edge| !ir.layout.is_cold(ir[edge].from)).collect();
         let is_avoidable = |edge: &Edge| {
             self.other_arm(*edge).is_some_and(|other| {
-                let rejoins_there = cfg.incoming(other).len() > 1;
-                other != start && !func.is_effectively_cold(other) && (rejoins_there || !self.has_call.contains(other))
+                let rejoins_there = ir.incoming(other).len() > 1;
+                other != start && !ir.is_cold(other) && (rejoins_there || !self.has_call.contains(other))
             })
         };
         if entries.is_empty() || !entries.iter().all(is_avoidable) {
@@ -94,22 +93,18 @@ impl<'a, 'u> Judge<'a, 'u> {
     }
 
     fn other_arm(&self, edge: Edge) -> Option<Block> {
-        if self.func.opcode(edge.branch) != Opcode::Brif {
-            return None;
-        }
-        let first = self.unit.cfg.outgoing(edge.from).start;
-        Some(self.unit.cfg.edge(first + 1 - edge.slot).to)
+        Some(self.ir[self.ir.other_arm(edge)?].to)
     }
 
     fn is_behind_tag_test(&self, detour: &Detour) -> bool {
-        let func = self.func;
+        let ir = self.ir;
         let mut tests = SmallVec::<[TagTest; 4]>::new();
         for edge in &detour.entries {
-            let condition = func.arg(edge.branch, 0);
-            if edge.slot == 0 && is_overflow_flag(func, condition) {
+            let condition = ir.arg(ir[*edge].branch, 0);
+            if ir[*edge].slot == 0 && is_overflow_flag(ir, condition) {
                 return true;
             }
-            let own = tag_tests(func, condition);
+            let own = tag_tests(ir, condition);
             if !own.is_empty() && self.fast_path_uses_payload(*edge) && self.rejoins(detour) {
                 return self.is_small(detour);
             }
@@ -117,7 +112,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         }
         // With no float or checked arithmetic in sight, the callee must be given the value that failed the test.
         tests.retain(|test| self.is_handed_over(detour, test.subject));
-        let results = func.dfg.inst_results(detour.call).len();
+        let results = ir.results(detour.call).len();
         let is_convincing = |test: &TagTest| match test.place {
             TagPlace::HighBits => true,
             TagPlace::LowBits => results > 0 && self.rejoins(detour),
@@ -128,32 +123,32 @@ impl<'a, 'u> Judge<'a, 'u> {
     }
 
     fn is_small(&self, detour: &Detour) -> bool {
-        self.func.layout.block_insts(self.func.block_of(detour.call)).nth(LARGEST_SLOW_PATH).is_none()
+        self.ir.insts(self.ir.block_of(detour.call)).nth(LARGEST_SLOW_PATH).is_none()
     }
 
     /// Whether the slow path passes `value` to its callee, or stores it first.
     fn is_handed_over(&self, detour: &Detour, value: Value) -> bool {
-        let func = self.func;
-        let is_value = |operand| func.uncast(operand) == func.uncast(value);
-        let before = func.layout.block_insts(func.block_of(detour.call)).take_while(|&inst| inst != detour.call);
-        let mut stored = before.take(LARGEST_SLOW_PATH).filter_map(|inst| Access::of(func, inst)?.stored);
-        func.args(detour.call).any(is_value) || stored.any(is_value)
+        let ir = self.ir;
+        let is_value = |operand| ir.uncast(operand) == ir.uncast(value);
+        let before = ir.insts(ir.block_of(detour.call)).take_while(|&inst| inst != detour.call);
+        let mut stored = before.take(LARGEST_SLOW_PATH).filter_map(|inst| Access::of(ir, inst)?.stored);
+        ir.args(detour.call).any(is_value) || stored.any(is_value)
     }
 
     /// Whether the other arm unboxes a float or does checked arithmetic before any merge.
     fn fast_path_uses_payload(&self, entry: Edge) -> bool {
-        let (func, cfg) = (self.func, &*self.unit.cfg);
+        let ir = self.ir;
         let mut pending = SmallVec::<[Block; 8]>::from_iter(self.other_arm(entry));
         for _ in 0..LOOK_AHEAD {
             let Some(block) = pending.pop() else { break };
-            if cfg.incoming(block).len() > 1 || self.has_call.contains(block) {
+            if ir.incoming(block).len() > 1 || self.has_call.contains(block) {
                 continue;
             }
-            if func.layout.block_insts(block).take(LARGEST_SLOW_PATH).any(|inst| uses_payload(func, inst)) {
+            if ir.insts(block).take(LARGEST_SLOW_PATH).any(|inst| uses_payload(ir, inst)) {
                 return true;
             }
-            if func.opcode(func.terminator(block)) == Opcode::Brif {
-                pending.extend(cfg.outgoing(block).map(|id| cfg.edge(id).to).filter(|&to| to != entry.to));
+            if ir.opcode(ir.terminator(block)) == Opcode::Brif {
+                pending.extend(ir.outgoing(block).map(|id| ir[id].to).filter(|&to| to != ir[entry].to));
             }
         }
         false
@@ -162,20 +157,20 @@ impl<'a, 'u> Judge<'a, 'u> {
     /// Whether the slow path soon meets a path that made no call.
     fn rejoins(&self, detour: &Detour) -> bool {
         self.merges(detour).iter().any(|&merge| {
-            let mut predecessors = self.unit.cfg.edges_into(merge).take(MOST_ENTRIES);
-            predecessors.any(|edge| !self.has_call.contains(edge.from) || detour.is_entered_from(edge.from))
+            let is_entry = |block| detour.entries.iter().any(|&edge| self.ir[edge].from == block);
+            self.ir.predecessors(merge).take(MOST_ENTRIES).any(|from| !self.has_call.contains(from) || is_entry(from))
         })
     }
 
     /// The first blocks after the call that have another predecessor.
     fn merges(&self, detour: &Detour) -> SmallVec<[Block; 4]> {
-        let cfg = &*self.unit.cfg;
+        let ir = self.ir;
         let mut merges = SmallVec::new();
-        let mut pending = SmallVec::<[Block; 8]>::from_slice(&[self.func.block_of(detour.call)]);
+        let mut pending = SmallVec::<[Block; 8]>::from_slice(&[self.ir.block_of(detour.call)]);
         for _ in 0..LOOK_AHEAD {
             let Some(block) = pending.pop() else { break };
-            for successor in cfg.outgoing(block).take(LOOK_AHEAD).map(|id| cfg.edge(id).to) {
-                if cfg.incoming(successor).len() > 1 {
+            for successor in ir.outgoing(block).take(LOOK_AHEAD).map(|id| ir[id].to) {
+                if ir.incoming(successor).len() > 1 {
                     merges.push(successor);
                 } else {
                     pending.push(successor);
@@ -187,36 +182,30 @@ impl<'a, 'u> Judge<'a, 'u> {
 
     /// A poll reads the same place in every iteration, and now and then makes the same call and goes on.
     fn is_poll(&self, detour: &Detour) -> bool {
-        let func = self.func;
-        let ([entry], Some(header)) = (&detour.entries[..], self.unit.loops.innermost(detour.start)) else {
+        let ir = self.ir;
+        let ([entry], Some(header)) = (&detour.entries[..], self.ir.loops().innermost(detour.start)) else {
             return false;
         };
-        let is_invariant = |value| is_invariant(func, self.unit.loops, header, value);
+        let is_invariant = |value| is_invariant(ir, header, value);
         self.other_arm(*entry).is_some_and(|other| self.merges(detour).contains(&other))
-            && func.args(detour.call).all(is_invariant)
-            && polled_address(func, func.arg(entry.branch, 0)).is_some_and(is_invariant)
+            && ir.args(detour.call).all(is_invariant)
+            && polled_address(ir, ir.arg(ir[*entry].branch, 0)).is_some_and(is_invariant)
             && self.is_small(detour)
     }
 }
 
-impl Detour {
-    fn is_entered_from(&self, block: Block) -> bool {
-        self.entries.iter().any(|edge| edge.from == block)
-    }
-}
-
 /// The address of the flag, epoch or fuel that `condition` is computed from.
-fn polled_address(func: &Function, condition: Value) -> Option<Value> {
+fn polled_address(ir: &Ir<'_>, condition: Value) -> Option<Value> {
     use Opcode::*;
     const CONDITION_LIMIT: usize = 8;
     let mut pending = SmallVec::<[Value; CONDITION_LIMIT]>::from_slice(&[condition]);
     for _ in 0..CONDITION_LIMIT {
-        let Some(inst) = func.def(pending.pop()?) else { continue };
-        match func.opcode(inst) {
-            AtomicLoad => return Some(func.arg(inst, 0)),
-            Icmp | Band | Iadd | Isub | Uextend | Ireduce => pending.extend(func.args(inst)),
+        let Some(inst) = ir.def(pending.pop()?) else { continue };
+        match ir.opcode(inst) {
+            AtomicLoad => return Some(ir.arg(inst, 0)),
+            Icmp | Band | Iadd | Isub | Uextend | Ireduce => pending.extend(ir.args(inst)),
             _ => {
-                if let Some(load) = Access::of(func, inst) {
+                if let Some(load) = Access::of(ir, inst) {
                     return Some(load.address);
                 }
             }

@@ -21,29 +21,27 @@
 
 mod evidence;
 
-use crate::clif::Inspect;
+use crate::host::Inspect;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Opcode};
+use cranelift_codegen::ir::{Block, Inst, Opcode};
 use evidence::{Evidence, Judge};
 
 /// Saving round unlikely calls paid in loops with this many, and lost in those with more.
 const MOST_UNLIKELY_CALLS: u32 = 2;
 
-pub(super) fn run(unit: &mut Unit<'_>) {
-    unit.need_uses();
-    unit.need_loops();
+pub(crate) fn run(unit: &mut Unit<'_>) {
     mark_error_paths(unit);
-    let unlikely = mark_slow_calls(unit);
+    let calls = unit.target.calls(&unit.ir);
+    let unlikely = mark_slow_calls(unit, &calls);
     mark_what_only_cold_blocks_reach(unit);
-    note_unlikely_calls(unit, &unlikely);
+    note_unlikely_calls(unit, &calls, &unlikely);
 }
 
 fn mark(unit: &mut Unit<'_>, block: Block, reason: &str) {
-    if !unit.func.is_effectively_cold(block) && unit.hints.counts.get(block).is_none() {
-        unit.func.layout.set_cold(block);
-        unit.cold_marks_changed();
+    if !unit.ir.is_cold(block) && unit.ir.count(block).is_none() && unit.journal.permits() {
+        unit.ir.set_cold(block);
         unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
     }
 }
@@ -51,28 +49,26 @@ fn mark(unit: &mut Unit<'_>, block: Block, reason: &str) {
 /// Marks the arms that can only end in a trap, where the branch has another arm that need not.
 fn mark_error_paths(unit: &mut Unit<'_>) {
     let mut doomed = EntitySet::new();
-    for &block in unit.cfg.rpo.iter().rev() {
-        let mut successors = unit.cfg.outgoing(block).map(|id| unit.cfg.edge(id).to).peekable();
+    for &block in unit.ir.blocks().iter().rev() {
+        let mut successors = unit.ir.outgoing(block).map(|id| unit.ir[id].to).peekable();
         let is_doomed = match successors.peek() {
             Some(_) => successors.all(|successor| doomed.contains(successor)),
-            None => unit.func.opcode(unit.func.terminator(block)) == Opcode::Trap,
+            None => unit.ir.opcode(unit.ir.terminator(block)) == Opcode::Trap,
         };
         if is_doomed {
             doomed.insert(block);
         }
     }
     for block in doomed.iter() {
-        let mut edges = unit.cfg.edges_into(block).peekable();
-        if edges.peek().is_some() && edges.all(|edge| !doomed.contains(edge.from)) {
-            drop(edges);
+        if block != unit.ir.entry() && unit.ir.predecessors(block).all(|from| !doomed.contains(from)) {
             mark(unit, block, "it leads only to a trap");
         }
     }
 }
 
 /// Returns the blocks against which the evidence is weak.
-fn mark_slow_calls(unit: &mut Unit<'_>) -> Vec<Block> {
-    let judge = Judge::new(unit);
+fn mark_slow_calls(unit: &mut Unit<'_>, calls: &[Inst]) -> Vec<Block> {
+    let judge = Judge::new(&unit.ir, calls);
     let verdicts = judge.verdicts();
     let mut unlikely = Vec::new();
     for (block, evidence) in verdicts {
@@ -86,36 +82,36 @@ fn mark_slow_calls(unit: &mut Unit<'_>) -> Vec<Block> {
 
 /// A loop is hot on its own account, however rarely it is entered.
 fn mark_what_only_cold_blocks_reach(unit: &mut Unit<'_>) {
-    for index in 1..unit.cfg.rpo.len() {
-        let (func, block) = (&*unit.func, unit.cfg.rpo[index]);
-        if unit.loops.is_header(block) {
+    for index in 1..unit.ir.blocks().len() {
+        let (ir, block) = (&unit.ir, unit.ir.blocks()[index]);
+        if unit.ir.loops().is_header(block) {
             continue;
         }
-        let is_counted = |block| unit.hints.counts.get(block).is_some();
-        if unit.cfg.edges_into(block).all(|edge| func.layout.is_cold(edge.from) && !is_counted(edge.from)) {
+        let is_counted = |block| unit.ir.count(block).is_some();
+        if ir.predecessors(block).all(|from| ir.layout.is_cold(from) && !is_counted(from)) {
             mark(unit, block, "only cold blocks reach it");
-        } else if unit.cfg.edges_into(block).all(|edge| edge.throws(func)) {
+        } else if ir.incoming(block).iter().all(|&edge| ir.throws(edge)) {
             mark(unit, block, "it handles an exception");
         }
     }
 }
 
-fn note_unlikely_calls(unit: &mut Unit<'_>, unlikely: &[Block]) {
+fn note_unlikely_calls(unit: &mut Unit<'_>, calls: &[Inst], unlikely: &[Block]) {
     let mut warm_calls = SecondaryMap::<Block, u32>::new();
-    for &call in &unit.uses.calls {
-        let block = unit.func.block_of(call);
-        if let Some(header) = unit.loops.innermost(block)
-            && !unit.func.is_effectively_cold(block)
+    for &call in calls {
+        let block = unit.ir.block_of(call);
+        if let Some(header) = unit.ir.loops().innermost(block)
+            && !unit.ir.is_cold(block)
         {
             warm_calls[header] += 1;
         }
     }
     for &block in unlikely {
-        if let Some(header) = unit.loops.innermost(block)
+        if let Some(header) = unit.ir.loops().innermost(block)
             && warm_calls[header] <= MOST_UNLIKELY_CALLS
-            && unit.hints.counts.get(block).is_none()
+            && unit.ir.count(block).is_none()
         {
-            unit.unlikely.insert(block);
+            unit.ir.set_unlikely(block);
             unit.journal.declined(format_args!(
                 "{block} is not taken for cold, though its loop can avoid its call: no tag test or poll guards it"
             ));

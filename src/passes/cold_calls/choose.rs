@@ -3,8 +3,7 @@
 use super::scopes::{Scope, Scopes, is_rare, scope_of};
 use crate::analysis::invariance::is_rematerialized;
 use crate::analysis::live_range::CallCrossings;
-use crate::analysis::{Budget, Map};
-use crate::clif::Inspect;
+use crate::host::{Inspect, Map};
 use crate::machine::{Bank, Registers};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
@@ -22,8 +21,6 @@ pub(super) struct Saved {
 }
 
 pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes) -> Vec<Saved> {
-    unit.need_uses();
-    unit.need_frequency();
     let candidates = candidates(unit, scopes);
     let mut plan = rare_calls_crossed(unit, scopes, &candidates);
     keep_what_pays(unit, scopes, &mut plan);
@@ -32,23 +29,21 @@ pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes) -> Vec<Saved>
 
 /// The hot blocks that define or use `value`.
 fn hot_blocks<'a>(unit: &'a Unit<'_>, value: Value) -> impl Iterator<Item = Block> + 'a {
-    let func = &*unit.func;
-    let blocks = unit.uses.of(value).map(|user| func.block_of(user.inst)).chain([func.def_block(value)]);
-    blocks.filter(|&block| !unit.frequency.is_cold(block))
+    let ir = &unit.ir;
+    let blocks = unit.ir.uses(value).map(|user| ir.block_of(user.inst)).chain([ir.def_block(value)]);
+    blocks.filter(|&block| !unit.ir.frequency().is_cold(block))
 }
 
 /// When registers run out, a spilled invariant costs only a load, so what inner loops define comes first.
 fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
-    let func = &*unit.func;
-    let entry = unit.cfg.rpo[0];
-    let any_integers = unit.loops.headers.iter().chain([&entry]).any(|&scope| scopes.saves(scope, Bank::Integer));
+    let ir = &unit.ir;
+    let entry = unit.ir.entry();
+    let any_integers = unit.ir.loops().headers.iter().chain([&entry]).any(|&scope| scopes.saves(scope, Bank::Integer));
     let mut candidates = Vec::new();
-    for value in func.dfg.values().filter(|&value| unit.uses.count(value) > 0) {
-        let Some(bank) = Bank::of(func.ty(value)).filter(|&bank| any_integers || bank == Bank::Float) else { continue };
-        let is_flag = func.def(value).is_some_and(|inst| matches!(func.opcode(inst), Opcode::Icmp | Opcode::Fcmp));
-        if is_rematerialized(func, value)
-            || unit.target.is_half_a_pattern(func, value)
-            || is_flag && bank == Bank::Integer
+    for value in ir.dfg.values().filter(|&value| unit.ir.use_count(value) > 0) {
+        let Some(bank) = Bank::of(ir.ty(value)).filter(|&bank| any_integers || bank == Bank::Float) else { continue };
+        let is_flag = ir.def(value).is_some_and(|inst| matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp));
+        if is_rematerialized(ir, value) || unit.target.is_half_a_pattern(ir, value) || is_flag && bank == Bank::Integer
         {
             continue;
         }
@@ -57,17 +52,17 @@ fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
             candidates.push((value, bank));
         }
     }
-    candidates.sort_by_key(|&(value, _)| std::cmp::Reverse(unit.loops.depth(func.def_block(value))));
+    candidates.sort_by_key(|&(value, _)| std::cmp::Reverse(unit.ir.loops().depth(ir.def_block(value))));
     candidates
 }
 
 fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value, Bank)]) -> Vec<Saved> {
-    let calls = unit.uses.calls.clone();
-    let mut crossings = CallCrossings::new(unit.func, &calls);
-    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
+    let calls = unit.target.calls(&unit.ir);
+    let mut crossings = CallCrossings::new(&unit.ir, &calls);
+    let budget = unit.ir.budget();
     let mut plan = Vec::new();
     for &(value, bank) in candidates {
-        let Some(crossed) = crossings.of(unit.func, unit.cfg, value, unit.uses.of(value), &mut budget) else {
+        let Some(crossed) = crossings.of(&unit.ir, value, unit.ir.uses(value), budget) else {
             unit.journal.limit(format_args!("{value} and later values are not saved"));
             break;
         };
@@ -76,13 +71,13 @@ fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value
         let frequent: SmallVec<[Inst; 4]> = crossed.iter().copied().filter(|&call| !is_rare(unit, call)).collect();
         let mut calls = Vec::new();
         for &call in crossed {
-            let scope = scope_of(unit, unit.func.block_of(call));
+            let scope = scope_of(unit, unit.ir.block_of(call));
             if !is_rare(unit, call) || !scopes.saves(scope, bank) {
                 continue;
             }
             let pays = *verdicts.entry(scope).or_insert_with(|| {
-                budget.spend(unit.uses.count(value) as usize + frequent.len()).is_some()
-                    && pays_in(unit, value, scope, &frequent)
+                unit.ir.charge(frequent.len());
+                unit.ir.is_within(budget) && pays_in(unit, value, scope, &frequent)
             });
             if pays {
                 calls.push(call);
@@ -97,8 +92,8 @@ fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value
 
 /// Whether the scope's hot path would keep `value` in a register if no rare call stood in the way.
 fn pays_in(unit: &mut Unit<'_>, value: Value, scope: Scope, frequent_calls: &[Inst]) -> bool {
-    let is_inside = |block| scope == unit.cfg.rpo[0] || unit.loops.contains(scope, block);
-    if let Some(block) = frequent_calls.iter().map(|&call| unit.func.block_of(call)).find(|&block| is_inside(block)) {
+    let is_inside = |block| scope == unit.ir.entry() || unit.ir.loops().contains(scope, block);
+    if let Some(block) = frequent_calls.iter().map(|&call| unit.ir.block_of(call)).find(|&block| is_inside(block)) {
         unit.journal
             .declined(format_args!("{value} is not saved round cold calls: it is spilled for the call in {block}"));
         return false;
@@ -109,20 +104,21 @@ fn pays_in(unit: &mut Unit<'_>, value: Value, scope: Scope, frequent_calls: &[In
 
 /// Leaves a bank alone where its surviving registers will do, and saves no more values than there are registers.
 fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
-    let func = &*unit.func;
-    let scope = |call| scope_of(unit, func.block_of(call));
+    let ir = &unit.ir;
+    let scope = |call| scope_of(unit, ir.block_of(call));
     let mut live_across = SecondaryMap::<Inst, Registers>::new();
     let mut is_crowded = Map::<(Scope, Bank), bool>::default();
     for saved in plan.iter() {
         for &call in &saved.calls {
             live_across[call][saved.bank] += 1;
-            if live_across[call][saved.bank] > unit.target.survivors(func, call)[saved.bank] {
+            if live_across[call][saved.bank] > unit.target.survivors(ir, call)[saved.bank] {
                 is_crowded.insert((scope(call), saved.bank), true);
             }
         }
     }
-    let entry = unit.cfg.rpo[0];
-    let is_leaf = scopes.is_call_free(entry) && unit.loops.headers.is_empty() && func.dfg.num_insts() <= LARGEST_LEAF;
+    let entry = unit.ir.entry();
+    let is_leaf =
+        scopes.is_call_free(entry) && unit.ir.loops().headers.is_empty() && ir.dfg.num_insts() <= LARGEST_LEAF;
     let room = unit.target.resident_registers();
     let mut saved_at = SecondaryMap::<Inst, Registers>::new();
     plan.retain_mut(|Saved { value, bank, calls }| {
@@ -133,7 +129,7 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
             }
         }
         let varies =
-            |scope| *bank == Bank::Integer && scope != entry && unit.loops.contains(scope, func.def_block(*value));
+            |scope| *bank == Bank::Integer && scope != entry && unit.ir.loops().contains(scope, ir.def_block(*value));
         calls.retain(|&call| {
             let scope = scope(call);
             !full.contains(&scope) && (is_leaf || is_crowded.contains_key(&(scope, *bank)) || varies(scope))

@@ -1,11 +1,9 @@
 //! The stack slots that values are saved in.
 
-use crate::analysis::Map;
-use crate::clif::{Inspect, before};
+use crate::host::{Flags, Inspect, Map};
+use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{
-    Block, Function, Inst, InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
-};
+use cranelift_codegen::ir::{Block, Inst, StackSlot, Type, Value};
 
 /// Where one value is kept.
 #[derive(Clone, Copy)]
@@ -32,9 +30,9 @@ impl Frame {
     }
 
     /// A place for a value of this type, for the length of one block's calls.
-    pub fn scratch(&mut self, func: &mut Function, block: Block, ty: Type) -> Cell {
-        let slot = *self.scratch.get_or_insert_with(|| new_slot(func));
-        let cell = self.allocate(func, slot, self.scratch_used[block], ty);
+    pub fn scratch(&mut self, ir: &mut Ir<'_>, block: Block, ty: Type) -> Cell {
+        let slot = *self.scratch.get_or_insert_with(|| ir.new_slot());
+        let cell = self.allocate(ir, slot, self.scratch_used[block], ty);
         self.scratch_used[block] = cell.offset + ty.bytes();
         cell
     }
@@ -42,44 +40,38 @@ impl Frame {
     /// A place that holds `value` wherever it is live, because it is stored there as soon as it is defined.
     ///
     /// `None` for what a `try_call` defines.
-    pub fn home(&mut self, func: &mut Function, value: Value) -> Option<Cell> {
+    pub fn home(&mut self, ir: &mut Ir<'_>, value: Value) -> Option<Cell> {
         if let Some(&cell) = self.homes.get(&value) {
             return Some(cell);
         }
-        let position = match func.def(value) {
-            Some(def) => func.layout.next_inst(def)?,
-            None => func.first_inst(func.def_block(value)),
+        let position = match ir.def(value) {
+            Some(def) => ir.layout.next_inst(def)?,
+            None => ir.first_inst(ir.def_block(value)),
         };
-        let slot = *self.homes_slot.get_or_insert_with(|| new_slot(func));
-        let cell = self.allocate(func, slot, func.sized_stack_slots[slot].size, func.ty(value));
-        cell.store(func, position, value);
+        let slot = *self.homes_slot.get_or_insert_with(|| ir.new_slot());
+        let cell = self.allocate(ir, slot, ir.sized_stack_slots[slot].size, ir.ty(value));
+        cell.store(ir, position, value);
         self.homes.insert(value, cell);
         Some(cell)
     }
 
-    fn allocate(&self, func: &mut Function, slot: StackSlot, used: u32, ty: Type) -> Cell {
+    fn allocate(&self, ir: &mut Ir<'_>, slot: StackSlot, used: u32, ty: Type) -> Cell {
         let offset = used.next_multiple_of(ty.bytes());
-        let data = &mut func.sized_stack_slots[slot];
-        data.size = data.size.max(offset + ty.bytes());
-        data.align_shift = data.align_shift.max(ty.bytes().ilog2() as u8);
+        ir.reserve_in_slot(slot, offset, ty);
         Cell { slot, offset, ty, pointer: self.pointer }
     }
 }
 
-fn new_slot(func: &mut Function) -> StackSlot {
-    func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0))
-}
-
 impl Cell {
-    pub fn store(self, func: &mut Function, position: Inst, value: Value) {
-        let mut at = before(func, position);
-        let address = at.ins().stack_addr(self.pointer, self.slot, 0);
-        at.ins().store(MemFlagsData::trusted(), value, address, self.offset as i32);
+    pub fn store(self, ir: &mut Ir<'_>, position: Inst, value: Value) {
+        let mut at = ir.before(position);
+        let address = at.slot_address(self.pointer, self.slot);
+        at.store(Flags::TRUSTED, value, address, self.offset as i32);
     }
 
-    pub fn load(self, func: &mut Function, position: Inst) -> Value {
-        let mut at = before(func, position);
-        let address = at.ins().stack_addr(self.pointer, self.slot, 0);
-        at.ins().load(self.ty, MemFlagsData::trusted(), address, self.offset as i32)
+    pub fn load(self, ir: &mut Ir<'_>, position: Inst) -> Value {
+        let mut at = ir.before(position);
+        let address = at.slot_address(self.pointer, self.slot);
+        at.load(self.ty, Flags::TRUSTED, address, self.offset as i32)
     }
 }

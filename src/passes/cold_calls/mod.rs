@@ -31,14 +31,11 @@ use crate::unit::Unit;
 use frame::Frame;
 use scopes::Scopes;
 
-pub(super) fn run(unit: &mut Unit<'_>) {
-    let func = &*unit.func;
-    let has_cold_code = !unit.hints.counts.is_empty()
-        || !unit.unlikely.is_empty()
-        || func.layout.blocks().any(|block| func.layout.is_cold(block));
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    let ir = &unit.ir;
+    let has_cold_code =
+        ir.has_counts() || ir.blocks().iter().any(|&block| ir.layout.is_cold(block) || ir.is_unlikely(block));
     let Some(pointer) = unit.target.pointer.filter(|_| has_cold_code) else { return };
-    unit.need_uses();
-    unit.need_frequency();
     let mut frame = Frame::new(pointer);
     if let Some(scopes) = Scopes::with_rare_calls(unit) {
         hoist::invariants(unit, &scopes);

@@ -5,10 +5,9 @@
 
 use super::frame::Frame;
 use super::scopes::scope_of;
-use crate::analysis::Map;
-use crate::analysis::invariance::{floats_freely, is_rematerialized};
+use crate::analysis::invariance::is_rematerialized;
 use crate::analysis::pressure::Pressure;
-use crate::clif::Inspect;
+use crate::host::{Inspect, Map};
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
 use crate::unit::Unit;
@@ -23,23 +22,21 @@ struct ColdWork {
 }
 
 pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
-    unit.need_frequency();
     let mut hoisted = SecondaryMap::<Block, Registers>::new();
     let work = find(unit, &mut hoisted);
     if work.is_empty() {
         return;
     }
-    unit.need_uses();
     let pressure = Pressure::new(unit);
     let mut room = SecondaryMap::with_default(unit.target.resident_registers());
-    for &call in &unit.uses.calls {
-        let scope = scope_of(unit, unit.func.block_of(call));
-        room[scope] = room[scope].min(unit.target.survivors(unit.func, call));
+    for call in unit.target.calls(&unit.ir) {
+        let scope = scope_of(unit, unit.ir.block_of(call));
+        room[scope] = room[scope].min(unit.target.survivors(&unit.ir, call));
     }
     for ColdWork { block, header, insts } in work {
         let is_crowded =
             |bank| hoisted[header][bank] > 0 && pressure.of(header)[bank] + hoisted[header][bank] > room[header][bank];
-        if Bank::ALL.into_iter().any(is_crowded) {
+        if Bank::ALL.into_iter().any(is_crowded) && unit.journal.permits() {
             reload_operands(unit, frame, block, header, &insts);
         }
     }
@@ -47,26 +44,26 @@ pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
 
 /// Also counts, for each loop, the hoisted values that would live through it.
 fn find(unit: &Unit<'_>, hoisted: &mut SecondaryMap<Block, Registers>) -> Vec<ColdWork> {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let (mut work, mut invariant, mut counted) = (Vec::new(), EntitySet::<Value>::new(), EntitySet::<Value>::new());
-    for &block in &unit.cfg.rpo {
-        let Some(header) = unit.frequency.hot_loop_round_cold(unit.loops, block) else { continue };
-        let is_outside = |value| !unit.loops.contains(header, func.def_block(value));
+    for &block in unit.ir.blocks() {
+        let Some(header) = ir.hot_loop_round_cold(block) else { continue };
+        let is_outside = |value| !unit.ir.loops().contains(header, ir.def_block(value));
         let mut insts = Vec::new();
-        for inst in func.layout.block_insts(block) {
-            let is_fixed = |arg| invariant.contains(arg) || is_outside(arg) || is_rematerialized(func, arg);
-            let is_compare = matches!(func.opcode(inst), Opcode::Icmp | Opcode::Fcmp);
-            if floats_freely(func, inst) && !is_compare && func.args(inst).all(is_fixed) {
-                if func.args(inst).any(|arg| !is_rematerialized(func, arg)) {
-                    invariant.insert(func.result(inst));
+        for inst in ir.insts(block) {
+            let is_fixed = |arg| invariant.contains(arg) || is_outside(arg) || is_rematerialized(ir, arg);
+            let is_compare = matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp);
+            if ir.floats_freely(inst) && !is_compare && ir.args(inst).all(is_fixed) {
+                if ir.args(inst).any(|arg| !is_rematerialized(ir, arg)) {
+                    invariant.insert(ir.result(inst));
                     insts.push(inst);
                 }
                 continue;
             }
-            for operand in func.dfg.inst_values(inst).map(|operand| func.resolve(operand)) {
-                if let Some(bank) = Bank::of(func.ty(operand))
+            for operand in ir.values_read(inst) {
+                if let Some(bank) = Bank::of(ir.ty(operand))
                     && invariant.contains(operand)
-                    && func.constant_sum(operand).is_none()
+                    && ir.constant_sum(operand).is_none()
                     && counted.insert(operand)
                 {
                     hoisted[header][bank] += 1;
@@ -81,27 +78,26 @@ fn find(unit: &Unit<'_>, hoisted: &mut SecondaryMap<Block, Registers>) -> Vec<Co
 }
 
 fn reload_operands(unit: &mut Unit<'_>, frame: &mut Frame, block: Block, header: Block, insts: &[Inst]) {
-    let func = &mut *unit.func;
+    let ir = &mut unit.ir;
     let mut reloads = Map::<Value, Value>::default();
     for &inst in insts {
-        for index in 0..func.dfg.inst_args(inst).len() {
-            let operand = func.arg(inst, index);
-            let home = func.def_block(operand);
+        for index in 0..ir.dfg.inst_args(inst).len() {
+            let operand = ir.arg(inst, index);
+            let home = ir.def_block(operand);
             // The store goes where the value is defined, which had better be no hot loop.
-            if unit.loops.depth(home) >= unit.loops.depth(header)
-                || is_rematerialized(func, operand)
-                || Bank::of(func.ty(operand)).is_none()
-                || unit.target.is_half_a_pattern(func, operand)
+            if ir.loops().depth(home) >= ir.loops().depth(header)
+                || is_rematerialized(ir, operand)
+                || Bank::of(ir.ty(operand)).is_none()
+                || unit.target.is_half_a_pattern(ir, operand)
             {
                 continue;
             }
-            let Some(cell) = frame.home(func, operand) else { continue };
-            let reload = *reloads.entry(operand).or_insert_with(|| cell.load(func, inst));
-            func.dfg.inst_args_mut(inst)[index] = reload;
+            let Some(cell) = frame.home(ir, operand) else { continue };
+            let reload = *reloads.entry(operand).or_insert_with(|| cell.load(ir, inst));
+            ir.set_operand(inst, index, reload);
         }
     }
     if !reloads.is_empty() {
         unit.journal.did(Rule::KeepInColdBlock, format_args!("what only {block} needs is not hoisted out of its loop"));
-        unit.instructions_changed();
     }
 }

@@ -2,11 +2,10 @@
 
 use super::choose::Saved;
 use super::frame::{Cell, Frame};
-use crate::analysis::Budget;
-use crate::analysis::uses::Use;
-use crate::clif::Inspect;
-use crate::rewrite::{Role, Ssa};
+use crate::host::Inspect;
+use crate::ir::Use;
 use crate::rule::Rule;
+use crate::transform::{Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst};
@@ -38,22 +37,25 @@ pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved])
     let mut seen = EntitySet::new();
     let mut edges = Vec::new();
     for &call in plan.iter().flat_map(|saved| &saved.calls) {
-        if unit.func.opcode(call).is_terminator() && seen.insert(call) {
-            let block = unit.func.block_of(call);
-            edges.extend(unit.cfg.outgoing(block).map(|id| (unit.cfg.edge(id), unit.frequency.is_cold(block))));
+        if unit.ir.opcode(call).is_terminator() && seen.insert(call) {
+            let block = unit.ir.block_of(call);
+            edges.extend(unit.ir.outgoing(block).map(|edge| (edge, unit.ir.frequency().is_cold(block))));
         }
     }
-    for (edge, cold) in &edges {
-        edge.split(unit.func, *cold);
+    edges.retain(|_| unit.journal.permits());
+    for &(edge, cold) in &edges {
+        unit.ir.split_edge(edge, cold);
         unit.journal.count(Rule::SaveAcrossCall);
-        unit.edges_changed();
     }
     !edges.is_empty()
 }
 
 pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
-    let (mut ssa, mut budget) = (Ssa::default(), Budget::for_size(2 * unit.func.dfg.num_insts()));
+    let (mut ssa, budget) = (Ssa::default(), unit.ir.budget());
     for saved in plan.iter().filter(|saved| has_landing_blocks(unit, saved)).collect::<Vec<_>>() {
+        if !unit.journal.permits() {
+            return;
+        }
         let events = events(unit, saved, frame);
         let by_block: Vec<_> = events.chunk_by(|a, b| a.0 == b.0).collect();
         let role = |events: &&[(Block, Inst, Event)]| Role {
@@ -61,26 +63,23 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
             reads: matches!(events[0].2, Event::Use(_) | Event::Call(_, true)),
             writes: events.iter().any(|event| !matches!(event.2, Event::Use(_))),
         };
-        if ssa
-            .prepare(unit.func, unit.cfg, unit.loops, &by_block.iter().map(role).collect::<Vec<_>>(), &mut budget)
-            .is_none()
-        {
+        if ssa.prepare(&unit.ir, &by_block.iter().map(role).collect::<Vec<_>>(), budget).is_none() {
             unit.journal.limit(format_args!("{} and later values are not saved", saved.value));
             break;
         }
-        let ty = unit.func.ty(saved.value);
-        ssa.build(unit.func, (unit.cfg, unit.loops), ty, |func, edits, index, mut value| {
+        let ty = unit.ir.ty(saved.value);
+        ssa.build(&mut unit.ir, ty, |ir, index, mut value| {
             for &(block, inst, event) in by_block[index] {
                 match event {
-                    Event::Land(cell) => value = Some(cell.load(func, func.first_inst(block))),
+                    Event::Land(cell) => value = Some(cell.load(ir, ir.first_inst(block))),
                     Event::Define => value = Some(saved.value),
-                    Event::Use(user) => edits.set_use(func, user, value?),
+                    Event::Use(user) => ir.set_use(user, value?),
                     Event::Call(cell, stores) => {
                         if stores {
-                            cell.store(func, inst, value?);
+                            cell.store(ir, inst, value?);
                         }
-                        if let Some(next) = func.layout.next_inst(inst) {
-                            value = Some(cell.load(func, next));
+                        if let Some(next) = ir.layout.next_inst(inst) {
+                            value = Some(cell.load(ir, next));
                         }
                     }
                 }
@@ -90,45 +89,41 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
         unit.journal
             .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
     }
-    if !plan.is_empty() {
-        ssa.edits.apply(unit);
-        unit.arguments_changed();
-    }
 }
 
 fn has_landing_blocks(unit: &Unit<'_>, saved: &Saved) -> bool {
-    let (func, cfg) = (&*unit.func, &*unit.cfg);
-    let try_calls = saved.calls.iter().filter(|&&call| func.opcode(call).is_terminator());
-    let mut edges = try_calls.flat_map(|&call| cfg.outgoing(func.block_of(call))).map(|id| cfg.edge(id));
-    edges.all(|edge| cfg.incoming(edge.to).len() == 1 && !edge.args(func).contains(&saved.value.into()))
+    let ir = &unit.ir;
+    let try_calls = saved.calls.iter().filter(|&&call| ir.opcode(call).is_terminator());
+    let mut edges = try_calls.flat_map(|&call| ir.outgoing(ir.block_of(call)));
+    edges.all(|edge| ir.incoming(ir[edge].to).len() == 1 && ir.edge_args(edge).all(|arg| arg != Some(saved.value)))
 }
 
 /// The events of each block, together and in order.
 fn events(unit: &mut Unit<'_>, saved: &Saved, frame: &mut Frame) -> Vec<(Block, Inst, Event)> {
-    let (func, cfg) = (&mut *unit.func, &*unit.cfg);
-    let def_block = func.def_block(saved.value);
+    let ir = &mut unit.ir;
+    let def_block = ir.def_block(saved.value);
     // What is defined in front of all the loops can be stored once, there. That pays for many calls, and for one
     // that may be frequent after all.
     const FEW_CALLS: usize = 2;
-    let blocks = || saved.calls.iter().map(|&call| func.block_of(call));
-    let is_invariant = unit.loops.depth(def_block) == 0 && blocks().all(|block| unit.loops.depth(block) > 0);
-    let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !unit.frequency.is_cold(block));
-    let home = if is_invariant && stores_once { frame.home(func, saved.value) } else { None };
+    let blocks = || saved.calls.iter().map(|&call| ir.block_of(call));
+    let is_invariant = ir.loops().depth(def_block) == 0 && blocks().all(|block| ir.loops().depth(block) > 0);
+    let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !ir.frequency().is_cold(block));
+    let home = if is_invariant && stores_once { frame.home(ir, saved.value) } else { None };
 
-    let definition = func.def(saved.value).unwrap_or_else(|| func.first_inst(def_block));
+    let definition = ir.def(saved.value).unwrap_or_else(|| ir.first_inst(def_block));
     let mut events = vec![(def_block, definition, Event::Define)];
-    events.extend(unit.uses.of(saved.value).map(|user| (func.block_of(user.inst), user.inst, Event::Use(user))));
-    let by_block: Vec<&[Inst]> = saved.calls.chunk_by(|&a, &b| func.block_of(a) == func.block_of(b)).collect();
+    events.extend(ir.uses(saved.value).map(|user| (ir.block_of(user.inst), user.inst, Event::Use(user))));
+    let by_block: Vec<&[Inst]> = saved.calls.chunk_by(|&a, &b| ir.block_of(a) == ir.block_of(b)).collect();
     for calls in by_block {
-        let block = func.block_of(calls[0]);
-        let cell = home.unwrap_or_else(|| frame.scratch(func, block, func.ty(saved.value)));
+        let block = ir.block_of(calls[0]);
+        let cell = home.unwrap_or_else(|| frame.scratch(ir, block, ir.ty(saved.value)));
         events.extend(calls.iter().map(|&call| (block, call, Event::Call(cell, home.is_none() && call == calls[0]))));
-        for edge in cfg.outgoing(block).map(|id| cfg.edge(id)).filter(|edge| calls.last() == Some(&edge.branch)) {
-            events.push((edge.to, func.first_inst(edge.to), Event::Land(cell)));
+        for edge in ir.outgoing(block).map(|id| ir[id]).filter(|edge| calls.last() == Some(&edge.branch)) {
+            events.push((edge.to, ir.first_inst(edge.to), Event::Land(cell)));
         }
     }
     events.sort_by(|a, b| match a.0 == b.0 {
-        true => func.layout.pp_cmp(a.1, b.1).then(a.2.rank().cmp(&b.2.rank())),
+        true => ir.layout.pp_cmp(a.1, b.1).then(a.2.rank().cmp(&b.2.rank())),
         false => a.0.cmp(&b.0),
     });
     events

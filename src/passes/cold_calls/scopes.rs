@@ -1,6 +1,6 @@
 //! Sorts the calls into rare and frequent ones, and finds the loops where saving round the rare ones can pay.
 
-use crate::clif::Inspect;
+use crate::host::Inspect;
 use crate::machine::Bank;
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
@@ -19,13 +19,13 @@ struct Calls {
 pub(super) struct Scopes(SecondaryMap<Scope, Calls>);
 
 pub(super) fn scope_of(unit: &Unit<'_>, block: Block) -> Scope {
-    let mut nest = unit.loops.nest(block).take(crate::analysis::invariance::HOIST_LIMIT);
-    nest.find(|&header| !unit.frequency.is_cold(header)).unwrap_or(unit.cfg.rpo[0])
+    let mut nest = unit.ir.loops().nest(block).take(crate::analysis::invariance::HOIST_LIMIT);
+    nest.find(|&header| !unit.ir.frequency().is_cold(header)).unwrap_or(unit.ir.entry())
 }
 
 pub(super) fn is_rare(unit: &Unit<'_>, call: Inst) -> bool {
-    let block = unit.func.block_of(call);
-    unit.frequency.is_cold(block) || unit.unlikely.contains(block)
+    let block = unit.ir.block_of(call);
+    (unit.ir.frequency().is_cold(block) || unit.ir.is_unlikely(block)) && !unit.ir.is_pinned(block)
 }
 
 impl Scopes {
@@ -33,21 +33,21 @@ impl Scopes {
     pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
         let mut scopes = SecondaryMap::<Scope, Calls>::new();
         let mut any_rare = false;
-        for &call in &unit.uses.calls {
-            let block = unit.func.block_of(call);
+        for call in unit.target.calls(&unit.ir) {
+            let block = unit.ir.block_of(call);
             let calls = &mut scopes[scope_of(unit, block)];
             if !is_rare(unit, call) {
                 calls.frequent = true;
-            } else if !unit.cfg.outgoing(block).is_empty() {
-                calls.cold |= unit.frequency.is_cold(block);
-                calls.unlikely |= !unit.frequency.is_cold(block);
+            } else if unit.ir.outgoing(block).len() > 0 {
+                calls.cold |= unit.ir.frequency().is_cold(block);
+                calls.unlikely |= !unit.ir.frequency().is_cold(block);
                 any_rare = true;
             }
         }
         // What an inner loop calls, the loops round it call too.
-        for &header in unit.loops.headers.iter().rev() {
-            if !unit.frequency.is_cold(header) {
-                let outer = scope_of(unit, unit.loops.parent(header).unwrap_or(unit.cfg.rpo[0]));
+        for &header in unit.ir.loops().headers.iter().rev() {
+            if !unit.ir.frequency().is_cold(header) {
+                let outer = scope_of(unit, unit.ir.loops().parent(header).unwrap_or(unit.ir.entry()));
                 let inner = scopes[header];
                 scopes[outer].frequent |= inner.frequent;
             }

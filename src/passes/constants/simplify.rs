@@ -1,52 +1,151 @@
 //! Instructions that are not constant, but that a constant or a repeated operand makes simpler.
 
-use super::walk::Walk;
-use crate::clif::{Inspect, is_scalar, is_v128, ones, replace_by};
+use super::Folder;
+use super::spelling::{constant_of, has_literal};
+use crate::analysis::facts::{Verdict, taken_edge};
 use crate::eval::algebra::{Law, OnItself, chain, law};
-use crate::eval::{Known, Operation, Shape, shape, signed};
+use crate::eval::{Fact, Known, Operation, shape};
+use crate::host::{Inspect, is_scalar, is_v128, ones};
+use crate::ir::Budget;
 use crate::rule::Rule;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
+use crate::transform::only_input;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
+use smallvec::SmallVec;
 
-impl Walk<'_, '_> {
-    pub fn simplify(&mut self, inst: Inst, shape: Shape, values: &[Value], known: &[Option<Known>]) {
-        let func = &*self.unit.func;
-        let (opcode, ty) = (func.opcode(inst), func.ty(func.result(inst)));
-        let constant = |index: usize| known[index].and_then(Known::constant);
+impl Folder<'_, '_> {
+    /// Works until nothing is foldable. Says whether a block parameter may have lost an input.
+    pub fn simplify(&mut self) -> bool {
+        let had_news = std::mem::take(&mut self.has_news);
+        let (mut pending, mut positions, budget) = (Vec::new(), SecondaryMap::new(), self.unit.ir.budget());
+        loop {
+            self.unit.ir.take_foldable(&mut pending);
+            if pending.is_empty() {
+                break;
+            }
+            self.unit.ir.charge(pending.len());
+            for &inst in &pending {
+                self.unit.ir.unlist(inst);
+                if !self.unit.ir.is_placed(inst) {
+                    continue;
+                }
+                match self.unit.ir.opcode(inst) {
+                    Opcode::Iadd | Opcode::Isub if self.fold_offsets(inst) => {}
+                    Opcode::Brif | Opcode::BrTable => self.simplify_branch(inst, &mut positions, budget),
+                    Opcode::Trapz | Opcode::Trapnz => self.simplify_trap(inst),
+                    opcode if shape(opcode).is_some() => self.simplify_operation(inst),
+                    opcode if opcode.can_load() || opcode.can_store() => self.fold_access(inst),
+                    _ => {}
+                }
+            }
+        }
+        let has_news = self.has_news;
+        self.has_news |= had_news;
+        has_news
+    }
+
+    fn simplify_trap(&mut self, inst: Inst) {
+        let ir = &self.unit.ir;
+        let survives = |bits: u128| (bits != 0) == (ir.opcode(inst) == Opcode::Trapz);
+        match ir.literal(ir.arg(inst, 0)).map(survives) {
+            Some(true) => self.apply(inst, Verdict::NeverTraps),
+            // What follows it may still be on the work list, so the facts deal with it.
+            Some(false) => self.has_news = true,
+            None => {}
+        }
+    }
+
+    /// Folds a branch on a constant, and follows the edges that die, so that a cascade of any depth folds at once.
+    fn simplify_branch(&mut self, branch: Inst, positions: &mut SecondaryMap<Block, u32>, budget: Budget) {
+        let ir = &self.unit.ir;
+        let (block, operand) = (ir.block_of(branch), ir.arg(branch, 0));
+        let Some(bits) = ir.literal(operand).filter(|_| ir.outgoing(block).len() > 0 && !ir.is_pinned(block)) else {
+            return;
+        };
+        let Some(edge) = taken_edge(ir, block, &Fact::exactly(ir.ty(operand), bits)) else { return };
+        if positions.is_empty() {
+            for (position, &block) in (0..).zip(ir.blocks()) {
+                positions[block] = position;
+            }
+        }
+        let mut shrunk: Vec<Block> = ir.successors(block).collect();
+        self.fold_branch(edge);
+        self.has_news = true;
+        while let Some(block) = shrunk.pop().filter(|_| self.unit.ir.is_within(budget)) {
+            let ir = &mut self.unit.ir;
+            if ir.incoming(block).is_empty() {
+                shrunk.extend(ir.successors(block));
+                ir.remove_outgoing(block);
+                continue;
+            }
+            for param in ir.params(block).collect::<SmallVec<[Value; 8]>>() {
+                // A loop that has been cut off would come to define a value by itself.
+                if let Some(input) = only_input(ir, param)
+                    && ir.predecessors(block).all(|from| positions[from] < positions[block])
+                    && self.unit.journal.permits()
+                {
+                    ir.replace_uses(param, input);
+                    ir.remove_param(param);
+                    self.unit.journal.count(Rule::ForwardParam);
+                }
+            }
+        }
+    }
+
+    /// Whether the operands are constants on which the instruction does not trap.
+    pub fn is_evaluated(&self, inst: Inst) -> bool {
+        let ir = &self.unit.ir;
+        let operands: Option<SmallVec<[u128; 3]>> = ir.args(inst).map(|arg| constant_of(ir, arg)).collect();
+        operands.is_some_and(|operands| {
+            Operation::of(ir, inst).is_some_and(|operation| operation.constant(&operands).is_some())
+        })
+    }
+
+    fn simplify_operation(&mut self, inst: Inst) {
+        let ir = &self.unit.ir;
+        let (opcode, ty, values) = (ir.opcode(inst), ir.ty(ir.result(inst)), ir.operands(inst));
+        let mut constants = [None; 3];
+        for (constant, &value) in constants.iter_mut().zip(values) {
+            *constant = constant_of(ir, value);
+        }
+        if constants[..values.len()].iter().all(Option::is_some)
+            && let Some(operation) = Operation::of(ir, inst).filter(|_| has_literal(ty))
+        {
+            let known = operation.evaluate(constants.map(|bits| Known::exactly(bits.unwrap_or(0))));
+            let results = [0, 1].map(|index| known[index].constant().filter(|_| index < ir.results(inst).len()));
+            if results[0].is_some() {
+                return self.fold_results(inst, results);
+            }
+        }
         let same = match (opcode, values) {
             (Opcode::Select | Opcode::Bitselect, &[_, a, b]) if a == b => Some((a, Rule::FoldSelect)),
-            (Opcode::Select, &[_, a, b]) => {
-                known[0].and_then(Known::truth).map(|truth| (if truth { a } else { b }, Rule::FoldSelect))
-            }
-            (Opcode::Bitselect, &[_, a, _]) if constant(0) == Some(ones(ty.bits())) => Some((a, Rule::FoldSelect)),
-            (Opcode::Bitselect, &[_, _, b]) if constant(0) == Some(0) => Some((b, Rule::FoldSelect)),
+            (Opcode::Select, &[_, a, b]) => constants[0].map(|bits| (if bits != 0 { a } else { b }, Rule::FoldSelect)),
+            (Opcode::Bitselect, &[_, a, _]) if constants[0] == Some(ones(ty.bits())) => Some((a, Rule::FoldSelect)),
+            (Opcode::Bitselect, &[_, _, b]) if constants[0] == Some(0) => Some((b, Rule::FoldSelect)),
             (Opcode::Ishl | Opcode::Ushr | Opcode::Sshr | Opcode::Rotl | Opcode::Rotr, &[a, _]) => {
-                constant(1).filter(|amount| amount % u128::from(ty.lane_bits()) == 0).map(|_| (a, Rule::Identity))
+                constants[1].filter(|&amount| amount as u32 & (ty.lane_bits() - 1) == 0).map(|_| (a, Rule::Identity))
             }
             _ => None,
         };
         if let Some((value, rule)) = same {
-            return self.replace(inst, value, rule);
-        }
-        if let Some(law) = law(opcode).filter(|_| is_scalar(ty) || is_v128(ty) || ty.is_int())
-            && self.apply_law(inst, law, ty, [values[0], values[1]], [constant(0), constant(1)])
-        {
-            return;
-        }
-        if ty.is_int() && shape != Shape::Choice {
-            self.use_path_constants(inst, values, known);
+            self.replace(inst, value, rule);
+        } else if let Some(law) = law(opcode).filter(|_| has_literal(ty)) {
+            self.apply_law(inst, law, ty, [values[0], values[1]], [constants[0], constants[1]]);
         }
     }
 
     fn replace(&mut self, inst: Inst, value: Value, rule: Rule) {
-        replace_by(self.unit.func, inst, value);
-        self.merged_values = true;
-        self.unit.journal.count(rule);
+        if self.unit.journal.permits() {
+            self.unit.ir.replace_by(inst, value);
+            self.has_news = true;
+            self.unit.journal.count(rule);
+        }
     }
 
     /// Says whether the instruction was replaced.
     fn apply_law(&mut self, inst: Inst, law: Law, ty: Type, values: [Value; 2], constants: [Option<u128>; 2]) -> bool {
         if is_v128(ty) && constants[1].is_some() {
-            self.scratch.respell.push(inst);
+            self.respell.push(inst);
         }
         if law.float {
             return false;
@@ -54,6 +153,7 @@ impl Walk<'_, '_> {
         let (operand, constant) = match (constants, law.on_itself.filter(|_| values[0] == values[1])) {
             (_, Some(OnItself::Zero)) => {
                 self.fold_to(inst, 0, Rule::Identity);
+                self.has_news = true;
                 return true;
             }
             (_, Some(OnItself::Itself)) => (values[0], law.identity.bits(ty)),
@@ -71,15 +171,15 @@ impl Walk<'_, '_> {
     /// `(x op a) op b` becomes `x op c`. Cranelift does this for scalars, but sums are joined here too, so that
     /// an address is never more than one addition from its base.
     fn join_chain(&mut self, inst: Inst, ty: Type, operand: Value, outer: u128) -> Option<()> {
-        let func = &*self.unit.func;
-        let InstructionData::Binary { opcode: inner_opcode, args } = func.dfg.insts[func.def(operand)?] else {
+        let ir = &self.unit.ir;
+        let InstructionData::Binary { opcode: inner_opcode, args } = ir.dfg.insts[ir.def(operand)?] else {
             return None;
         };
-        let opcode = func.opcode(inst);
+        let opcode = ir.opcode(inst);
         let is_joined = is_v128(ty) || is_scalar(ty) && matches!(opcode, Opcode::Iadd | Opcode::Isub);
         let join = chain(inner_opcode, opcode).filter(|_| is_joined)?;
-        let [left, right] = args.map(|arg| func.resolve(arg));
-        let split = |base, constant| Some((base, self.scratch.knowledge.constant(constant)?));
+        let [left, right] = args;
+        let split = |base, constant| Some((base, constant_of(ir, constant)?));
         let (base, inner) = split(left, right)
             .or_else(|| split(right, left).filter(|_| law(inner_opcode).is_some_and(|law| law.commutes)))?;
         let inner_law = law(inner_opcode)?;
@@ -88,42 +188,11 @@ impl Walk<'_, '_> {
             self.replace(inst, base, Rule::Chain);
         } else if inner_law.absorber.is_some_and(|absorber| absorber.bits(ty) == joined) {
             self.fold_to(inst, joined, Rule::Chain);
-        } else {
+        } else if self.unit.journal.permits() {
             let constant = self.new_constant(inst, ty, joined);
-            self.unit.func.dfg.insts[inst] = InstructionData::Binary { opcode: inner_opcode, args: [base, constant] };
+            self.unit.ir.rewrite_binary(inst, inner_opcode, [base, constant]);
             self.unit.journal.count(Rule::Chain);
-            // The new operands may decide more. The base is no such chain itself, so this goes no deeper.
-            self.fold_operation(inst, shape(inner_opcode)?);
         }
         Some(())
-    }
-
-    /// Spells out an operand that is constant on this path only, where the constant is cheaper than the register.
-    fn use_path_constants(&mut self, inst: Inst, values: &[Value], known: &[Option<Known>]) {
-        use Opcode::*;
-        const SMALL: i128 = 2048;
-        for (index, (&value, known)) in values.iter().zip(known).enumerate() {
-            let Some(bits) =
-                known.and_then(Known::constant).filter(|_| self.scratch.knowledge.constant(value).is_none())
-            else {
-                continue;
-            };
-            let ty = self.unit.func.ty(value);
-            let small = || (-SMALL..SMALL).contains(&signed(bits, ty.bits()));
-            let pays = match (self.unit.func.opcode(inst), index) {
-                (Udiv | Sdiv | Urem | Srem, 1) => bits != 0,
-                (Ishl | Ushr | Sshr | Rotl | Rotr, 1) => true,
-                (Imul, _) => bits.is_power_of_two(),
-                (Iadd | Icmp, _) | (Isub, 1) => small(),
-                _ => false,
-            };
-            if pays && is_scalar(ty) {
-                let constant = self.new_constant(inst, ty, bits);
-                self.unit.func.dfg.inst_args_mut(inst)[index] = constant;
-                self.unit
-                    .journal
-                    .did(Rule::PathConstant, format_args!("{value} is {bits} where a branch has found it so"));
-            }
-        }
     }
 }

@@ -3,13 +3,14 @@
 use super::Search;
 use crate::analysis::demand::{lane_bytes, lane_width};
 use crate::analysis::provenance::{Bytes, Source};
-use crate::clif::{Access, Inspect, is_scalar, is_v128, limits, ones};
 use crate::eval::algebra::law;
 use crate::eval::{Operation, Shape, shape};
+use crate::host::{Access, Inspect, is_scalar, is_v128, limits, ones};
+use crate::ir::Ir;
 use crate::machine::Item;
-use crate::rewrite::{Id, whole_lane};
 use crate::rule::Rule;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Type, Value, types};
+use crate::transform::{Id, whole_lane};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
 const FUEL: u32 = 48;
@@ -25,20 +26,20 @@ struct LaneOp {
 }
 
 impl LaneOp {
-    fn of(func: &Function, inst: Inst) -> Option<Self> {
-        let (opcode, ty) = (func.opcode(inst), func.ty(func.only_result(inst)?));
-        let arity = match func.dfg.insts[inst] {
+    fn of(ir: &Ir<'_>, inst: Inst) -> Option<Self> {
+        let (opcode, ty) = (ir.opcode(inst), ir.ty(ir.only_result(inst)?));
+        let arity = match ir.dfg.insts[inst] {
             InstructionData::Unary { .. } => 1,
             InstructionData::Binary { .. } => 2,
             _ => return None,
         };
-        if func.ty(func.arg(inst, 0)) != ty || !(is_v128(ty) || is_scalar(ty)) {
+        if ir.ty(ir.arg(inst, 0)) != ty || !(is_v128(ty) || is_scalar(ty)) {
             return None;
         }
-        lane_width(func, inst)?;
+        lane_width(ir, inst)?;
         let (arity, shift) = match opcode {
             Opcode::Ishl | Opcode::Ushr | Opcode::Sshr => {
-                (1, Some(func.literal(func.arg(inst, 1))? % u128::from(ty.lane_bits())))
+                (1, Some(ir.literal(ir.arg(inst, 1))? % u128::from(ty.lane_bits())))
             }
             Opcode::Rotl | Opcode::Rotr | Opcode::Bmask => return None,
             _ => (arity, None),
@@ -57,30 +58,30 @@ impl Search<'_, '_, '_> {
     }
 
     pub fn try_extract(&mut self) {
-        let func = self.gather.func;
+        let ir = self.gather.ir;
         let Some(near) = self.one_step(self.inst) else { return };
-        let (deep, ty) = (self.provenance.deepen(&near), func.ty(func.result(self.inst)));
+        let (deep, ty) = (self.provenance.deepen(&near), ir.ty(ir.result(self.inst)));
         if deep != near || deep.0[0].value().is_none() {
             let direct = self.lane(&deep, ty);
             self.consider(direct, Rule::DirectExtract, true);
         }
-        let source = whole_lane(&deep, ty.bytes() as usize, 0).and_then(|(source, _)| func.def(source));
+        let source = whole_lane(&deep, ty.bytes() as usize, 0).and_then(|(source, _)| ir.def(source));
         self.fuel = FUEL;
         let computed = self.computed_lane(&deep, ty);
-        let loads = source.is_some_and(|source| func.opcode(source) == Opcode::Load);
+        let loads = source.is_some_and(|source| ir.opcode(source) == Opcode::Load);
         self.consider(computed, if loads { Rule::NarrowLoad } else { Rule::Scalarize }, false);
     }
 
     /// The scalar with these bytes, if they lie together.
     fn lane(&mut self, bytes: &Bytes, ty: Type) -> Option<Id> {
-        let (func, plan) = (self.gather.func, &mut *self.gather.plan);
+        let (ir, plan) = (self.gather.ir, &mut *self.gather.plan);
         let known = bytes.known();
         if known.unknown & ones(ty.bits()) == 0 {
             return Some(plan.constant(ty, known.bits));
         }
         let (source, index) = whole_lane(bytes, ty.bytes() as usize, 0)?;
-        let existing = plan.existing(func, source);
-        match func.ty(source) {
+        let existing = plan.existing(ir, source);
+        match ir.ty(source) {
             from if from.is_vector() => Some(plan.extract(existing, ty, index)),
             from => (from.bits() == ty.bits()).then(|| plan.cast(existing, ty)),
         }
@@ -88,12 +89,12 @@ impl Search<'_, '_, '_> {
 
     /// Computes or loads the lane alone, if it is the only one of its vector that is read.
     fn computed_lane(&mut self, bytes: &Bytes, ty: Type) -> Option<Id> {
-        let (func, width) = (self.gather.func, ty.bytes() as usize);
+        let (ir, width) = (self.gather.ir, ty.bytes() as usize);
         let (source, index) = whole_lane(bytes, width, 0)?;
-        let def = func
+        let def = ir
             .def(source)
-            .filter(|_| is_v128(func.ty(source)) && self.demand.of(source) & !lane_bytes(width, index) == 0)?;
-        if let Some(load) = Access::of(func, def) {
+            .filter(|_| is_v128(ir.ty(source)) && self.demand.of(source) & !lane_bytes(width, index) == 0)?;
+        if let Some(load) = Access::of(ir, def) {
             // A narrower load would trap in fewer places.
             let offset = (index * width) as i32;
             let narrows = load.plain
@@ -104,7 +105,7 @@ impl Search<'_, '_, '_> {
                 .filter(|_| narrows)
                 .map(|_| self.gather.plan.part_of_load(def, ty, offset));
         }
-        let mut op = LaneOp::of(func, def)?;
+        let mut op = LaneOp::of(ir, def)?;
         let lane = match shape(op.opcode) {
             Some(Shape::Bitwise) => ty.as_int(),
             _ => Some(op.lane).filter(|lane| lane.bits() == ty.bits())?,
@@ -112,12 +113,12 @@ impl Search<'_, '_, '_> {
         self.fuel = self.fuel.checked_sub(1)?;
         let mut operands = SmallVec::<[Id; 2]>::new();
         for position in 0..op.arity {
-            let operand = func.arg(def, position);
-            if position == 1 && operand == func.arg(def, 0) {
+            let operand = ir.arg(def, position);
+            if position == 1 && operand == ir.arg(def, 0) {
                 operands.push(operands[0]);
                 continue;
             }
-            let near = bytes.through(source, &self.provenance.shallow(func, operand));
+            let near = bytes.through(source, &self.provenance.shallow(ir, operand));
             let deep = self.provenance.deepen(&near);
             let computed = self.computed_lane(&deep, lane).filter(|&id| self.gather.plan.is_legal(id));
             operands.push(computed.or_else(|| self.lane(&deep, lane)).or_else(|| self.lane(&near, lane))?);
@@ -152,7 +153,7 @@ impl Search<'_, '_, '_> {
     fn operand(&mut self, near: &Bytes) -> Option<Id> {
         let deep = self.provenance.deepen(near);
         let moved = self.gather.vector(&deep);
-        if deep.in_place().is_some_and(|source| is_v128(self.gather.func.ty(source))) {
+        if deep.in_place().is_some_and(|source| is_v128(self.gather.ir.ty(source))) {
             return moved;
         }
         let cut = if *near == deep { None } else { self.gather.vector(near) };
@@ -162,14 +163,14 @@ impl Search<'_, '_, '_> {
 
     /// One vector operation for the lanes that are the same scalar operation.
     fn vectorized(&mut self, bytes: &Bytes) -> Option<Id> {
-        let func = self.gather.func;
-        let scalar_op = |value: Value| LaneOp::of(func, func.def(value).filter(|_| !func.ty(value).is_vector())?);
+        let ir = self.gather.ir;
+        let scalar_op = |value: Value| LaneOp::of(ir, ir.def(value).filter(|_| !ir.ty(value).is_vector())?);
         let op = bytes.0.iter().find_map(|source| scalar_op(source.value()?))?;
         let width = op.lane.bytes() as usize;
         let lanes: SmallVec<[(usize, Inst); 4]> = (0..16 / width)
             .filter_map(|index| {
                 let (scalar, _) = whole_lane(bytes, width, index)?;
-                Some((index, func.def(scalar).filter(|_| scalar_op(scalar) == Some(op))?))
+                Some((index, ir.def(scalar).filter(|_| scalar_op(scalar) == Some(op))?))
             })
             .collect();
         self.fuel = self.fuel.checked_sub(1).filter(|_| lanes.iter().any(|lane| lane.1 != lanes[0].1))?;
@@ -178,7 +179,7 @@ impl Search<'_, '_, '_> {
         let mut first_origins = None;
         for &(index, inst) in &lanes {
             let mut scalars: SmallVec<[Bytes; 2]> =
-                func.args(inst).take(op.arity).map(|arg| self.scalar_bytes(arg)).collect();
+                ir.args(inst).take(op.arity).map(|arg| self.scalar_bytes(arg)).collect();
             let origins = (self.origin(&scalars[0]), self.origin(&scalars[op.arity - 1]));
             let (left, right) = *first_origins.get_or_insert(origins);
             if law(op.opcode).is_some_and(|law| law.commutes)
@@ -204,26 +205,26 @@ impl Search<'_, '_, '_> {
 
     /// A scalar's bytes in terms of the vector that it is extracted from, if it is.
     fn scalar_bytes(&self, scalar: Value) -> Bytes {
-        let func = self.gather.func;
-        let extract = func.def_by(func.uncast(scalar), Opcode::Extractlane);
-        extract.and_then(|extract| self.one_step(extract)).unwrap_or_else(|| self.provenance.of(func, scalar))
+        let ir = self.gather.ir;
+        let extract = ir.def_by(ir.uncast(scalar), Opcode::Extractlane);
+        extract.and_then(|extract| self.one_step(extract)).unwrap_or_else(|| self.provenance.of(ir, scalar))
     }
 
     /// What tells one operand from the other, across lanes: its vector, or how it is computed.
     fn origin(&self, scalar: &Bytes) -> (Option<Value>, Option<Opcode>) {
-        let func = self.gather.func;
+        let ir = self.gather.ir;
         match self.provenance.deepen(scalar).0[0].value() {
-            Some(value) if !func.ty(value).is_vector() => (None, func.def(value).map(|def| func.opcode(def))),
+            Some(value) if !ir.ty(value).is_vector() => (None, ir.def(value).map(|def| ir.opcode(def))),
             vector => (vector, None),
         }
     }
 
     /// The operation that all the bytes come from, in whole lanes, if nothing else uses it.
     fn sole_operation(&self, bytes: &Bytes) -> Option<(Value, Inst, LaneOp)> {
-        let func = self.gather.func;
+        let ir = self.gather.ir;
         let source = bytes.0.iter().find(|&&source| source != Source::FREE)?.value()?;
-        let def = func.def(source).filter(|_| is_v128(func.ty(source)) && self.ledger.count(source) <= 2)?;
-        let (op, width) = (LaneOp::of(func, def)?, lane_width(func, def)?);
+        let def = ir.def(source).filter(|_| is_v128(ir.ty(source)) && self.gather.ir.use_count(source) <= 2)?;
+        let (op, width) = (LaneOp::of(ir, def)?, lane_width(ir, def)?);
         let mut read = (0..16 / width).filter(|&index| bytes.read() & lane_bytes(width, index) != 0);
         read.all(|index| whole_lane(bytes, width, index).is_some_and(|lane| lane.0 == source))
             .then_some((source, def, op))
@@ -231,9 +232,8 @@ impl Search<'_, '_, '_> {
 
     /// The operand's sources for these bytes of the operation's result, widened to whole lanes.
     fn through(&self, bytes: &Bytes, def: Inst, position: usize) -> Bytes {
-        let func = self.gather.func;
-        let (operand, width) =
-            (self.provenance.shallow(func, func.arg(def, position)), lane_width(func, def).unwrap_or(1));
+        let ir = self.gather.ir;
+        let (operand, width) = (self.provenance.shallow(ir, ir.arg(def, position)), lane_width(ir, def).unwrap_or(1));
         let mut sources = Bytes::FREE;
         for (index, lane) in sources.0.chunks_mut(width).enumerate() {
             if let Some((_, from)) = whole_lane(bytes, width, index) {
@@ -248,10 +248,10 @@ impl Search<'_, '_, '_> {
         let Some((_, def, op)) = self.sole_operation(bytes).filter(|_| self.fuel > 0) else { return false };
         self.fuel -= 1;
         (0..op.arity).any(|position| {
-            let operand = self.gather.func.uncast(self.gather.func.arg(def, position));
+            let operand = self.gather.ir.uncast(self.gather.ir.arg(def, position));
             match self.provenance.traced(operand) {
                 Some(_) => {
-                    self.ledger.count(operand) == 1
+                    self.gather.ir.use_count(operand) == 1
                         || self.provenance.deepen(&self.through(bytes, def, position)).in_place().is_some()
                 }
                 None => self.meets_a_move(&self.through(bytes, def, position)),
@@ -265,7 +265,7 @@ impl Search<'_, '_, '_> {
         self.fuel = self.fuel.checked_sub(1)?;
         let operands =
             (0..op.arity).map(|position| self.operand(&self.through(bytes, def, position))).collect::<Option<_>>()?;
-        let result = self.apply(op, Item::Reused(op.opcode, self.gather.func.ty(source)), operands);
+        let result = self.apply(op, Item::Reused(op.opcode, self.gather.ir.ty(source)), operands);
         Some(self.gather.plan.discount(result))
     }
 }

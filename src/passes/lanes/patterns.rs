@@ -1,70 +1,61 @@
 //! Vector casts cost nothing, but a back end does not look through them when it matches a pattern.
 
-use crate::clif::{Build, Inspect, before};
 use crate::eval::algebra::as_less_than;
+use crate::host::Inspect;
+use crate::ir::Ir;
 use crate::machine::Target;
-use crate::rewrite::Ledger;
 use cranelift_codegen::ir::condcodes::FloatCC;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 
-pub(super) fn expose(func: &mut Function, target: &Target, ledger: &mut Ledger<'_>, inst: Inst) -> Option<()> {
-    match func.opcode(inst) {
+/// Makes the same value as `inst` in a way that a pattern matches, if that needs a change.
+pub(super) fn expose(ir: &mut Ir<'_>, target: &Target, inst: Inst) -> Option<Value> {
+    match ir.opcode(inst) {
         Opcode::Bitselect if target.any_x64() && target.has_tables() => {
-            minimum_or_maximum(func, ledger, inst).or_else(|| compare_mask(func, target, ledger, inst))
+            minimum_or_maximum(ir, inst).or_else(|| compare_mask(ir, target, inst))
         }
-        Opcode::Band if target.has_tables() => and_not(func, ledger, inst),
+        Opcode::Band if target.has_tables() => and_not(ir, inst),
         _ => None,
     }
 }
 
 /// `minps` needs `lt`, exactly one cast of the mask, and the compared values themselves as the arms.
-fn minimum_or_maximum(func: &mut Function, ledger: &mut Ledger<'_>, select: Inst) -> Option<()> {
-    let compare = func.def_by(func.uncast(func.arg(select, 0)), Opcode::Fcmp)?;
-    let condition = func.dfg.insts[compare].fp_cond_code()?;
-    let compared = [func.arg(compare, 0), func.arg(compare, 1)];
-    let compared_as =
-        |index| compared.into_iter().find(|&value| func.uncast(value) == func.uncast(func.arg(select, index)));
+fn minimum_or_maximum(ir: &mut Ir<'_>, select: Inst) -> Option<Value> {
+    let compare = ir.def_by(ir.uncast(ir.arg(select, 0)), Opcode::Fcmp)?;
+    let condition = ir.dfg.insts[compare].fp_cond_code()?;
+    let compared = [ir.arg(compare, 0), ir.arg(compare, 1)];
+    let compared_as = |index| compared.into_iter().find(|&value| ir.uncast(value) == ir.uncast(ir.arg(select, index)));
     let arms = [compared_as(1)?, compared_as(2)?];
-    let ty = func.ty(compared[0]);
-    if arms[0] == arms[1] || condition == FloatCC::LessThan && func.ty(func.result(select)) == ty {
+    let ty = ir.ty(compared[0]);
+    if arms[0] == arms[1] || condition == FloatCC::LessThan && ir.ty(ir.result(select)) == ty {
         return None;
     }
     let ([a, b], [x, y]) = as_less_than(condition, compared, arms)?;
-    ledger.commit_with(func, select, |func| {
-        let mut at = before(func, select);
-        let less = at.ins().fcmp(FloatCC::LessThan, a, b);
-        let mask = at.cast(ty, less);
-        at.ins().bitselect(mask, x, y)
-    });
-    Some(())
+    let mut at = ir.before(select);
+    let less = at.fcmp(FloatCC::LessThan, a, b);
+    let mask = at.cast(ty, less);
+    Some(at.op(Opcode::Bitselect, ty, &[mask, x, y]))
 }
 
 /// `pblendvb` needs an integer comparison as the mask itself.
-fn compare_mask(func: &mut Function, target: &Target, ledger: &mut Ledger<'_>, select: Inst) -> Option<()> {
-    let mask = func.uncast(func.arg(select, 0));
-    let ty = func.ty(mask);
-    func.def_by(mask, Opcode::Icmp).filter(|_| target.blends_by_comparison() && ty != func.ty(func.result(select)))?;
-    ledger.commit_with(func, select, |func| {
-        let arms = [1, 2].map(|index| func.uncast(func.arg(select, index)));
-        let mut at = before(func, select);
-        let [x, y] = arms.map(|arm| at.cast(ty, arm));
-        at.ins().bitselect(mask, x, y)
-    });
-    Some(())
+fn compare_mask(ir: &mut Ir<'_>, target: &Target, select: Inst) -> Option<Value> {
+    let mask = ir.uncast(ir.arg(select, 0));
+    let ty = ir.ty(mask);
+    ir.def_by(mask, Opcode::Icmp).filter(|_| target.blends_by_comparison() && ty != ir.ty(ir.result(select)))?;
+    let arms = [1, 2].map(|index| ir.uncast(ir.arg(select, index)));
+    let mut at = ir.before(select);
+    let [x, y] = arms.map(|arm| at.cast(ty, arm));
+    Some(at.op(Opcode::Bitselect, ty, &[mask, x, y]))
 }
 
 /// `pandn` and `bic` need the `bnot` as the operand itself.
-fn and_not(func: &mut Function, ledger: &mut Ledger<'_>, and: Inst) -> Option<()> {
-    let ty = func.ty(func.result(and));
-    let not = |index| func.def_by(func.uncast(func.arg(and, index)), Opcode::Bnot);
-    let visible = |index| not(index).is_some_and(|not| func.ty(func.result(not)) == ty);
+fn and_not(ir: &mut Ir<'_>, and: Inst) -> Option<Value> {
+    let ty = ir.ty(ir.result(and));
+    let not = |index| ir.def_by(ir.uncast(ir.arg(and, index)), Opcode::Bnot);
+    let visible = |index| not(index).is_some_and(|not| ir.ty(ir.result(not)) == ty);
     let (index, not) = (0..2).filter(|_| !visible(0) && !visible(1)).find_map(|index| Some((index, not(index)?)))?;
-    ledger.commit_with(func, and, |func| {
-        let (other, inverted) = (func.arg(and, 1 - index), func.uncast(func.arg(not, 0)));
-        let mut at = before(func, and);
-        let inverted = at.cast(ty, inverted);
-        let not = at.ins().bnot(inverted);
-        at.ins().band(other, not)
-    });
-    Some(())
+    let (other, inverted) = (ir.arg(and, 1 - index), ir.uncast(ir.arg(not, 0)));
+    let mut at = ir.before(and);
+    let inverted = at.cast(ty, inverted);
+    let not = at.op(Opcode::Bnot, ty, &[inverted]);
+    Some(at.binary(Opcode::Band, other, not))
 }

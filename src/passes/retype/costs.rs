@@ -4,12 +4,10 @@
 use super::flexible::{Node, counterpart};
 use super::sites::Site;
 use super::webs::{End, Flow, Web};
-use crate::Pass;
-use crate::analysis::Budget;
 use crate::analysis::live_range::CallCrossings;
 use crate::analysis::recurrence::Recurrences;
-use crate::analysis::uses::Place;
-use crate::clif::Inspect;
+use crate::host::Inspect;
+use crate::ir::Budget;
 use crate::min_cut::{self, INFINITE, Network};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst};
@@ -51,23 +49,15 @@ pub(super) struct Solver<'a> {
 impl<'a> Solver<'a> {
     pub fn new(unit: &Unit<'_>, calls: &'a [Inst]) -> Self {
         let (network, recurrences, arcs, sites) = Default::default();
-        let (crossings, budget) = (CallCrossings::new(unit.func, calls), Budget::for_size(unit.func.dfg.num_insts()));
+        let (crossings, budget) = (CallCrossings::new(&unit.ir, calls), unit.ir.budget());
         Self { network, recurrences, crossings, budget, arcs, sites, blocking_call: None }
     }
 
     /// The nodes that should change bank.
     pub fn solve(&mut self, unit: &mut Unit<'_>, web: &Web) -> Vec<Node> {
         let Some(&first) = web.nodes.first() else { return Vec::new() };
-        unit.need_frequency();
-        let leaves_its_block = |flow: &Flow| {
-            let home = unit.func.def_block(flow.value);
-            web.uses[flow.uses.clone()].iter().any(|(user, _)| unit.func.block_of(user.inst) != home)
-        };
-        if web.flows.iter().any(leaves_its_block) {
-            unit.need_dominators();
-        }
         let named = web.nodes.iter().find(|node| matches!(node, Node::Param(_))).unwrap_or(&first);
-        let (name, ty) = (named.output(unit.func).or(web.flows.first().map(|flow| flow.value)), named.ty(unit.func));
+        let (name, ty) = (named.output(&unit.ir).or(web.flows.first().map(|flow| flow.value)), named.ty(&unit.ir));
         if self.cut(unit, web).is_none() {
             name.into_iter().for_each(|name| unit.journal.limit(format_args!("{name} stays {ty}")));
             return Vec::new();
@@ -76,15 +66,18 @@ impl<'a> Solver<'a> {
             .zip(&web.nodes)
             .map(|(index, &node)| (node, self.network.on_source_side(vertex(End::Flexible(index)))));
         let flips: Vec<Node> = nodes
-            .filter(|&(node, is_integer)| node.ty(unit.func).is_int() != is_integer)
+            .filter(|&(node, is_integer)| node.ty(&unit.ir).is_int() != is_integer)
             .map(|(node, _)| node)
             .collect();
+        if !flips.is_empty() && !unit.journal.permits() {
+            return Vec::new();
+        }
         if let Some(name) = name.filter(|_| unit.journal.is_read()) {
             let changed = flips.iter().find(|node| matches!(node, Node::Param(_))).or(flips.first());
             match (changed, self.blocking_call) {
                 (Some(node), _) => {
                     let (name, ty) =
-                        (node.output(unit.func).unwrap_or(name), counterpart(node.ty(unit.func)).unwrap_or(ty));
+                        (node.output(&unit.ir).unwrap_or(name), counterpart(node.ty(&unit.ir)).unwrap_or(ty));
                     unit.journal.plans(format_args!("{name} becomes {ty}, with {} more in its web", flips.len() - 1));
                 }
                 (None, Some(block)) => unit.journal.declined(format_args!(
@@ -110,9 +103,9 @@ impl<'a> Solver<'a> {
         }
         for &node in &web.nodes {
             let own = self.network.add_node();
-            self.network.pull_to_source(own, if node.ty(unit.func).is_int() { INERTIA } else { -INERTIA });
+            self.network.pull_to_source(own, if node.ty(&unit.ir).is_int() { INERTIA } else { -INERTIA });
             if let Some(inst) = node.inst() {
-                self.charge_float(own, node.float_surcharge(unit) * unit.frequency.block(unit.func.block_of(inst)));
+                self.charge_float(own, node.float_surcharge(unit) * unit.ir.frequency().block(unit.ir.block_of(inst)));
             }
         }
         for &(a, b) in &web.ties {
@@ -121,10 +114,7 @@ impl<'a> Solver<'a> {
             self.network.add_arc(b, a, INFINITE);
         }
         for &(user, index) in &web.constants {
-            let weight = match user.place {
-                Place::Argument(edge, _) => unit.frequency.edge(edge),
-                _ => unit.frequency.block(unit.func.block_of(user.inst)),
-            };
+            let weight = unit.ir.frequency_of(user);
             self.charge_float(vertex(End::Flexible(index)), weight);
         }
         for flow in &web.flows {
@@ -140,7 +130,10 @@ impl<'a> Solver<'a> {
                 (from, to, cost) => self.network.add_arc(from, to, cost),
             }
         }
-        self.network.solve(|steps| self.budget.spend(steps))
+        self.network.solve(|steps| {
+            unit.ir.charge(steps);
+            unit.ir.is_within(self.budget).then_some(())
+        })
     }
 
     /// Charges `cost` if `from` is an integer and `to` a float.
@@ -202,13 +195,11 @@ impl<'a> Solver<'a> {
     }
 
     fn charge_latency(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) {
-        let func = &*unit.func;
+        let ir = &unit.ir;
         for &(user, end) in &web.uses[flow.uses.clone()] {
             let is_open = matches!(flow.def, End::Flexible(_)) || matches!(end, End::Flexible(_));
-            let made = user.param(func, unit.cfg).or_else(|| func.dfg.inst_results(user.inst).first().copied());
-            if made.is_some_and(|made| {
-                is_open && self.recurrences.on_one_cycle(func, unit.cfg, unit.loops, flow.value, made)
-            }) {
+            let made = ir.param_fed_by(user).or_else(|| ir.results(user.inst).first().copied());
+            if made.is_some_and(|made| is_open && self.recurrences.on_one_cycle(ir, flow.value, made)) {
                 self.charge_difference(flow.def, end, RECURRENCE * Site::of(unit, flow.value, user).weight(unit));
             }
         }
@@ -216,15 +207,15 @@ impl<'a> Solver<'a> {
 
     /// Most calls overwrite every float register. The charge only ever keeps an integer where it is.
     fn charge_calls(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) -> Option<()> {
-        let (func, frequency, uses) = (&*unit.func, &*unit.frequency, &web.uses[flow.uses.clone()]);
+        let (ir, frequency, uses) = (&unit.ir, unit.ir.frequency(), &web.uses[flow.uses.clone()]);
         let integer_node = |end: End| match end {
-            End::Flexible(index) => Some(web.nodes[index as usize]).filter(|node| node.ty(func).is_int()),
+            End::Flexible(index) => Some(web.nodes[index as usize]).filter(|node| node.ty(ir).is_int()),
             _ => None,
         };
         // A float's cast to an integer sinks past the call, and then the parameter decides how long the spill is.
         let charged: Vec<End> = match integer_node(flow.def) {
             Some(_) => vec![flow.def],
-            None if func.ty(flow.value).is_int() => Vec::new(),
+            None if ir.ty(flow.value).is_int() => Vec::new(),
             None => uses
                 .iter()
                 .map(|user| user.1)
@@ -234,20 +225,21 @@ impl<'a> Solver<'a> {
         if charged.is_empty() {
             return Some(());
         }
-        let (home, saves) = (func.def_block(flow.value), unit.options.passes & Pass::ColdCalls.bit() != 0);
+        let (home, saves) = (ir.def_block(flow.value), unit.options.cold_calls_are_free);
         let mut dearest = 0.0;
-        for &call in self.crossings.of(func, unit.cfg, flow.value, uses.iter().map(|user| user.0), &mut self.budget)? {
-            if unit.target.survivors(func, call).float > 0 {
+        for &call in self.crossings.of(ir, flow.value, uses.iter().map(|user| user.0), self.budget)? {
+            if unit.target.survivors(ir, call).float > 0 {
                 continue;
             }
-            let block = func.block_of(call);
+            let block = ir.block_of(call);
             let is_saved = saves && frequency.is_cold(block);
-            let cost = match unit.loops.innermost(home).is_some_and(|header| unit.loops.contains(header, block))
-                && !is_saved
-            {
-                true => SPILL_IN_LOOP * frequency.block(home),
-                false => SPILL * frequency.block(block).min(frequency.block(home)),
-            };
+            let cost =
+                match unit.ir.loops().innermost(home).is_some_and(|header| unit.ir.loops().contains(header, block))
+                    && !is_saved
+                {
+                    true => SPILL_IN_LOOP * frequency.block(home),
+                    false => SPILL * frequency.block(block).min(frequency.block(home)),
+                };
             if cost > dearest {
                 dearest = cost;
                 self.blocking_call = self.blocking_call.or((!is_saved).then_some(block));

@@ -16,42 +16,39 @@
 //!
 //! It is sound because parameters, plain loads and stores, lane moves and sign operations carry the same bits in
 //! either bank. Each changes type in place and is wrapped in casts, so the function is well typed throughout.
+//! It costs one minimum cut for each web, within a work limit.
 
 mod costs;
-mod crowding;
 mod flexible;
-mod min_max;
 mod placement;
 mod sites;
 mod vectors;
 mod webs;
 
-use crate::rewrite::{UseEdits, collapse_casts};
+use crate::ir::Kind;
+use crate::transform::collapse_casts;
 use crate::unit::Unit;
 
-pub(super) fn run(unit: &mut Unit<'_>) {
-    collapse(unit);
-    unit.need_uses();
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    if !unit.ir.has_any(Kind::Cast) && !unit.ir.has_any(Kind::Vector) {
+        return;
+    }
+    collapse_casts(unit, |_| true);
     let scalars = webs::choose_banks(unit);
     let vectors = vectors::choose_types(unit);
-    if !scalars.is_empty() || !vectors.is_empty() {
-        let (mut edits, has_vector_web) = (UseEdits::default(), vectors.iter().any(|(node, _)| node.inst().is_none()));
-        scalars.into_iter().for_each(|(node, operands)| node.flip(unit, &mut edits, &operands));
-        vectors.into_iter().for_each(|(node, ty)| node.retype(unit, &mut edits, ty));
-        edits.apply(unit);
-        collapse(unit);
-        if has_vector_web {
-            vectors::sink_casts(unit);
-        }
+    let has_changes = !scalars.is_empty() || !vectors.is_empty();
+    let has_vector_web = vectors.iter().any(|(node, _)| node.inst().is_none());
+    for (node, operands) in scalars {
+        node.flip(unit, &operands);
+    }
+    for (node, ty) in vectors {
+        node.retype(unit, ty);
+    }
+    if has_changes {
+        collapse_casts(unit, |_| true);
+    }
+    if has_vector_web {
+        vectors::sink_casts(unit);
     }
     placement::run(unit);
-    min_max::run(unit);
-    crowding::run(unit);
-}
-
-fn collapse(unit: &mut Unit<'_>) {
-    unit.need_uses();
-    let casts = std::mem::take(&mut unit.uses.casts);
-    collapse_casts(unit, &casts);
-    unit.uses.casts = casts;
 }

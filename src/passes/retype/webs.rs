@@ -2,13 +2,12 @@
 
 use super::costs::Solver;
 use super::flexible::{Node, counterpart};
-use crate::analysis::Map;
 use crate::analysis::address_groups::AddressGroups;
-use crate::analysis::uses::Use;
-use crate::clif::Inspect;
+use crate::host::{Inspect, Map};
+use crate::ir::{Ir, Kind, Use};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -42,48 +41,38 @@ pub(super) struct Web {
 
 /// Calls `visit` with each use of `value` or of a cast of it to the other bank, and the value that it reads.
 pub(super) fn uses_through_casts(unit: &Unit<'_>, value: Value, mut visit: impl FnMut(Use, Value)) {
-    for user in unit.uses.of(value) {
-        match crossing(unit.func, user.inst) {
-            Some(cast) => unit.uses.of(cast).for_each(|user| visit(user, cast)),
+    for user in unit.ir.uses(value) {
+        match crossing(&unit.ir, user.inst) {
+            Some(cast) => unit.ir.uses(cast).for_each(|user| visit(user, cast)),
             None => visit(user, value),
         }
     }
 }
 
 /// The result of a cast between the banks.
-pub(super) fn crossing(func: &Function, inst: Inst) -> Option<Value> {
-    let operand = func.cast_operand(inst)?;
-    Some(func.result(inst)).filter(|&result| counterpart(func.ty(operand)) == Some(func.ty(result)))
+pub(super) fn crossing(ir: &Ir<'_>, inst: Inst) -> Option<Value> {
+    let operand = ir.cast_operand(inst)?;
+    Some(ir.result(inst)).filter(|&result| counterpart(ir.ty(operand)) == Some(ir.ty(result)))
 }
 
 /// The nodes to flip, each with its operands.
-pub(super) fn choose_banks(unit: &mut Unit<'_>) -> Vec<(Node, SmallVec<[Value; 2]>)> {
-    let func = &*unit.func;
-    let casts = unit
-        .uses
-        .casts
-        .iter()
-        .filter(|&&cast| crossing(func, cast).is_some())
-        .map(|&cast| Seed::Value(func.arg(cast, 0)));
-    let is_lane_move = |&&inst: &&_| {
-        matches!(func.opcode(inst), Opcode::Splat | Opcode::ScalarToVector | Opcode::Insertlane | Opcode::Extractlane)
+pub(super) fn choose_banks(unit: &mut Unit<'_>) -> Vec<(Node, SmallVec<[Use; 2]>)> {
+    let ir = &unit.ir;
+    let casts = ir.all(Kind::Cast).into_iter().filter(|&cast| crossing(ir, cast).is_some());
+    let is_lane_move = |&inst: &Inst| {
+        matches!(ir.opcode(inst), Opcode::Splat | Opcode::ScalarToVector | Opcode::Insertlane | Opcode::Extractlane)
     };
-    let lanes =
-        unit.uses.vectors.iter().filter(is_lane_move).filter_map(|&inst| Node::of_inst(unit, inst)).map(Seed::Node);
-    let seeds: Vec<Seed> = casts.chain(lanes).collect();
+    let lanes = ir.unordered(Kind::Vector).filter(is_lane_move).filter_map(|inst| Node::of_inst(unit, inst));
+    let seeds: Vec<Seed> = casts.map(|cast| Seed::Value(ir.arg(cast, 0))).chain(lanes.map(Seed::Node)).collect();
     if seeds.is_empty() {
         return Vec::new();
     }
-    let calls = unit.uses.calls.clone();
+    let calls = unit.target.calls(ir);
     let (mut finder, mut solver, mut flips) = (Finder::default(), Solver::new(unit, &calls), Vec::new());
     for seed in seeds {
         finder.flood(unit, seed);
         for node in solver.solve(unit, &finder.web) {
-            let mut operands = SmallVec::new();
-            if node.inst().is_some() {
-                node.inputs(unit, |value, _| operands.push(value));
-            }
-            flips.push((node, operands));
+            flips.push((node, node.operands(unit)));
         }
     }
     flips
@@ -140,19 +129,18 @@ impl Finder {
     }
 
     fn expand(&mut self, unit: &Unit<'_>, index: u32) {
-        let (func, node) = (&*unit.func, self.web.nodes[index as usize]);
-        self.pending.extend(node.output(func));
+        let (ir, node) = (&unit.ir, self.web.nodes[index as usize]);
+        self.pending.extend(node.output(ir));
         node.inputs(unit, |input, user| {
-            let source = func.uncast(input);
-            match func.literal(source) {
+            let source = ir.uncast(input);
+            match ir.literal(source) {
                 Some(0) => {}
                 Some(_) => self.web.constants.push((user, index)),
                 None => self.pending.push(source),
             }
         });
         if let Node::Access(inst) = node {
-            let groups =
-                self.groups.get_or_insert_with(|| AddressGroups::new(func, unit.cfg, |ty| counterpart(ty).is_some()));
+            let groups = self.groups.get_or_insert_with(|| AddressGroups::new(ir, |ty| counterpart(ty).is_some()));
             let sibling = groups.siblings(inst).next();
             if let Some(sibling) = sibling.and_then(|sibling| Node::of_inst(unit, sibling)) {
                 let tie = (index, self.index(sibling));
@@ -162,39 +150,37 @@ impl Finder {
     }
 
     fn add_flow(&mut self, unit: &Unit<'_>, value: Value) {
-        let func = &*unit.func;
-        if func.literal(value).is_some() || !self.seen.insert(value) {
+        let ir = &unit.ir;
+        if ir.literal(value).is_some() || !self.seen.insert(value) {
             return;
         }
-        let def = match func.def(value) {
-            Some(inst) => Node::of_inst(unit, inst).filter(|node| node.output(func) == Some(value)),
+        let def = match ir.def(value) {
+            Some(inst) => Node::of_inst(unit, inst).filter(|node| node.output(ir) == Some(value)),
             None => self.free_param(unit, value),
         };
-        let def = self.end(func, def, value);
+        let def = self.end(ir, def, value);
         let start = self.web.uses.len();
         uses_through_casts(unit, value, |user, read| {
-            let node = match user.param(func, unit.cfg) {
+            let node = match ir.param_fed_by(user) {
                 Some(param) => self.free_param(unit, param),
                 None => Node::of_inst(unit, user.inst).filter(|node| {
                     node.operands(unit).iter().any(|own| own.inst == user.inst && own.place == user.place)
                 }),
             };
-            let end = self.end(func, node, read);
+            let end = self.end(ir, node, read);
             self.web.uses.push((user, end));
         });
         self.web.flows.push(Flow { value, def, uses: start..self.web.uses.len() });
     }
 
     fn free_param(&mut self, unit: &Unit<'_>, param: Value) -> Option<Node> {
-        self.free_params[param]
-            .get_or_insert_with(|| unit.cfg.is_free_param(unit.func, param))
-            .then_some(Node::Param(param))
+        self.free_params[param].get_or_insert_with(|| unit.ir.is_free_param(param)).then_some(Node::Param(param))
     }
 
-    fn end(&mut self, func: &Function, node: Option<Node>, value: Value) -> End {
+    fn end(&mut self, ir: &Ir<'_>, node: Option<Node>, value: Value) -> End {
         match node {
             Some(node) => End::Flexible(self.index(node)),
-            None if func.ty(value).is_float() => End::Float,
+            None if ir.ty(value).is_float() => End::Float,
             None => End::Integer,
         }
     }

@@ -1,10 +1,11 @@
 //! The ways to write a vector as `a op b`.
 
 use crate::analysis::demand::{lane_bytes, lane_width};
-use crate::clif::{Inspect, is_v128};
 use crate::eval::algebra::{Element, RESTATEMENTS, law};
 use crate::eval::{Known, Operation, Shape, lane, shape};
-use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value, types};
+use crate::host::{Inspect, is_v128};
+use crate::ir::Ir;
+use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,18 +55,18 @@ impl Form {
     }
 }
 
-pub(super) fn of(func: &Function, value: Value) -> SmallVec<[Form; 3]> {
+pub(super) fn of(ir: &Ir<'_>, value: Value) -> SmallVec<[Form; 3]> {
     let mut forms = SmallVec::new();
-    let ty = func.ty(value);
-    let Some(inst) = func.def(value).filter(|&inst| is_v128(ty) && lane_width(func, inst).is_some()) else {
+    let ty = ir.ty(value);
+    let Some(inst) = ir.def(value).filter(|&inst| is_v128(ty) && lane_width(ir, inst).is_some()) else {
         return forms;
     };
-    let opcode = func.opcode(inst);
+    let opcode = ir.opcode(inst);
     let operand = |index| {
-        let value = func.uncast(func.arg(inst, index));
-        func.literal(value).map_or(Operand::Value(value), Operand::Constant)
+        let value = ir.uncast(ir.arg(inst, index));
+        ir.literal(value).map_or(Operand::Value(value), Operand::Constant)
     };
-    let (left, right) = match func.dfg.insts[inst] {
+    let (left, right) = match ir.dfg.insts[inst] {
         InstructionData::Unary { .. } => (operand(0), None),
         InstructionData::Binary { .. } => match (operand(0), operand(1)) {
             (constant @ Operand::Constant(_), other) if law(opcode).is_some_and(|law| law.commutes) => {
@@ -85,7 +86,7 @@ pub(super) fn of(func: &Function, value: Value) -> SmallVec<[Form; 3]> {
     };
     for restatement in RESTATEMENTS.iter().filter(|restatement| restatement.from == opcode) {
         let disjoint =
-            || matches!((left, constant), (Operand::Value(left), Some(bits)) if possible_bits(func, left) & bits == 0);
+            || matches!((left, constant), (Operand::Value(left), Some(bits)) if possible_bits(ir, left) & bits == 0);
         let legal = !restatement.disjoint || ty.lane_type().is_int() && disjoint();
         if let Some(bits) = restatement.constant.from(ty, constant).filter(|_| legal) {
             forms.push(Form {
@@ -100,31 +101,31 @@ pub(super) fn of(func: &Function, value: Value) -> SmallVec<[Form; 3]> {
 }
 
 /// The bits that may be set, judging by the instruction that makes the value.
-fn possible_bits(func: &Function, value: Value) -> u128 {
-    let Some((inst, operation)) = func.def(value).and_then(|inst| Some((inst, Operation::of(func, inst)?))) else {
+fn possible_bits(ir: &Ir<'_>, value: Value) -> u128 {
+    let Some((inst, operation)) = ir.def(value).and_then(|inst| Some((inst, Operation::of(ir, inst)?))) else {
         return u128::MAX;
     };
     let mut known = [Known::exactly(0); 3];
-    for (known, arg) in known.iter_mut().zip(func.args(inst)) {
-        *known = func.literal(func.uncast(arg)).map_or(Known::nothing(func.ty(arg)), Known::exactly);
+    for (known, arg) in known.iter_mut().zip(ir.args(inst)) {
+        *known = ir.literal(ir.uncast(arg)).map_or(Known::nothing(ir.ty(arg)), Known::exactly);
     }
     operation.evaluate(known)[0].possible()
 }
 
 /// Whether no lane of `value` that has a byte in the set can be NaN, when read as `ty`.
-pub(super) fn is_never_nan(func: &Function, mut value: Value, ty: Type, bytes: u16) -> bool {
+pub(super) fn is_never_nan(ir: &Ir<'_>, mut value: Value, ty: Type, bytes: u16) -> bool {
     const SIGN_OPERATIONS: usize = 4;
     for _ in 0..SIGN_OPERATIONS {
-        match func.def(value).filter(|_| func.ty(value) == ty).map(|inst| (inst, func.opcode(inst))) {
+        match ir.def(value).filter(|_| ir.ty(value) == ty).map(|inst| (inst, ir.opcode(inst))) {
             Some((_, Opcode::FcvtFromSint | Opcode::FcvtFromUint)) => return true,
-            Some((inst, Opcode::Fneg | Opcode::Fabs)) => value = func.uncast(func.arg(inst, 0)),
+            Some((inst, Opcode::Fneg | Opcode::Fabs)) => value = ir.uncast(ir.arg(inst, 0)),
             _ => break,
         }
     }
     let width = ty.lane_bits();
     let infinity =
         if ty == types::F32X4 { f32::INFINITY.to_bits().into() } else { u128::from(f64::INFINITY.to_bits()) };
-    let possible = func.literal(value).unwrap_or_else(|| possible_bits(func, value)) & Element::Magnitude.bits(ty);
+    let possible = ir.literal(value).unwrap_or_else(|| possible_bits(ir, value)) & Element::Magnitude.bits(ty);
     let mut lanes = (0..ty.lane_count()).filter(|&index| bytes & lane_bytes(width as usize / 8, index as usize) != 0);
     lanes.all(|index| lane(possible, width, index) <= infinity)
 }

@@ -11,19 +11,21 @@
 //!
 //! Each side is written as `a op b` in every way that the algebra allows, the plain `x` as `x op identity`.
 //! Where the two sides share an `op`, blending the operands first gives the same lanes, because `op` works lane by
-//! lane. Float identities quieten a signalling NaN, so they need an operand that is not NaN, or consent.
+//! lane. Float identities quieten a signalling NaN, so they need an operand that is not NaN, or consent. It costs
+//! a bounded search for each blend.
 
 mod forms;
 
 use crate::analysis::demand::whole_lanes;
-use crate::clif::{Inspect, is_v128};
 use crate::eval::route::{Step, route};
 use crate::eval::{Known, Operation, Shape, byte_mask, shape};
+use crate::host::{Inspect, is_v128};
+use crate::ir::{Ir, Kind};
 use crate::machine::Item;
-use crate::rewrite::{Gather, Id, Ledger, Plan, Searches, collapse_casts};
 use crate::rule::Rule;
+use crate::transform::{Gather, Id, Ledger, Plan, Searches, collapse_casts};
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Value};
 use forms::{Form, Operand};
 
 /// A result whose every byte is the same byte of one of two vectors.
@@ -33,96 +35,102 @@ struct Blend {
 }
 
 impl Blend {
-    fn of(func: &Function, inst: Inst) -> Option<Self> {
+    fn of(ir: &Ir<'_>, inst: Inst) -> Option<Self> {
         let mut known = [Known::new(0, u128::MAX); 3];
-        let first: u8 = match func.opcode(inst) {
+        let first: u8 = match ir.opcode(inst) {
             Opcode::Shuffle => 0,
             Opcode::Bitselect => {
-                known[0] = Known::exactly(func.literal(func.uncast(func.arg(inst, 0)))?);
+                known[0] = Known::exactly(ir.literal(ir.uncast(ir.arg(inst, 0)))?);
                 1
             }
             _ => return None,
         };
         let mut from_first = 0;
-        for (index, step) in (0..).zip(route(&Operation::of(func, inst)?, known)?.steps) {
+        for (index, step) in (0..).zip(route(&Operation::of(ir, inst)?, known)?.steps) {
             match step {
                 Step::Copy { operand, byte } if byte == index => from_first |= u16::from(operand == first) << index,
                 _ => return None,
             }
         }
-        let sides = [first, first + 1].map(|index| func.uncast(func.arg(inst, index.into())));
+        let sides = [first, first + 1].map(|index| ir.uncast(ir.arg(inst, index.into())));
         (from_first != 0 && from_first != u16::MAX && sides[0] != sides[1]).then_some(Self { sides, from_first })
     }
 }
 
-pub(super) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
-    unit.need_uses();
-    let Some(start) = unit.uses.vectors.iter().position(|&inst| Blend::of(unit.func, inst).is_some()) else { return };
-    unit.need_loops();
-    let before = unit.journal.rewrites;
-    let mut ledger = Ledger::new(unit.func, unit.uses, unit.cfg, unit.loops);
-    let mut plan = Plan::new(unit.target);
-    for &inst in &unit.uses.vectors[start..] {
-        let func = &*unit.func;
-        let Some(blend) = Blend::of(func, inst).filter(|_| ledger.is_live(func, inst)) else { continue };
+pub(crate) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
+    if !unit.ir.unordered(Kind::Vector).any(|inst| Blend::of(&unit.ir, inst).is_some()) {
+        return;
+    }
+    let vectors = unit.ir.all(Kind::Vector);
+    let (mut ledger, mut plan) = (Ledger::new(&unit.ir, &vectors), Plan::new(unit.target));
+    for inst in vectors {
+        let Some(blend) = Blend::of(&unit.ir, inst).filter(|_| unit.ir.is_placed(inst)) else { continue };
         plan.clear();
-        let mut gather = Gather { func, plan: &mut plan, searches };
-        let forms = blend.sides.map(|side| forms::of(func, side));
-        let (mut best, mut refusal) = (None, None);
-        for (side, own) in [0, 1].into_iter().flat_map(|side| forms[side].iter().map(move |own| (side, own))) {
-            let (other, from_own) =
-                (blend.sides[1 - side], if side == 0 { blend.from_first } else { !blend.from_first });
-            let width = if shape(own.opcode) == Some(Shape::Bitwise) { 1 } else { own.ty.lane_bits() as usize / 8 };
-            if whole_lanes(from_own, width) != from_own {
-                continue;
+        let mut gather = Gather { ir: &unit.ir, plan: &mut plan, searches };
+        let result = unit.ir.result(inst);
+        match best_operation(&mut gather, &mut ledger, inst, &blend, unit.options.relaxed_nans) {
+            Ok((root, rule)) if unit.journal.permits() => {
+                let value = plan.carry_out(&mut unit.ir, root, inst);
+                Ledger::replace(&mut unit.ir, unit.journal, inst, value);
+                unit.journal.did(rule, format_args!("{result}: the blend becomes one operation"));
             }
-            let plain = own.identity_on(other).filter(|_| {
-                let exact =
-                    !own.is_float() || unit.options.relaxed_nans || forms::is_never_nan(func, other, own.ty, !from_own);
-                refusal = refusal.or((!exact).then_some("an identity lane would change the bits of a NaN"));
-                exact
-            });
-            let twins = forms[1 - side].iter().filter(|twin| side == 0 && twin.matches(own)).flat_map(Form::spellings);
-            for (twin, rule) in plain
-                .map(|form| (form, Rule::BlendWithOperand))
-                .into_iter()
-                .chain(twins.map(|form| (form, Rule::BlendOfBinops)))
-            {
-                refusal = refusal.or(Some("one operation would be no cheaper"));
-                let offer = merged(&mut gather, own, &twin, from_own)
-                    .and_then(|root| ledger.offer(func, gather.plan, inst, root));
-                // A tie still shortens the chain, unless the blend only moves to the operands.
-                let least = i32::from(rule == Rule::BlendOfBinops && !own.shares_value_with(&twin));
-                if let Some(offer) =
-                    offer.filter(|offer| offer.gain >= least && best.is_none_or(|(gain, _, _)| offer.gain > gain))
-                {
-                    best = Some((offer.gain, offer.root, rule));
-                }
-            }
-        }
-        let result = func.result(inst);
-        if let Some((_, root, rule)) = best {
-            ledger.commit(unit.func, &mut plan, inst, root);
-            unit.journal.did(rule, format_args!("{result}: the blend becomes one operation"));
-        } else if let Some(reason) = refusal {
-            unit.journal.declined(format_args!("{result} stays a blend: {reason}"));
+            Err(Some(reason)) => unit.journal.declined(format_args!("{result} stays a blend: {reason}")),
+            _ => {}
         }
     }
-    if unit.journal.rewrites != before {
-        let mut casts = unit.uses.casts.clone();
-        casts.retain(|&cast| is_v128(unit.func.ty(unit.func.result(cast))));
-        collapse_casts(unit, &casts);
+    if unit.journal.rewrites > 0 {
+        collapse_casts(unit, is_v128);
         unit.exposed_constants = true;
-        unit.instructions_changed();
     }
 }
 
+/// The cheapest single operation that makes the blend, or why there is none, if one came close.
+fn best_operation(
+    gather: &mut Gather<'_, '_, '_>,
+    ledger: &mut Ledger,
+    inst: Inst,
+    blend: &Blend,
+    relaxed_nans: bool,
+) -> Result<(Id, Rule), Option<&'static str>> {
+    let ir = gather.ir;
+    let forms = blend.sides.map(|side| forms::of(ir, side));
+    let (mut best, mut refusal) = (None, None);
+    for (side, own) in [0, 1].into_iter().flat_map(|side| forms[side].iter().map(move |own| (side, own))) {
+        let (other, from_own) = (blend.sides[1 - side], if side == 0 { blend.from_first } else { !blend.from_first });
+        let width = if shape(own.opcode) == Some(Shape::Bitwise) { 1 } else { own.ty.lane_bits() as usize / 8 };
+        if whole_lanes(from_own, width) != from_own {
+            continue;
+        }
+        let mut partners = Vec::new();
+        if let Some(plain) = own.identity_on(other) {
+            if !own.is_float() || relaxed_nans || forms::is_never_nan(ir, other, own.ty, !from_own) {
+                partners.push((plain, Rule::BlendWithOperand));
+            } else {
+                refusal = refusal.or(Some("an identity lane would change the bits of a NaN"));
+            }
+        }
+        let twins = forms[1 - side].iter().filter(|twin| side == 0 && twin.matches(own)).flat_map(Form::spellings);
+        partners.extend(twins.map(|form| (form, Rule::BlendOfBinops)));
+        for (twin, rule) in partners {
+            refusal = refusal.or(Some("one operation would be no cheaper"));
+            let Some(root) = merged(gather, own, &twin, from_own) else { continue };
+            let Some(offer) = ledger.offer(ir, gather.plan, inst, root) else { continue };
+            // A tie still shortens the chain, unless the blend only moves to the operands.
+            let least = i32::from(rule == Rule::BlendOfBinops && !own.shares_value_with(&twin));
+            if offer.gain >= least && best.is_none_or(|(gain, _)| offer.gain > gain) {
+                best = Some((offer.gain, (root, rule)));
+            }
+        }
+    }
+    best.map(|(_, choice)| choice).ok_or(refusal)
+}
+
 /// `own`'s operation, on operands blended from both forms.
-fn merged(gather: &mut Gather<'_, '_>, own: &Form, twin: &Form, from_own: u16) -> Option<Id> {
+fn merged(gather: &mut Gather<'_, '_, '_>, own: &Form, twin: &Form, from_own: u16) -> Option<Id> {
     let mut blended = |a: Operand, b: Operand| {
-        let (func, mask) = (gather.func, byte_mask(from_own));
+        let (ir, mask) = (gather.ir, byte_mask(from_own));
         let mut step = |operand| match operand {
-            Operand::Value(value) => gather.plan.existing(func, value),
+            Operand::Value(value) => gather.plan.existing(ir, value),
             Operand::Constant(bits) => gather.plan.constant(own.ty, bits),
         };
         match (a, b) {

@@ -3,11 +3,11 @@
 
 use super::fields::Touch;
 use super::parts;
-use crate::analysis::Map;
-use crate::clif::{Access, Build, Inspect, before, is_scalar, is_v128, replace_by};
+use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
+use crate::ir::Ir;
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, StackSlot, Type, Value, types};
+use cranelift_codegen::ir::{Inst, StackSlot, Type, Value, types};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 
@@ -39,11 +39,10 @@ pub(super) fn wide_accesses(unit: &mut Unit<'_>, slots: &[(StackSlot, Vec<Touch>
     if !touches().any(|(slot, touch)| inside(slot, touch).any(|cut| edges.contains_key(&cut))) {
         return false;
     }
-    unit.need_frequency();
     let places: Map<Inst, Cut> = touches().map(|(slot, touch)| (touch.inst, (slot, touch.start))).collect();
     let (mut copies, mut costs) = (Vec::new(), Map::<Cut, f64>::default());
     for (slot, touch) in touches() {
-        let frequency = unit.frequency.block(touch.block);
+        let frequency = unit.ir.frequency().block(touch.block);
         for edge in [touch.start, touch.start + touch.size] {
             *edges.entry((slot, edge)).or_default() += frequency * if touch.writes { WRITE_PART } else { READ_PART };
         }
@@ -59,6 +58,9 @@ pub(super) fn wide_accesses(unit: &mut Unit<'_>, slots: &[(StackSlot, Vec<Touch>
         |cut: &Cut| costs.get(cut).is_some_and(|cost| *cost < edges.get(cut).copied().unwrap_or(f64::MIN_POSITIVE));
     let mut cuts: BTreeSet<Cut> = edges.keys().copied().filter(pays).collect();
     follow_copies(&copies, &mut cuts, |cut| costs.get(cut) == Some(&0.0));
+    if cuts.is_empty() || !unit.journal.permits() {
+        return false;
+    }
 
     // Loads go first, so that a copy's store finds their pieces.
     let mut pieces = Map::default();
@@ -67,12 +69,12 @@ pub(super) fn wide_accesses(unit: &mut Unit<'_>, slots: &[(StackSlot, Vec<Touch>
             if inside(slot, touch).any(|cut| cuts.contains(&cut)) {
                 let own = cuts.range((slot, touch.start + 1)..(slot, touch.start + touch.size));
                 let layout = layout(own.map(|cut| cut.1 - touch.start), touch.size);
-                take_apart(unit.func, touch.inst, &layout, &mut pieces);
+                take_apart(&mut unit.ir, touch.inst, &layout, &mut pieces);
                 unit.journal.count(Rule::DissolveAccess);
             }
         }
     }
-    !cuts.is_empty()
+    true
 }
 
 fn inside(slot: StackSlot, touch: &Touch) -> impl Iterator<Item = Cut> + use<> {
@@ -81,18 +83,18 @@ fn inside(slot: StackSlot, touch: &Touch) -> impl Iterator<Item = Cut> + use<> {
 
 /// What each cut through the access adds, in instructions. Notes the copies that it is the source of.
 fn price_of_cutting(unit: &Unit<'_>, touch: &Touch, places: &Map<Inst, Cut>, copies: &mut Vec<Copy>) -> f64 {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let can_be_cut = |access: &Access| {
         let has_parts = is_scalar(access.ty) || is_v128(access.ty) && unit.target.has_tables();
         access.plain && has_parts && unit.target.is_little(access.flags)
     };
-    let Some(access) = Access::of(func, touch.inst).filter(can_be_cut) else { return f64::INFINITY };
+    let Some(access) = Access::of(ir, touch.inst).filter(can_be_cut) else { return f64::INFINITY };
     if let Some(stored) = access.stored {
-        let is_free = func.literal(stored).is_some() || func.def(stored).is_some_and(|load| places.contains_key(&load));
+        let is_free = ir.literal(stored).is_some() || ir.def(stored).is_some_and(|load| places.contains_key(&load));
         return if is_free { 0.0 } else { WRITE_PART };
     }
     let mut price = 0.0;
-    for user in unit.uses.of(func.result(touch.inst)) {
+    for user in unit.ir.uses(ir.result(touch.inst)) {
         match places.get(&user.inst) {
             Some(&to) => copies.push(Copy { from: places[&touch.inst], to, size: touch.size }),
             None => price = WRITE_PART,
@@ -134,27 +136,27 @@ fn layout(cuts: impl Iterator<Item = u32>, size: u32) -> SmallVec<[(u32, Type); 
 }
 
 /// `pieces` remembers what each wide load was put together from.
-fn take_apart(func: &mut Function, inst: Inst, layout: &[(u32, Type)], pieces: &mut Map<(Value, u32, Type), Value>) {
-    let access = Access::of(func, inst).expect("a touch is an access");
-    let mut at = before(func, inst);
+fn take_apart(ir: &mut Ir<'_>, inst: Inst, layout: &[(u32, Type)], pieces: &mut Map<(Value, u32, Type), Value>) {
+    let access = Access::of(ir, inst).expect("a touch is an access");
+    let mut at = ir.before(inst);
     if let Some(stored) = access.stored {
         let whole = if access.ty.is_float() { at.cast(access.ty.as_int(), stored) } else { stored };
         for &(offset, ty) in layout {
             let known = pieces.get(&(stored, offset, ty)).copied();
             let piece = known.unwrap_or_else(|| parts::extract(&mut at, whole, offset, ty));
-            at.ins().store(access.flags, piece, access.address, access.offset.wrapping_add(offset as i32));
+            at.store(access.flags, piece, access.address, access.offset.wrapping_add(offset as i32));
         }
-        func.layout.remove_inst(inst);
+        ir.erase(inst);
         return;
     }
     let mut whole = at.constant(if access.ty.is_float() { access.ty.as_int() } else { access.ty }, 0);
     let mut loaded = SmallVec::<[_; 4]>::new();
     for &(offset, ty) in layout {
-        let piece = at.ins().load(ty, access.flags, access.address, access.offset.wrapping_add(offset as i32));
+        let piece = at.load(ty, access.flags, access.address, access.offset.wrapping_add(offset as i32));
         whole = parts::insert(&mut at, whole, offset, piece);
         loaded.push((offset, ty, piece));
     }
     let whole = at.cast(access.ty, whole);
     pieces.extend(loaded.into_iter().map(|(offset, ty, piece)| ((whole, offset, ty), piece)));
-    replace_by(func, inst, whole);
+    ir.replace_by(inst, whole);
 }

@@ -1,7 +1,7 @@
 //! Finds the slots that nothing else can observe, and divides them into fields.
 
-use crate::analysis::uses::Place;
-use crate::clif::{Access, Inspect, is_scalar, is_v128};
+use crate::host::{Access, Inspect, is_scalar, is_v128};
+use crate::ir::{Kind, Place};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, DebugTag, Inst, InstructionData, StackSlot, Type, Value, types};
@@ -37,7 +37,7 @@ struct Survey {
 pub(super) fn private_slots(unit: &mut Unit<'_>, explain: bool) -> Vec<(StackSlot, Vec<Touch>)> {
     let mut surveys = survey(unit);
     let mut private = Vec::new();
-    for slot in unit.func.sized_stack_slots.keys() {
+    for slot in unit.ir.sized_stack_slots.keys() {
         match std::mem::take(&mut surveys[slot]) {
             Survey { touches, .. } if touches.is_empty() => {}
             Survey { touches, observed: None } => private.push((slot, touches)),
@@ -75,28 +75,30 @@ pub(super) fn of_slot(unit: &mut Unit<'_>, slot: StackSlot, mut touches: Vec<Tou
 }
 
 fn survey(unit: &Unit<'_>) -> SecondaryMap<StackSlot, Survey> {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let mut surveys = SecondaryMap::<StackSlot, Survey>::new();
-    for (slot, data) in func.sized_stack_slots.iter() {
-        surveys[slot].observed = data
-            .key
-            .map(|_| "it has a key")
-            .or(unit.rarities.frame_address.then_some("the function reads its frame's address"));
+    let reads_frame = ir.has_any(Kind::FrameAddress);
+    for (slot, data) in ir.sized_stack_slots.iter() {
+        surveys[slot].observed =
+            data.key.map(|_| "it has a key").or(reads_frame.then_some("the function reads its frame's address"));
     }
-    for inst in unit.cfg.rpo.iter().flat_map(|&block| func.layout.block_insts(block)) {
-        for entry in func.opcode(inst).is_call().then(|| func.dfg.user_stack_map_entries(inst)).flatten().unwrap_or(&[])
-        {
+    for call in ir.unordered(Kind::Call) {
+        for entry in ir.dfg.user_stack_map_entries(call).unwrap_or_default() {
             surveys[entry.slot].observed = Some("a stack map names it");
         }
-        for tag in func.debug_tags.get(inst) {
+    }
+    for inst in ir.unordered(Kind::Call).chain(ir.unordered(Kind::SequencePoint)) {
+        for tag in ir.debug_tags.get(inst) {
             if let &DebugTag::StackSlot(slot) = tag {
                 surveys[slot].observed = Some("a debug tag names it");
             }
         }
-        if let InstructionData::StackAddr { stack_slot, offset, .. } = func.dfg.insts[inst] {
+    }
+    for inst in ir.unordered(Kind::SlotAddress) {
+        if let InstructionData::StackAddr { stack_slot, offset, .. } = *ir.data(inst) {
             let survey = &mut surveys[stack_slot];
-            let size = func.sized_stack_slots[stack_slot].size;
-            if let Err(reason) = follow(unit, func.result(inst), offset.into(), size, &mut survey.touches) {
+            let size = ir.sized_stack_slots[stack_slot].size;
+            if let Err(reason) = follow(unit, ir.result(inst), offset.into(), size, &mut survey.touches) {
                 survey.observed = Some(reason);
             }
         }
@@ -112,22 +114,22 @@ fn follow(
     slot_size: u32,
     touches: &mut Vec<Touch>,
 ) -> Result<(), &'static str> {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let mut pending = vec![(address, offset)];
     while let Some((address, offset)) = pending.pop() {
-        for user in unit.uses.of(address) {
-            let (inst, result) = (user.inst, func.only_result(user.inst));
+        for user in unit.ir.uses(address) {
+            let (inst, result) = (user.inst, ir.only_result(user.inst));
             let access =
-                Access::of(func, inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()));
+                Access::of(ir, inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()));
             if let Some(access) = access {
                 let size = access.ty.bytes();
                 let start = u32::try_from(offset.wrapping_add(access.offset.into())).ok();
                 let start =
                     start.filter(|&start| size > 0 && start.checked_add(size).is_some_and(|end| end <= slot_size));
                 let start = start.ok_or("an access is not wholly inside it")?;
-                touches.push(Touch { inst, block: func.block_of(inst), start, size, writes: access.stored.is_some() });
+                touches.push(Touch { inst, block: ir.block_of(inst), start, size, writes: access.stored.is_some() });
             } else if let Some(sum) = result
-                && let Some((base, addend)) = func.constant_sum(sum)
+                && let Some((base, addend)) = ir.constant_sum(sum)
                 && base == address
             {
                 pending.push((sum, offset.wrapping_add(addend)));
@@ -145,8 +147,8 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
     if start + size != end {
         return Err("accesses overlap in part");
     }
-    let (func, target) = (&*unit.func, unit.target);
-    let accesses = || cluster.iter().filter_map(|touch| Some((touch, Access::of(func, touch.inst)?)));
+    let (ir, target) = (&unit.ir, unit.target);
+    let accesses = || cluster.iter().filter_map(|touch| Some((touch, Access::of(ir, touch.inst)?)));
     let mut ty = accesses().next().map_or(types::INVALID, |(_, access)| access.ty);
     let mixed = accesses().any(|(_, access)| access.ty != ty || !access.plain);
     for (touch, access) in accesses() {
@@ -168,8 +170,8 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
     }
     let mut touches = cluster.to_vec();
     touches.sort_by(|a, b| match a.block == b.block {
-        true => func.layout.pp_cmp(a.inst, b.inst),
-        false => unit.cfg.order(a.block).cmp(&unit.cfg.order(b.block)),
+        true => ir.layout.pp_cmp(a.inst, b.inst),
+        false => unit.ir.order().position(a.block).cmp(&unit.ir.order().position(b.block)),
     });
     if only_serves_rare_code(unit, &touches) {
         return Err("it only carries a value round a call or into cold code, which spares a register");
@@ -180,46 +182,43 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
 /// Whether the field is a save that somebody has made on purpose. Promoting it would gain the usual path nothing,
 /// and make a value live where there is no register for it. `touches` are in program order.
 fn only_serves_rare_code(unit: &mut Unit<'_>, touches: &[Touch]) -> bool {
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let is_computed = |touch: &Touch| {
-        Access::of(func, touch.inst)
-            .and_then(|access| access.stored)
-            .is_some_and(|stored| func.literal(stored).is_none())
+        Access::of(ir, touch.inst).and_then(|access| access.stored).is_some_and(|stored| ir.literal(stored).is_none())
     };
-    if unit.cfg.rpo.len() == 1 || !touches.iter().any(is_computed) || touches.iter().all(|touch| touch.writes) {
+    if unit.ir.blocks().len() == 1 || !touches.iter().any(is_computed) || touches.iter().all(|touch| touch.writes) {
         return false;
     }
-    unit.need_frequency();
-    let func = &*unit.func;
+    let ir = &unit.ir;
     let is_conditional = |block| {
-        let around = unit.loops.innermost(block).unwrap_or(unit.cfg.rpo[0]);
-        unit.frequency.block(block) < USUAL_SHARE * unit.frequency.block(around)
+        let around = unit.ir.loops().innermost(block).unwrap_or(unit.ir.entry());
+        unit.ir.frequency().block(block) < USUAL_SHARE * unit.ir.frequency().block(around)
     };
     let mut shallowest_load = u32::MAX;
     for load in touches.iter().filter(|touch| !touch.writes) {
-        let is_in_cold_part = unit.frequency.hot_loop_round_cold(unit.loops, load.block).is_some();
+        let is_in_cold_part = ir.hot_loop_round_cold(load.block).is_some();
         if !(is_in_cold_part || is_conditional(load.block) && follows_call(unit, load.inst, touches)) {
             return false;
         }
-        shallowest_load = shallowest_load.min(unit.loops.depth(func.block_of(load.inst)));
+        shallowest_load = shallowest_load.min(unit.ir.loops().depth(ir.block_of(load.inst)));
     }
     let mut stores = touches.iter().filter(|touch| touch.writes);
-    stores.all(|store| is_conditional(store.block) || unit.loops.depth(store.block) < shallowest_load)
+    stores.all(|store| is_conditional(store.block) || unit.ir.loops().depth(store.block) < shallowest_load)
 }
 
 /// Whether a call comes shortly before `load`, with no store to the field in between.
 fn follows_call(unit: &Unit<'_>, load: Inst, touches: &[Touch]) -> bool {
     const NEARBY: usize = 128;
-    let (func, cfg) = (&*unit.func, &*unit.cfg);
-    let previous = |&inst: &Inst| match (func.layout.prev_inst(inst), cfg.incoming(func.block_of(inst))) {
-        (None, &[only]) => Some(cfg.edge(only).branch),
+    let ir = &unit.ir;
+    let previous = |&inst: &Inst| match (ir.layout.prev_inst(inst), ir.incoming(ir.block_of(inst))) {
+        (None, &[only]) => Some(ir[only].branch),
         (previous, _) => previous,
     };
     for inst in std::iter::successors(Some(load), previous).take(NEARBY) {
-        if unit.target.clobbers_registers(func, inst) {
+        if unit.target.clobbers_registers(ir, inst) {
             return true;
         }
-        if func.opcode(inst).can_store() && touches.iter().take(NEARBY).any(|touch| touch.inst == inst) {
+        if ir.opcode(inst).can_store() && touches.iter().take(NEARBY).any(|touch| touch.inst == inst) {
             return false;
         }
     }

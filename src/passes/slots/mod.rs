@@ -14,33 +14,31 @@
 //! ```
 //!
 //! It is sound because every use of the slot's address is a load or store at a known offset inside it, so nothing
-//! else can read or write those bytes. Bytes that were never written read as zero.
+//! else can read or write those bytes. Bytes that were never written read as zero. It costs a walk over each
+//! field's live range, within a work limit.
 
 mod dissolve;
 mod fields;
 mod parts;
 
-use crate::analysis::Budget;
 use crate::analysis::pressure::{self, Promotion};
-use crate::clif::{Access, Inspect, before, replace_by};
-use crate::rewrite::{Role, Ssa};
+use crate::host::{Access, Inspect};
+use crate::ir::{Budget, Ir, Kind};
 use crate::rule::Rule;
+use crate::transform::{Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, StackSlot, Value};
+use cranelift_codegen::ir::{StackSlot, Value};
 use fields::{Field, Touch};
 
-pub(super) fn run(unit: &mut Unit<'_>) {
-    if unit.func.sized_stack_slots.values().all(|slot| slot.size == 0) {
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    if !unit.ir.has_any(Kind::SlotAddress) {
         return;
     }
-    unit.need_uses();
-    unit.need_loops();
     let mut slots = fields::private_slots(unit, true);
     if dissolve::wide_accesses(unit, &slots) {
-        unit.instructions_changed();
         unit.exposed_constants = true;
-        unit.need_uses();
+        crate::transform::remove_dead_code(unit);
         slots = fields::private_slots(unit, false);
     }
     let (mut fields, mut emptied) = (Vec::new(), EntitySet::new());
@@ -53,24 +51,18 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     }
     let mut ssa = Ssa::default();
     let admitted = admit(unit, &mut ssa, &fields);
-    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
+    let budget = unit.ir.budget();
     let mut kept = EntitySet::new();
     for ((slot, field), admitted) in fields.iter().zip(admitted) {
-        if admitted && promote(unit, &mut ssa, field, &mut budget).is_some() {
+        if admitted && promote(unit, &mut ssa, field, budget).is_some() {
+            unit.exposed_constants = true;
             unit.journal.did(Rule::PromoteField, format_args!("{slot}+{} becomes an {} value", field.start, field.ty));
         } else {
             kept.insert(*slot);
         }
     }
-    // A slot cannot be removed, but it can leave the frame.
     for slot in emptied.iter().filter(|&slot| !kept.contains(slot)) {
-        let data = &mut unit.func.sized_stack_slots[slot];
-        (data.size, data.align_shift) = (0, 0);
-    }
-    if unit.journal.rewrites > 0 {
-        ssa.edits.apply(unit);
-        unit.arguments_changed();
-        unit.exposed_constants = true;
+        unit.ir.empty_slot(slot);
     }
 }
 
@@ -80,15 +72,15 @@ fn roles(field: &Field) -> Vec<Role> {
 
 /// Says for each field whether it gets a register.
 fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> Vec<bool> {
-    let mut budget = Budget::for_size(unit.func.dfg.num_insts());
+    let budget = unit.ir.budget();
     let mut promotions = Vec::new();
     for (slot, field) in fields {
-        if ssa.prepare(unit.func, unit.cfg, unit.loops, &roles(field), &mut budget).is_none() {
+        if ssa.prepare(&unit.ir, &roles(field), budget).is_none() {
             unit.journal.limit(format_args!("{slot}+{} and later fields stay in memory", field.start));
             break;
         }
         let accesses = field.touches.iter().map(|touch| touch.block).collect();
-        promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(unit.cfg).collect() });
+        promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(&unit.ir).collect() });
     }
     let mut admitted = pressure::admit(unit, &promotions);
     for ((slot, field), _) in fields.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
@@ -98,11 +90,12 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> V
     admitted
 }
 
-fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, budget: &mut Budget) -> Option<()> {
+fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, budget: Budget) -> Option<()> {
     let by_block: Vec<&[Touch]> = field.touches.chunk_by(|a, b| a.block == b.block).collect();
-    ssa.prepare(unit.func, unit.cfg, unit.loops, &roles(field), budget)?;
-    ssa.build(unit.func, (unit.cfg, unit.loops), field.ty, |func, _, index, value| {
-        by_block[index].iter().fold(value, |value, touch| replace(func, field, touch, value))
+    ssa.prepare(&unit.ir, &roles(field), budget)?;
+    unit.journal.permits().then_some(())?;
+    ssa.build(&mut unit.ir, field.ty, |ir, index, value| {
+        by_block[index].iter().fold(value, |value, touch| replace(ir, field, touch, value))
     });
     Some(())
 }
@@ -114,17 +107,17 @@ fn role(field: &Field, touches: &[Touch]) -> Role {
 }
 
 /// Replaces one load or store, and returns the field's value after it.
-fn replace(func: &mut Function, field: &Field, touch: &Touch, value: Option<Value>) -> Option<Value> {
-    let access = Access::of(func, touch.inst)?;
+fn replace(ir: &mut Ir<'_>, field: &Field, touch: &Touch, value: Option<Value>) -> Option<Value> {
+    let access = Access::of(ir, touch.inst)?;
     let offset = touch.start - field.start;
-    let result_type = func.only_result(touch.inst).map(|result| func.ty(result));
-    let mut at = before(func, touch.inst);
+    let result_type = ir.only_result(touch.inst).map(|result| ir.ty(result));
+    let mut at = ir.before(touch.inst);
     if let Some(ty) = result_type {
         let loaded = parts::read(&mut at, value?, offset, access, ty);
-        replace_by(func, touch.inst, loaded);
+        ir.replace_by(touch.inst, loaded);
         return value;
     }
     let stored = parts::write(&mut at, value, field.ty, offset, access)?;
-    func.layout.remove_inst(touch.inst);
+    ir.erase(touch.inst);
     Some(stored)
 }

@@ -1,8 +1,9 @@
 //! The low and high halves of an integer, as far as its definition shows them.
 
-use crate::clif::{Access, Build, Inspect, before, limits, ones};
+use crate::host::{Access, Inspect, limits, ones};
+use crate::ir::Ir;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
 
 /// Enough to see through a pack whose halves are themselves masked or tagged packs.
 const DEPTH: u32 = 7;
@@ -24,35 +25,35 @@ pub(super) enum Half {
     Of(Value, Side),
 }
 
-pub(super) fn half(func: &Function, value: Value, side: Side) -> Half {
-    half_within(func, func.resolve(value), side, DEPTH)
+pub(super) fn half(ir: &Ir<'_>, value: Value, side: Side) -> Half {
+    half_within(ir, value, side, DEPTH)
 }
 
 /// The wide value and the side of it that `value` is, if it comes from `ireduce` or `isplit`.
-pub(super) fn as_unpack(func: &Function, value: Value) -> Option<(Value, Side)> {
-    let inst = func.def(value).filter(|&inst| matches!(func.opcode(inst), Opcode::Ireduce | Opcode::Isplit))?;
-    let wide = Some(func.arg(inst, 0)).filter(|&wide| func.ty(wide).half_width() == Some(func.ty(value)))?;
-    Some((wide, if func.result(inst) == value { Side::Low } else { Side::High }))
+pub(super) fn as_unpack(ir: &Ir<'_>, value: Value) -> Option<(Value, Side)> {
+    let inst = ir.def(value).filter(|&inst| matches!(ir.opcode(inst), Opcode::Ireduce | Opcode::Isplit))?;
+    let wide = Some(ir.arg(inst, 0)).filter(|&wide| ir.ty(wide).half_width() == Some(ir.ty(value)))?;
+    Some((wide, if ir.result(inst) == value { Side::Low } else { Side::High }))
 }
 
-fn half_within(func: &Function, value: Value, side: Side, depth: u32) -> Half {
+fn half_within(ir: &Ir<'_>, value: Value, side: Side, depth: u32) -> Half {
     use {Opcode::*, Side::*};
     let (opaque, zero) = (Half::Of(value, side), Half::Constant(0));
-    let Some(inst) = func.def(value).filter(|_| depth > 0) else { return opaque };
-    let bits = func.ty(value).bits() / 2;
-    let inner = |index, side| half_within(func, func.arg(inst, index), side, depth - 1);
+    let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return opaque };
+    let bits = ir.ty(value).bits() / 2;
+    let inner = |index, side| half_within(ir, ir.arg(inst, index), side, depth - 1);
     let narrow = |index| {
-        let operand = func.arg(inst, index);
-        match (func.literal(operand), as_unpack(func, operand)) {
-            _ if func.ty(operand).bits() != bits => opaque,
+        let operand = ir.arg(inst, index);
+        match (ir.literal(operand), as_unpack(ir, operand)) {
+            _ if ir.ty(operand).bits() != bits => opaque,
             (Some(bits), _) => Half::Constant(bits),
-            (_, Some((wide, side))) => half_within(func, wide, side, depth - 1),
+            (_, Some((wide, side))) => half_within(ir, wide, side, depth - 1),
             _ => Half::Value(operand),
         }
     };
-    let by_half = || func.literal(func.arg(inst, 1)).is_some_and(|amount| amount % u128::from(2 * bits) == bits.into());
-    match (func.opcode(inst), side) {
-        (Iconst, _) => Half::Constant(func.inst_literal(inst).unwrap_or(0) >> (bits * side as u32) & ones(bits)),
+    let by_half = || ir.literal(ir.arg(inst, 1)).is_some_and(|amount| amount % u128::from(2 * bits) == bits.into());
+    match (ir.opcode(inst), side) {
+        (Iconst, _) => Half::Constant(ir.inst_literal(inst).unwrap_or(0) >> (bits * side as u32) & ones(bits)),
         (Uextend | Sextend | Iconcat, Low) => narrow(0),
         (Iconcat, High) => narrow(1),
         (Uextend, High) => zero,
@@ -75,28 +76,28 @@ fn half_within(func: &Function, value: Value, side: Side, depth: u32) -> Half {
 
 /// Makes the half a value, before `position`.
 pub(super) fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: Inst) -> Value {
-    let func = &mut *unit.func;
+    let ir = &mut unit.ir;
     let (wide, side) = match half {
-        Half::Constant(bits) => return before(func, position).constant(ty, bits),
+        Half::Constant(bits) => return ir.before(position).constant(ty, bits),
         Half::Value(value) => return value,
         Half::Of(wide, side) => (wide, side),
     };
     // A narrower load can go straight to a float register, but it would trap in fewer places.
-    if let Some(load) = func.def_by(wide, Opcode::Load).filter(|_| unit.uses.count(wide) == 1)
-        && let Some(access) = Access::of(func, load)
+    if let Some(load) = ir.def_by(wide, Opcode::Load).filter(|_| ir.use_count(wide) == 1)
+        && let Some(access) = Access::of(ir, load)
             .filter(|access| access.flags.notrap() && !access.flags.can_move() && unit.target.is_little(access.flags))
         && let Some(offset) = limits::moved_offset(access.offset, side as i64 * i64::from(ty.bytes()))
     {
-        return before(func, load).ins().load(ty, access.flags, access.address, offset);
+        return ir.before(load).load(ty, access.flags, access.address, offset);
     }
-    let mut at = before(func, position);
+    let mut at = ir.before(position);
     match (ty, side) {
-        (types::I64, Side::Low) => at.ins().isplit(wide).0,
-        (types::I64, Side::High) => at.ins().isplit(wide).1,
-        (_, Side::Low) => at.ins().ireduce(ty, wide),
+        (types::I64, Side::Low) => at.pair(Opcode::Isplit, &[wide])[0],
+        (types::I64, Side::High) => at.pair(Opcode::Isplit, &[wide])[1],
+        (_, Side::Low) => at.op(Opcode::Ireduce, ty, &[wide]),
         (_, Side::High) => {
-            let shifted = at.ins().ushr_imm_u(wide, i64::from(ty.bits()));
-            at.ins().ireduce(ty, shifted)
+            let shifted = at.binary_with(Opcode::Ushr, wide, ty.bits().into());
+            at.op(Opcode::Ireduce, ty, &[shifted])
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Finds the parameters that are split together, and weighs the packing saved against the packing added.
 
 use super::halves::{Half, SIDES, Side, as_unpack, half};
-use crate::analysis::Map;
-use crate::analysis::uses::{Place, Use};
-use crate::clif::{Inspect, limits};
+use crate::analysis::webs::param_webs;
+use crate::host::{Inspect, Map, limits};
+use crate::ir::Use;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Opcode, Value, types};
 
@@ -22,62 +22,27 @@ pub(super) struct Web {
 }
 
 pub(super) fn profitable(unit: &mut Unit<'_>, unpacks: &[Value]) -> Vec<Web> {
-    let source = |unit: &Unit<'_>, unpack| as_unpack(unit.func, unpack).map(|(wide, side)| half(unit.func, wide, side));
-    let mut order = Vec::new();
-    let mut links = Map::<Value, Vec<Value>>::default();
-    let mut is_free = Map::<Value, bool>::default();
-    let mut free_param = |unit: &Unit<'_>, found| match found {
-        Half::Of(param, _)
-            if *is_free.entry(param).or_insert_with(|| {
-                // Every parameter of the block may be split.
-                let has_room =
-                    |block| limits::has_room_for_params(unit.func, block, unit.func.dfg.num_block_params(block));
-                unit.cfg.is_free_param(unit.func, param) && has_room(unit.func.def_block(param))
-            }) =>
-        {
-            Some(param)
+    let ir = &unit.ir;
+    let source = |unpack| as_unpack(ir, unpack).map(|(wide, side)| half(ir, wide, side));
+    let whole = |found| if let Half::Of(value, _) = found { Some(value) } else { None };
+    let seeds = unpacks.iter().filter_map(|&unpack| whole(source(unpack)?));
+    let mut members = param_webs(ir, seeds, |param, linked| {
+        for input in ir.inputs(param).filter_map(|(_, input)| input) {
+            linked.extend(SIDES.into_iter().filter_map(|side| whole(half(ir, input, side))));
         }
-        _ => None,
-    };
-    let mut pending: Vec<Value> =
-        unpacks.iter().filter_map(|&unpack| free_param(unit, source(unit, unpack)?)).collect();
-    let mut web_of = Map::<Value, Option<usize>>::default();
-    while let Some(param) = pending.pop() {
-        if web_of.insert(param, None).is_some() {
-            continue;
-        }
-        order.push(param);
-        for input in unit.cfg.inputs(unit.func, param).filter_map(|(_, input)| input) {
-            for other in SIDES.into_iter().filter_map(|side| free_param(unit, half(unit.func, input, side))) {
-                links.entry(param).or_default().push(other);
-                links.entry(other).or_default().push(param);
-                pending.push(other);
-            }
-        }
-    }
-    if order.is_empty() {
+    });
+    // Every parameter of a block may be split.
+    let has_room = |block| limits::has_room_for_params(ir, block, 2 * ir.dfg.num_block_params(block));
+    members.retain(|params| params.iter().all(|&param| has_room(ir.def_block(param))));
+    if members.is_empty() {
         return Vec::new();
     }
-
-    let mut members = Vec::<Vec<Value>>::new();
-    for &seed in &order {
-        let mut params = Vec::new();
-        pending.push(seed);
-        while let Some(param) = pending.pop() {
-            if let Some(slot @ None) = web_of.get_mut(&param) {
-                *slot = Some(members.len());
-                params.push(param);
-                pending.extend(links.get(&param).into_iter().flatten());
-            }
-        }
-        members.extend((!params.is_empty()).then_some(params));
-    }
-
-    unit.need_frequency();
-    let scales = Scales { unit, web_of: &web_of };
+    let web_of =
+        members.iter().enumerate().flat_map(|(web, params)| params.iter().map(move |&param| (param, web))).collect();
+    let mut scales = Scales { unit, web_of, whole_weights: Map::default() };
     let mut gains = vec![0.0; members.len()];
     for &unpack in unpacks {
-        if let Some(Half::Of(param, side)) = source(unit, unpack)
+        if let Some(Half::Of(param, side)) = source(unpack)
             && let Some(web) = scales.web(param)
         {
             gains[web] += scales.unpack_gain(unpack, side);
@@ -93,40 +58,33 @@ pub(super) fn profitable(unit: &mut Unit<'_>, unpacks: &[Value]) -> Vec<Web> {
 
 struct Scales<'a, 'u> {
     unit: &'a Unit<'u>,
-    web_of: &'a Map<Value, Option<usize>>,
+    web_of: Map<Value, usize>,
+    whole_weights: Map<Value, f64>,
 }
 
 impl Scales<'_, '_> {
     fn web(&self, value: Value) -> Option<usize> {
-        self.web_of.get(&value).copied().flatten()
-    }
-
-    fn weight(&self, user: Use) -> f64 {
-        match user.place {
-            Place::Argument(edge, _) => self.unit.frequency.edge(edge),
-            _ => self.unit.frequency.block(self.unit.func.block_of(user.inst)),
-        }
+        self.web_of.get(&value).copied()
     }
 
     fn unpack_gain(&self, unpack: Value, side: Side) -> f64 {
-        let func = &*self.unit.func;
-        let is_cast = self.unit.uses.of(unpack).any(|user| func.opcode(user.inst) == Opcode::Bitcast);
-        let saved = if side == Side::High && func.ty(unpack) == types::I32 { UNPACK_HIGH } else { 0.0 };
-        self.unit.frequency.block(func.def_block(unpack)) * (saved + if is_cast { CAST_BONUS } else { 0.0 })
+        let ir = &self.unit.ir;
+        let is_cast = self.unit.ir.uses(unpack).any(|user| ir.opcode(user.inst) == Opcode::Bitcast);
+        let saved = if side == Side::High && ir.ty(unpack) == types::I32 { UNPACK_HIGH } else { 0.0 };
+        self.unit.ir.frequency().block(ir.def_block(unpack)) * (saved + if is_cast { CAST_BONUS } else { 0.0 })
     }
 
-    fn weigh(&self, params: Vec<Value>, mut gain: f64) -> (Web, f64) {
-        let Unit { func, cfg, frequency, .. } = self.unit;
+    fn weigh(&mut self, params: Vec<Value>, mut gain: f64) -> (Web, f64) {
+        let (ir, frequency) = (&self.unit.ir, self.unit.ir.frequency());
         // An `i128` is two registers already, so packing it is free.
-        let is_pair = func.ty(params[0]) == types::I128;
+        let is_pair = ir.ty(params[0]) == types::I128;
         let work = if is_pair { 0.0 } else { 1.0 };
-        let inputs = || {
-            params.iter().flat_map(|&param| cfg.inputs(func, param)).filter_map(|(edge, input)| Some((edge, input?)))
-        };
+        let inputs =
+            || params.iter().flat_map(|&param| ir.inputs(param)).filter_map(|(edge, input)| Some((edge, input?)));
         let mut constants = SIDES.map(|side| {
             let carried =
                 |found: &Half| matches!(*found, Half::Of(other, own) if own == side && self.web(other).is_some());
-            let mut halves = inputs().map(|(_, input)| half(func, input, side)).filter(|found| !carried(found));
+            let mut halves = inputs().map(|(_, input)| half(ir, input, side)).filter(|found| !carried(found));
             match halves.next()? {
                 first @ Half::Constant(bits) if halves.all(|other| other == first) => Some(bits),
                 _ => None,
@@ -134,15 +92,14 @@ impl Scales<'_, '_> {
         });
         constants[0] = constants[0].filter(|_| constants[1].is_none());
 
-        let mut whole_weights = Map::default();
         for (edge, input) in inputs() {
             let weight = frequency.edge(edge);
-            let stays_packed = 2.0 * *whole_weights.entry(input).or_insert_with(|| self.whole_weight(input)) > weight;
+            let stays_packed = 2.0 * self.whole_weight(input) > weight;
             for side in SIDES.into_iter().filter(|&side| constants[side as usize].is_none()) {
                 gain += weight
-                    * match half(func, input, side) {
+                    * match half(ir, input, side) {
                         Half::Value(value) => {
-                            let bonus = func.def_by(value, Opcode::Bitcast).map_or(0.0, |_| CAST_BONUS);
+                            let bonus = ir.def_by(value, Opcode::Bitcast).map_or(0.0, |_| CAST_BONUS);
                             bonus + if stays_packed { 0.0 } else { work * PACK[side as usize] }
                         }
                         Half::Of(other, Side::High) if self.web(other).is_none() => -work * UNPACK_HIGH,
@@ -161,19 +118,30 @@ impl Scales<'_, '_> {
     }
 
     /// How often the value is needed in one piece, once the webs are split.
-    fn whole_weight(&self, value: Value) -> f64 {
-        let func = &*self.unit.func;
-        let is_by_halves = |user: &Use| match (user.param(func, self.unit.cfg), func.dfg.inst_results(user.inst)) {
+    fn whole_weight(&mut self, value: Value) -> f64 {
+        if !self.whole_weights.contains_key(&value) {
+            self.whole_weights.insert(value, self.hottest_whole_use(value));
+        }
+        self.whole_weights[&value]
+    }
+
+    fn hottest_whole_use(&self, value: Value) -> f64 {
+        let ir = &self.unit.ir;
+        let is_by_halves = |user: &Use| match (ir.param_fed_by(*user), ir.results(user.inst)) {
             (Some(param), _) => self.web(param).is_some(),
-            (_, &[result, ..]) if func.ty(result) == func.ty(value) => {
-                let sees_through = SIDES
-                    .into_iter()
-                    .all(|side| !matches!(half(func, result, side), Half::Of(own, _) if own == result));
-                let only_reduced = || self.unit.uses.of(result).all(|user| func.opcode(user.inst) == Opcode::Ireduce);
-                sees_through || func.opcode(user.inst) == Opcode::Sshr && only_reduced()
+            (_, &[result, ..]) if ir.ty(result) == ir.ty(value) => {
+                let sees_through =
+                    SIDES.into_iter().all(|side| !matches!(half(ir, result, side), Half::Of(own, _) if own == result));
+                let only_reduced = || self.unit.ir.uses(result).all(|user| ir.opcode(user.inst) == Opcode::Ireduce);
+                sees_through || ir.opcode(user.inst) == Opcode::Sshr && only_reduced()
             }
-            (_, results) => results.first().is_some_and(|&result| as_unpack(func, result).is_some()),
+            (_, results) => results.first().is_some_and(|&result| as_unpack(ir, result).is_some()),
         };
-        self.unit.uses.of(value).filter(|user| !is_by_halves(user)).map(|user| self.weight(user)).fold(0.0, f64::max)
+        self.unit
+            .ir
+            .uses(value)
+            .filter(|user| !is_by_halves(user))
+            .map(|user| ir.frequency_of(user))
+            .fold(0.0, f64::max)
     }
 }

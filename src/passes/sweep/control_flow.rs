@@ -1,92 +1,74 @@
-//! Tidies the control flow that deleting code leaves. It reads only the edges and use counts of the analyses,
-//! which deleting dead code does not change.
+//! Tidies the control flow that deleting code leaves.
 
-use crate::analysis::Map;
-use crate::clif::{Inspect, jump_instead};
-use crate::rewrite::{delete, remove_unreachable_blocks};
+use crate::host::Inspect;
+use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
+use crate::transform::remove_dead_code;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, Opcode, Value};
+use smallvec::SmallVec;
 
 /// Turns a branch whose edges all end up alike into a jump. Says whether there were any.
 ///
 /// Going backwards, and deleting each condition as it dies, lets nested diamonds collapse in one walk.
 pub(super) fn remove_pointless_branches(unit: &mut Unit<'_>) -> bool {
-    let before = unit.journal.rewrites;
-    let mut lost_uses = Map::<Value, u32>::default();
-    for &block in unit.cfg.rpo.iter().rev() {
-        let func = &mut *unit.func;
-        let branch = func.terminator(block);
-        let Some(destination) = common_destination(func, branch) else { continue };
-        let mut released = vec![func.arg(branch, 0)];
-        jump_instead(func, branch, destination);
+    let mut changed = false;
+    for block in unit.ir.blocks().to_vec().into_iter().rev() {
+        let ir = &mut unit.ir;
+        let Some(end) = common_end(ir, block).filter(|_| unit.journal.permits()) else { continue };
+        let (first, args): (Edge, SmallVec<[Value; 8]>) =
+            (ir.edge_from(block, 0), ir.edge_args(end).flatten().collect());
+        ir.redirect_with(first, ir[end].to, &args);
+        ir.jump_instead(first);
         unit.journal.count(Rule::SameEdges);
-        while let Some(value) = released.pop() {
-            let lost = lost_uses.entry(value).or_default();
-            *lost += 1;
-            let dead = |&inst: &Inst| !func.has_effect(inst) && func.only_result(inst).is_some();
-            if let Some(inst) = func.def(value).filter(|_| *lost == unit.uses.count(value)).filter(dead) {
-                released.extend(func.args(inst));
-                delete(func, inst);
-            }
-        }
+        let removed = ir.remove_dead_code();
+        unit.journal.count_cleanup(Rule::DeadInstruction, removed.insts);
+        unit.journal.count_cleanup(Rule::DeadParam, removed.params);
+        changed = true;
     }
-    let changed = unit.journal.rewrites != before;
-    if changed {
-        unit.edges_changed();
-        remove_unreachable_blocks(unit);
-    }
+    remove_dead_code(unit);
     changed
 }
 
-fn common_destination(func: &Function, branch: Inst) -> Option<BlockCall> {
-    if !matches!(func.opcode(branch), Opcode::Brif | Opcode::BrTable) {
+fn common_end(ir: &Ir<'_>, block: Block) -> Option<Edge> {
+    if !matches!(ir.opcode(ir.terminator(block)), Opcode::Brif | Opcode::BrTable) || ir.is_pinned(block) {
         return None;
     }
-    let (dfg, pool) = (&func.dfg, &func.dfg.value_lists);
-    let mut ends = dfg.insts[branch]
-        .branch_destination(&dfg.jump_tables, &dfg.exception_tables)
-        .iter()
-        .map(|&call| skip_empty_blocks(func, call));
+    let mut ends = ir.outgoing(block).map(|edge| skip_empty_blocks(ir, edge));
     let first = ends.next()?;
-    let args = |call: BlockCall| call.args(pool).map(|arg| arg.map_value(|value| func.resolve(value)));
-    ends.all(|end| end.block(pool) == first.block(pool) && args(end).eq(args(first))).then_some(first)
+    ends.all(|end| ir[end].to == ir[first].to && ir.edge_args(end).eq(ir.edge_args(first))).then_some(first)
 }
 
 /// A block with a parameter or an instruction, such as a cast on a cold edge, is not empty.
-fn skip_empty_blocks(func: &Function, mut call: BlockCall) -> BlockCall {
+fn skip_empty_blocks(ir: &Ir<'_>, mut edge: Edge) -> Edge {
     // Also ends the walk round an empty loop.
     const LONGEST_SKIP: usize = 8;
     for _ in 0..LONGEST_SKIP {
-        let block = call.block(&func.dfg.value_lists);
-        match func.dfg.insts[func.first_inst(block)] {
-            InstructionData::Jump { destination, .. } if func.dfg.num_block_params(block) == 0 => call = destination,
-            _ => break,
+        let block = ir[edge].to;
+        if ir.outgoing(block).len() != 1
+            || ir.opcode(ir.first_inst(block)) != Opcode::Jump
+            || ir.params(block).next().is_some()
+        {
+            break;
         }
+        edge = ir.edge_from(block, 0);
     }
-    call
+    edge
 }
 
 /// Appends each block to its only predecessor, if that jumps to it and is equally cold.
 pub(super) fn merge_blocks(unit: &mut Unit<'_>) {
-    let func = &mut *unit.func;
-    let before = unit.journal.rewrites;
-    for &block in &unit.cfg.rpo {
-        let &[edge] = unit.cfg.incoming(block) else { continue };
-        let jump = unit.cfg.edge(edge).branch;
-        let into = func.block_of(jump);
-        if func.opcode(jump) != Opcode::Jump || func.layout.is_cold(block) != func.layout.is_cold(into) {
-            continue;
+    let ir = &mut unit.ir;
+    for block in ir.blocks().to_vec() {
+        let &[edge] = ir.incoming(block) else { continue };
+        if ir.opcode(ir[edge].branch) == Opcode::Jump
+            && ir.layout.is_cold(block) == ir.layout.is_cold(ir[edge].from)
+            && ir.params(block).next().is_none()
+            && !ir.is_pinned(block)
+            && unit.journal.permits()
+        {
+            ir.merge_into_predecessor(block);
+            unit.journal.count(Rule::MergeBlock);
         }
-        func.layout.remove_inst(jump);
-        while let Some(inst) = func.layout.first_inst(block) {
-            func.layout.remove_inst(inst);
-            func.layout.append_inst(inst, into);
-        }
-        func.layout.remove_block(block);
-        unit.journal.count(Rule::MergeBlock);
-    }
-    if unit.journal.rewrites != before {
-        unit.edges_changed();
     }
 }

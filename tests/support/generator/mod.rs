@@ -3,6 +3,8 @@
 //! A program is a [`Recipe`] of seeds. Statements talk to one another only through variables, so dropping one
 //! leaves the others as they were, and every recipe gives a valid program that ends.
 
+mod boxed;
+mod control;
 mod hazards;
 mod memory;
 mod scalars;
@@ -202,7 +204,21 @@ impl<'a> Generator<'a> {
 
     fn statement(&mut self) {
         let theme = if self.one_in(6) { self.random.u8(..) } else { self.pick(&self.themes.clone()) };
-        match theme % 17 {
+        match theme % 21 {
+            17 | 18 => self.boxed_statement(),
+            19 | 20 => self.control_statement(),
+            simple => self.simple_statement(simple),
+        }
+    }
+
+    /// Something for the middle of a generated loop, which must not nest without end.
+    fn inner_statement(&mut self) {
+        let theme = self.random.u8(..15);
+        self.simple_statement(theme);
+    }
+
+    fn simple_statement(&mut self, theme: u8) {
+        match theme {
             0 => self.integer_statement(),
             1..4 => self.float_statement(),
             4 => self.packed_statement(),

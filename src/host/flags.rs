@@ -1,0 +1,83 @@
+//! The flags of a memory access or a cast.
+
+use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle};
+use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Flags(FlagsData);
+
+impl Flags {
+    pub const NONE: Self = Self(FlagsData::new());
+    pub const LITTLE: Self = Self(FlagsData::new().with_endianness(Endianness::Little));
+    /// For the slots that passes make: aligned, and never trapping.
+    pub const TRUSTED: Self = Self(FlagsData::trusted());
+
+    #[inline]
+    pub fn of(dfg: &DataFlowGraph, handle: FlagsHandle) -> Self {
+        Self(flags_data(dfg, handle))
+    }
+
+    pub fn handle(self, dfg: &mut DataFlowGraph) -> FlagsHandle {
+        flags_handle(dfg, self.0)
+    }
+
+    /// Whether every flag that is set is one of those below. `volatile`, for one, is not.
+    #[inline]
+    pub fn is_understood(self) -> bool {
+        self.rebuilt(self.can_move()) == self
+    }
+
+    /// The same flags without `can_move`, so that Cranelift leaves the load where it is.
+    pub fn pinned(self) -> Self {
+        self.rebuilt(false)
+    }
+
+    #[inline]
+    fn rebuilt(self, can_move: bool) -> Self {
+        let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(self.region());
+        if let Some(order) = self.byte_order() {
+            flags = flags.with_endianness(order);
+        }
+        if self.aligned() {
+            flags = flags.with_aligned();
+        }
+        if self.readonly() {
+            flags = flags.with_readonly();
+        }
+        if can_move {
+            flags = flags.with_can_move();
+        }
+        Self(flags)
+    }
+
+    #[inline]
+    pub fn notrap(self) -> bool {
+        self.0.notrap()
+    }
+
+    #[inline]
+    pub fn aligned(self) -> bool {
+        self.0.aligned()
+    }
+
+    #[inline]
+    pub fn readonly(self) -> bool {
+        self.0.readonly()
+    }
+
+    #[inline]
+    pub fn can_move(self) -> bool {
+        self.0.can_move()
+    }
+
+    /// `None` for the machine's own.
+    #[inline]
+    pub fn byte_order(self) -> Option<Endianness> {
+        self.0.explicit_endianness()
+    }
+
+    #[inline]
+    pub fn region(self) -> Option<AliasRegion> {
+        self.0.alias_region()
+    }
+}

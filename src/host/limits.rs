@@ -1,0 +1,40 @@
+//! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
+
+use cranelift_codegen::ir::{Block, Function};
+
+/// A parameter's position is a `u16`.
+const BLOCK_PARAMS: usize = 1 << 16;
+/// Memory flags are numbered by a `u16` too, and a pass may need a variant of each.
+const MEMORY_FLAGS: u32 = 1 << 15;
+/// A place in the frame, plus the offset of an access, must fit an `i32`. Each gets half.
+const FRAME_BYTES: u64 = 1 << 30;
+const VALUES: usize = 1 << 19;
+const OFFSET: i64 = 1 << 29;
+
+pub(crate) fn has_room_for_params(func: &Function, block: Block, count: usize) -> bool {
+    func.dfg.num_block_params(block) + count <= BLOCK_PARAMS
+}
+
+/// Whether `count` more values fit. The register allocator numbers two million, and lowering needs several for each.
+pub(crate) fn has_room_for_values(func: &Function, count: usize) -> bool {
+    func.dfg.num_values() + count <= VALUES
+}
+
+/// Why no edit to this function is safe, if none is.
+pub(crate) fn exhausted(func: &Function) -> Option<&'static str> {
+    let frame: u64 =
+        func.sized_stack_slots.values().map(|slot| u64::from(slot.size) + (1 << slot.align_shift.min(32))).sum();
+    if super::version::has_many_flags(func, MEMORY_FLAGS) {
+        Some("the function has nearly as many kinds of memory flags as Cranelift can number")
+    } else if frame > FRAME_BYTES {
+        Some("the function's frame is nearly as large as Cranelift allows")
+    } else {
+        None
+    }
+}
+
+/// `offset + addend`, if an access can have that whatever its base.
+pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
+    let sum = addend.checked_add(offset.into())?;
+    (-OFFSET..OFFSET).contains(&sum).then_some(sum as i32)
+}

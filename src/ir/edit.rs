@@ -1,0 +1,194 @@
+//! Edits to instructions, blocks and slots that are already there.
+
+use super::Ir;
+use crate::host::{Access, Flags, Inspect};
+use cranelift_codegen::ir::{
+    Block, Immediate, Inst, InstructionData, Opcode, StackSlot, StackSlotData, StackSlotKind, Type, Value, types,
+};
+
+impl Ir<'_> {
+    /// Gives an instruction another opcode and operands. Its results stay, and it must not be a branch.
+    pub fn rewrite(&mut self, inst: Inst, data: InstructionData) {
+        debug_assert!(!self.opcode(inst).is_branch() && !data.opcode().is_branch());
+        self.unlink_operands(inst);
+        self.func.dfg.insts[inst] = data;
+        self.link_operands(inst);
+        self.place(self.block_of(inst), inst);
+        self.enroll(inst, true);
+        if let Some(result) = self.only_result(inst) {
+            for user in self.uses(result).map(|user| user.inst).collect::<smallvec::SmallVec<[Inst; 8]>>() {
+                self.note_operand_changed(user);
+            }
+        }
+    }
+
+    pub fn rewrite_binary(&mut self, inst: Inst, opcode: Opcode, args: [Value; 2]) {
+        self.rewrite(inst, InstructionData::Binary { opcode, args });
+    }
+
+    /// Turns an instruction with one result into a constant. The result keeps its name.
+    pub fn set_constant(&mut self, inst: Inst, bits: u128) {
+        let ty = self.ty(self.result(inst));
+        if ty == types::I128 {
+            let halves = [bits, bits >> 64].map(|half| self.before(inst).constant(types::I64, half));
+            self.rewrite_binary(inst, Opcode::Iconcat, halves);
+        } else {
+            let data = self.literal_data(ty, bits);
+            self.rewrite(inst, data);
+        }
+    }
+
+    /// Turns an instruction with one result into a cast of `value`, even to its own type.
+    pub fn set_cast(&mut self, inst: Inst, value: Value) {
+        let data = self.cast_data(self.ty(self.result(inst)), value);
+        self.rewrite(inst, data);
+    }
+
+    /// Gives the users of `inst`'s one result the bytes of `value`: directly, or by turning `inst` into a cast.
+    pub fn replace_by(&mut self, inst: Inst, value: Value) {
+        let old = self.result(inst);
+        if self.ty(old) == self.ty(value) {
+            self.replace_uses(old, value);
+            self.erase(inst);
+        } else {
+            self.set_cast(inst, value);
+        }
+    }
+
+    /// Gives a load another type of its size. The old result becomes a cast of the new one.
+    pub fn retype_load(&mut self, load: Inst, ty: Type) {
+        let old = self.result(load);
+        let new = self.func.dfg.replace_result(old, ty);
+        self.place(self.block_of(load), load);
+        self.enroll(load, false);
+        let next = self.layout.next_inst(load).expect("a load ends no block");
+        self.redefine_as_cast(old, new, next);
+    }
+
+    /// Gives a parameter another type of its size, with casts of its arguments. The old one becomes a cast of it.
+    pub fn retype_param(&mut self, old: Value, ty: Type) {
+        let (block, index) = self.as_param(old).expect("it is a parameter");
+        for position in 0..self.incoming(block).len() {
+            let user = self.arg_use(self.incoming(block)[position], index);
+            let input = self.read_by(user).expect("the parameter is free");
+            let cast = self.before(user.inst).cast(ty, input);
+            self.set_use(user, cast);
+        }
+        let new = self.replace_param(old, ty);
+        self.redefine_as_cast(old, new, self.first_inst(block));
+    }
+
+    /// Defines the detached value `old` anew, so that its users stay well typed.
+    fn redefine_as_cast(&mut self, old: Value, new: Value, position: Inst) {
+        self.move_labels(old, new);
+        let (ty, location) = (self.ty(old), self.srcloc(position));
+        let data = self.cast_data(ty, new);
+        let cast = self.func.dfg.make_inst(data);
+        self.func.dfg.make_inst_results_reusing(cast, ty, [Some(old)].into_iter());
+        self.func.layout.insert_inst(cast, position);
+        self.register(cast, self.block_of(position), location);
+    }
+
+    pub fn set_address(&mut self, inst: Inst, address: Value, new_offset: i32) {
+        self.set_operand(inst, self.operands(inst).len() - 1, address);
+        if let InstructionData::Load { offset, .. } | InstructionData::Store { offset, .. } =
+            &mut self.func.dfg.insts[inst]
+        {
+            *offset = new_offset.into();
+        }
+    }
+
+    /// Clears `can_move`, so that Cranelift leaves the load where it is.
+    pub fn pin_load(&mut self, load: Inst) {
+        let Some(access) = Access::of(self, load) else { return };
+        let pinned = Flags::pinned(access.flags).handle(&mut self.func.dfg);
+        if let InstructionData::Load { flags, .. } = &mut self.func.dfg.insts[load] {
+            *flags = pinned;
+        }
+        self.enroll(load, false);
+    }
+
+    /// Changes nothing but the number by which Cranelift knows an equal mask.
+    pub fn set_shuffle_mask(&mut self, shuffle: Inst, mask: Immediate) {
+        if let InstructionData::Shuffle { imm, .. } = &mut self.func.dfg.insts[shuffle] {
+            *imm = mask;
+        }
+    }
+
+    pub fn new_shuffle_mask(&mut self, mask: [u8; 16]) -> Immediate {
+        self.func.dfg.immediates.push(mask.as_slice().into())
+    }
+
+    pub fn move_before(&mut self, inst: Inst, position: Inst) {
+        self.func.layout.remove_inst(inst);
+        self.func.layout.insert_inst(inst, position);
+        self.tables.insts[inst].block = self.tables.insts[position].block;
+    }
+
+    /// Deletes an instruction, with its edges if it is a branch. Its results must have no use that stays.
+    pub fn erase(&mut self, inst: Inst) {
+        if self.opcode(inst).is_terminator() {
+            self.remove_outgoing(self.block_of(inst));
+        }
+        self.unlink_operands(inst);
+        self.unplace(inst);
+    }
+
+    pub(super) fn unplace(&mut self, inst: Inst) {
+        self.func.layout.remove_inst(inst);
+        self.tables.insts[inst].block = None.into();
+    }
+
+    /// Ends the block at a conditional trap that always fires.
+    pub fn trap_instead(&mut self, inst: Inst) {
+        let code = self.data(inst).trap_code().expect("it is a conditional trap");
+        let block = self.block_of(inst);
+        while self.terminator(block) != inst {
+            self.erase(self.terminator(block));
+        }
+        self.rewrite(inst, InstructionData::Trap { opcode: Opcode::Trap, code });
+        self.invalidate_analyses();
+    }
+
+    /// An empty block, which must then be given instructions and a way in.
+    pub fn new_block(&mut self, after: Block, cold: bool) -> Block {
+        let block = self.func.dfg.make_block();
+        self.func.layout.insert_block_after(block, after);
+        if cold {
+            self.func.layout.set_cold(block);
+        }
+        self.invalidate_analyses();
+        block
+    }
+
+    pub fn set_cold(&mut self, block: Block) {
+        self.func.layout.set_cold(block);
+        self.tables.frequency.invalidate();
+    }
+
+    pub fn set_unlikely(&mut self, block: Block) {
+        self.unlikely.insert(block);
+    }
+
+    pub fn set_count(&mut self, block: Block, count: f64) {
+        self.counts[block] = Some(count);
+        self.tables.frequency.invalidate();
+    }
+
+    pub fn new_slot(&mut self) -> StackSlot {
+        self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0))
+    }
+
+    /// Makes room in a slot for an aligned value of this type at `offset`.
+    pub fn reserve_in_slot(&mut self, slot: StackSlot, offset: u32, ty: Type) {
+        let data = &mut self.func.sized_stack_slots[slot];
+        data.size = data.size.max(offset + ty.bytes());
+        data.align_shift = data.align_shift.max(ty.bytes().ilog2() as u8);
+    }
+
+    /// A slot cannot be removed, but it can leave the frame.
+    pub fn empty_slot(&mut self, slot: StackSlot) {
+        let data = &mut self.func.sized_stack_slots[slot];
+        (data.size, data.align_shift) = (0, 0);
+    }
+}

@@ -1,0 +1,159 @@
+//! `thread`: an edge that decides the next branch goes straight to that branch's target.
+//!
+//! A boolean that passes through a block parameter is tested again. Some compilers, Go's among them, write every jump
+//! as a constant and a return to one `br_table`, so that Cranelift sees no loop but that one.
+//!
+//! ```text
+//!     jump block1(v2)    ; v2 is 1                jump block3
+//! block1(v3: i32):                       =>
+//!     br_table v3, block4, [block2, block3]
+//! ```
+//!
+//! The block in between is copied for each target. A loop header is bypassed only if every edge that comes round to it
+//! is decided, and [`natural`] then gives each new loop one entry.
+//!
+//! It is sound because each copy does what the block did on that edge. It costs a look at each merge that ends in a
+//! branch, and the repair of SSA form. Copies add at most an eighth to the function, and cold ones as much again as the
+//! loops that they lead into.
+
+mod decide;
+mod natural;
+
+use super::Scratch;
+use crate::host::Inspect;
+use crate::ir::Ir;
+use crate::rule::Rule;
+use crate::transform::{Copier, remove_dead_code};
+use crate::unit::Unit;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::Block;
+use decide::Decided;
+
+/// The most instructions, other than constants, that a copied block may have.
+const LARGEST_COPY: usize = 8;
+/// Copies may add one instruction for this many, and a few to any function.
+const GROWTH_DIVISOR: usize = 8;
+const GROWTH_FLOOR: usize = 64;
+/// A copy can decide the branch after it in turn.
+const ROUNDS: usize = 3;
+
+/// Bypasses the loop headers that only dispatch. The passes that look for loops need that done first.
+pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    let ir = &unit.ir;
+    let (mut room, budget) = (growth(ir), ir.budget());
+    let (mut plans, mut planned) = (Vec::new(), EntitySet::new());
+    for &header in &ir.loops().headers {
+        // Exposing one header's edges replaces branches, which must not be in another's plan.
+        if is_candidate(ir, header)
+            && !ir.predecessors(header).any(|from| planned.contains(from))
+            && !planned.contains(header)
+            && let Some(ways) = decide::dispatch(ir, header)
+            && Copier::can_repair(ir, &[header], budget)
+        {
+            planned.extend(ir.predecessors(header).chain([header]));
+            plans.push((header, ways));
+        }
+    }
+    if plans.is_empty() || !unit.journal.permits() {
+        return;
+    }
+    let mut copier = Copier::default();
+    let mut changed = false;
+    for (header, ways) in plans {
+        let decided = decide::expose(&mut unit.ir, header, &ways);
+        if copy_for_each_target(unit, &mut copier, header, decided, &mut room) {
+            natural::test_first_entry_first(&mut unit.ir, &mut copier, header);
+            changed = true;
+        }
+    }
+    finish(unit, scratch, copier);
+    if changed {
+        natural::loops(unit, scratch);
+    }
+}
+
+pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    let (mut room, budget) = (growth(&unit.ir), unit.ir.budget());
+    for block in unit.ir.blocks().to_vec() {
+        decide::test_condition_of_select(unit, block);
+    }
+    for _ in 0..ROUNDS {
+        let ir = &unit.ir;
+        let mut plans = Vec::new();
+        for &block in ir.blocks() {
+            if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.is_cold(block) {
+                let decided = decide::warm_edges(ir, block);
+                if !decided.is_empty() && Copier::can_repair(ir, &[block], budget) {
+                    plans.push((block, decided));
+                }
+            }
+        }
+        let (mut copier, mut changed) = (Copier::default(), false);
+        for (block, decided) in plans {
+            changed |= unit.journal.permits() && copy_for_each_target(unit, &mut copier, block, decided, &mut room);
+        }
+        if !changed {
+            return;
+        }
+        finish(unit, scratch, copier);
+    }
+}
+
+fn growth(ir: &Ir<'_>) -> usize {
+    GROWTH_FLOOR + ir.dfg.num_insts() / GROWTH_DIVISOR
+}
+
+/// A small merge that ends in a branch on its parameters.
+fn is_candidate(ir: &Ir<'_>, block: Block) -> bool {
+    ir.incoming(block).len() > 1
+        && ir.outgoing(block).len() > 1
+        && ir.params(block).next().is_some()
+        && decide::tested_param(ir, block).is_some()
+        && Copier::can_copy(ir, block)
+        && size(ir, block) <= LARGEST_COPY
+}
+
+/// The instructions before the branch that cost anything, counted a little past the limit.
+fn size(ir: &Ir<'_>, block: Block) -> usize {
+    let mut size = 0;
+    for inst in ir.insts(block).rev().skip(1).take(4 * LARGEST_COPY) {
+        if ir.opcode(inst).is_call() {
+            return usize::MAX;
+        }
+        size += usize::from(ir.inst_literal(inst).is_none());
+    }
+    size
+}
+
+/// Says whether there was room.
+fn copy_for_each_target(
+    unit: &mut Unit<'_>,
+    copier: &mut Copier,
+    block: Block,
+    mut decided: Vec<Decided>,
+    room: &mut usize,
+) -> bool {
+    decided.sort_by_key(|decided| (decided.target, decided.edge));
+    let groups = || decided.chunk_by(|a, b| a.target == b.target);
+    let Some(left) = room.checked_sub(groups().count() * size(&unit.ir, block)) else {
+        unit.journal.declined(format_args!("{block} is not bypassed: the function has grown enough"));
+        return false;
+    };
+    *room = left;
+    for group in groups() {
+        let copy = copier.copy_along(&mut unit.ir, group[0].target);
+        for decided in group {
+            unit.ir.redirect(decided.edge, copy);
+        }
+    }
+    unit.journal.plans(format_args!("{} edges into {block} go straight to where it would send them", decided.len()));
+    unit.journal.count_many(Rule::ThreadEdge, decided.len());
+    true
+}
+
+fn finish(unit: &mut Unit<'_>, scratch: &mut Scratch, copier: Copier) {
+    copier.repair(&mut unit.ir);
+    scratch.forwarder.tidy(&mut unit.ir);
+    remove_dead_code(unit);
+    unit.exposed_constants = true;
+}

@@ -1,0 +1,177 @@
+//! Copies blocks, and then gives each use the original or the copy of its value, whichever ran last.
+//!
+//! Between the first copy and [`Copier::repair`], a use need not be dominated by its definition. A pass may redirect
+//! edges in that time, and copy the copies, as long as every path runs what some path of the original ran.
+
+use super::{Role, Ssa};
+use crate::host::{Inspect, Map, is_scalar, is_v128};
+use crate::ir::{Budget, Edge, Ir, Use};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Value};
+use cranelift_codegen::packed_option::PackedOption;
+use smallvec::SmallVec;
+
+#[derive(Default)]
+pub(crate) struct Copier {
+    /// The value of the input that each copy stands for.
+    originals: SecondaryMap<Value, PackedOption<Value>>,
+    /// Every original with each of its copies.
+    versions: Vec<(Value, Value)>,
+    /// The copies that the latest call made.
+    values: Map<Value, Value>,
+    blocks: Map<Block, Block>,
+}
+
+impl Copier {
+    /// Whether a copy of the block would do what it does. A handler's address names one block only.
+    pub fn can_copy(ir: &Ir<'_>, block: Block) -> bool {
+        block != ir.entry() && !ir.is_pinned(block)
+    }
+
+    /// Whether repairing after one copy of `region` would stay within the budget, and within Cranelift's limits.
+    pub fn can_repair(ir: &Ir<'_>, region: &[Block], budget: Budget) -> bool {
+        let mut ssa = Ssa::default();
+        for &block in region {
+            for value in ir.params(block).chain(ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied())) {
+                let roles = roles(ir, &[value], &distant_uses(ir, &[value]));
+                if roles.len() > 1 && ssa.prepare(ir, &roles, budget).is_none() {
+                    return false;
+                }
+            }
+        }
+        crate::host::limits::has_room_for_values(ir, ssa.merges_seen())
+    }
+
+    /// Copies `region`, which lists each block after those that dominate it. An edge between its blocks leads to the
+    /// copy, unless it `leaves`. Nothing enters the copy yet.
+    pub fn copy(&mut self, ir: &mut Ir<'_>, region: &[Block], leaves: impl Fn(Edge) -> bool) {
+        self.make_blocks(ir, region);
+        for &block in region {
+            self.copy_insts(ir, block, None, &leaves);
+        }
+    }
+
+    /// Copies the block that `edge` leaves, with a jump along that edge in place of its branch. Returns the copy.
+    pub fn copy_along(&mut self, ir: &mut Ir<'_>, edge: Edge) -> Block {
+        let (block, to, branch) = (ir[edge].from, ir[edge].to, ir[edge].branch);
+        self.make_blocks(ir, &[block]);
+        self.copy_insts(ir, block, Some(branch), &|_| true);
+        let args: Vec<Value> = ir.edge_args(edge).flatten().map(|arg| self.value(arg)).collect();
+        ir.at_end(self.block(block), branch).jump(to, &args);
+        self.block(block)
+    }
+
+    fn make_blocks(&mut self, ir: &mut Ir<'_>, region: &[Block]) {
+        (self.values, self.blocks) = Default::default();
+        let mut last = region[region.len() - 1];
+        for &block in region {
+            debug_assert!(Self::can_copy(ir, block));
+            last = ir.new_block(last, ir.layout.is_cold(block));
+            self.blocks.insert(block, last);
+            if let Some(count) = ir.count(block) {
+                ir.set_count(last, count);
+            }
+            if ir.is_unlikely(block) {
+                ir.set_unlikely(last);
+            }
+            for index in 0..ir.dfg.num_block_params(block) {
+                let param = ir.dfg.block_params(block)[index];
+                let copy = ir.append_param(last, ir.ty(param));
+                ir.copy_labels(param, copy);
+                self.note(param, copy);
+            }
+        }
+    }
+
+    fn copy_insts(&mut self, ir: &mut Ir<'_>, block: Block, end: Option<Inst>, leaves: &impl Fn(Edge) -> bool) {
+        let mut next = Some(ir.first_inst(block));
+        while let Some(inst) = next.filter(|_| next != end) {
+            next = ir.layout.next_inst(inst);
+            let retarget = |edge, to| self.blocks.get(&to).copied().filter(|_| !leaves(edge)).unwrap_or(to);
+            let copy = ir.at_end(self.block(block), inst).copy(inst, |value| self.value(value), retarget);
+            for index in 0..ir.results(inst).len() {
+                self.note(ir.results(inst)[index], ir.results(copy)[index]);
+            }
+        }
+    }
+
+    fn note(&mut self, value: Value, copy: Value) {
+        let original = self.original(value);
+        self.originals[copy] = original.into();
+        self.versions.push((original, copy));
+        self.values.insert(value, copy);
+    }
+
+    /// The latest call's copy of a value, or the value itself if that was not copied.
+    pub fn value(&self, value: Value) -> Value {
+        self.values.get(&value).copied().unwrap_or(value)
+    }
+
+    fn original(&self, value: Value) -> Value {
+        self.originals[value].expand().unwrap_or(value)
+    }
+
+    /// The latest call's copy of a block of its region.
+    pub fn block(&self, block: Block) -> Block {
+        self.blocks[&block]
+    }
+
+    /// Restores SSA form, and removes the blocks that have lost their way in. Some new parameters may have one input.
+    pub fn repair(mut self, ir: &mut Ir<'_>) {
+        ir.remove_unreachable_blocks();
+        self.versions.sort_unstable();
+        let mut ssa = Ssa::default();
+        for versions in self.versions.chunk_by(|a, b| a.0 == b.0) {
+            let values: SmallVec<[Value; 4]> = versions.iter().map(|pair| pair.1).chain([versions[0].0]).collect();
+            let uses = distant_uses(ir, &values);
+            if !uses.is_empty() {
+                repair_one(ir, &mut ssa, &values, &uses);
+            }
+        }
+    }
+}
+
+/// The uses that lie outside the block of the version that they read, sorted by block.
+fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
+    let mut uses = Vec::new();
+    for &value in versions {
+        let home = if ir.is_defined(value) { Some(ir.def_block(value)) } else { None };
+        uses.extend(
+            ir.uses(value).map(|user| (ir.block_of(user.inst), user)).filter(|&(block, _)| Some(block) != home),
+        );
+    }
+    uses.sort_by_key(|&(block, _)| block);
+    uses
+}
+
+/// The definitions first, and then the blocks of the uses. No block has both, since no use comes before its definition.
+fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -> Vec<Role> {
+    let writes = definitions.iter().map(|&value| Role { block: ir.def_block(value), reads: false, writes: true });
+    let reads = uses.chunk_by(|a, b| a.0 == b.0).map(|uses| Role { block: uses[0].0, reads: true, writes: false });
+    writes.chain(reads).collect()
+}
+
+fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], uses: &[(Block, Use)]) {
+    let ty = ir.ty(versions[0]);
+    // A constant must stay visible as one.
+    if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value)).filter(|_| is_scalar(ty) || is_v128(ty)) {
+        for &(_, user) in uses {
+            let constant = ir.before(user.inst).constant(ty, bits);
+            ir.set_use(user, constant);
+        }
+        return;
+    }
+    let definitions: SmallVec<[Value; 4]> = versions.iter().copied().filter(|&value| ir.is_defined(value)).collect();
+    let by_block: Vec<&[(Block, Use)]> = uses.chunk_by(|a, b| a.0 == b.0).collect();
+    ssa.prepare(ir, &roles(ir, &definitions, uses), Budget::UNLIMITED).expect("the caller has checked for room");
+    let params = ssa.build(ir, ty, |ir, role, value| {
+        let Some(index) = role.checked_sub(definitions.len()) else { return Some(definitions[role]) };
+        for &(_, user) in by_block[index] {
+            ir.set_use(user, value?);
+        }
+        value
+    });
+    for param in params {
+        ir.copy_labels(versions[0], param);
+    }
+}

@@ -1,0 +1,19 @@
+//! Edits that more than one pass makes.
+
+mod casts;
+mod copy;
+mod dead;
+mod gather;
+mod ledger;
+mod params;
+mod plan;
+mod ssa;
+
+pub(crate) use casts::{collapse_casts, settle_constant_cast};
+pub(crate) use copy::Copier;
+pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
+pub(crate) use gather::{Gather, Searches, whole_lane};
+pub(crate) use ledger::{Ledger, Offer};
+pub(crate) use params::{Forwarder, only_input};
+pub(crate) use plan::{Id, Plan};
+pub(crate) use ssa::{Role, Ssa};
