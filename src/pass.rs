@@ -40,6 +40,8 @@ pub enum Pass {
     Thread,
     /// Makes a fast copy of each loop that tests tags.
     Specialize,
+    /// Finds scalar operations that are spelled out, and bits that nobody reads.
+    Idioms,
 }
 
 impl Pass {
@@ -51,6 +53,7 @@ impl Pass {
         Self::Thread,
         Self::ColdBlocks,
         Self::Specialize,
+        Self::Idioms,
         Self::SelectShuffle,
         Self::Lanes,
         Self::Split,
@@ -74,6 +77,7 @@ impl Pass {
             Self::Sweep => "sweep",
             Self::Thread => "thread",
             Self::Specialize => "specialize",
+            Self::Idioms => "idioms",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",
         }

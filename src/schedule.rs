@@ -48,6 +48,8 @@ const FOLDS: &[Row] = {
         Row(Constants, Exposed, passes::constants::run),
         // Earlier, it would blur the shapes that those two look for.
         Row(Thread, Always, passes::thread::merges),
+        // Leaves vectors and casts for the passes after it to tidy.
+        Row(Idioms, Always, |unit, _| passes::idioms::run(unit)),
         // Before `lanes` respells the blends.
         Row(SelectShuffle, Always, |unit, scratch| passes::select_shuffle::run(unit, &mut scratch.searches)),
         Row(Lanes, Always, |unit, scratch| passes::lanes::run(unit, &mut scratch.searches)),

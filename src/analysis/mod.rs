@@ -3,6 +3,7 @@
 pub(crate) mod address_groups;
 pub(crate) mod demand;
 pub(crate) mod facts;
+pub(crate) mod halves;
 pub(crate) mod invariance;
 pub(crate) mod live_range;
 pub(crate) mod pressure;

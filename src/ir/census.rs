@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     /// Lets the function reach its own frame without `stack_addr`.
     FrameAddress,
     SpectreGuard,
+    /// A scalar operation that may be a part of something spelled out.
+    Idiom,
     /// Traps or does not, by its operands alone.
     Check,
     SequencePoint,
@@ -147,6 +149,7 @@ impl Ir<'_> {
             GetFramePointer | GetStackPointer => kinds.add(Kind::FrameAddress),
             SequencePoint => kinds.add(Kind::SequencePoint),
             Trapz | Trapnz | UaddOverflowTrap => kinds.add(Kind::Check),
+            Band | Bor | Imul | Smulhi | FcvtToUintSat if is_scalar(ty) && ty.is_int() => kinds.add(Kind::Idiom),
             SelectSpectreGuard => kinds.add(Kind::SpectreGuard),
             GetExceptionHandlerAddress => kinds.add(Kind::HandlerAddress),
             Load if self.is_movable_with_derived_address(inst) => kinds.add(Kind::MovableLoad),

@@ -5,6 +5,7 @@ pub(crate) mod cold_calls;
 pub(crate) mod constants;
 pub(crate) mod freeze;
 pub(crate) mod gathers;
+pub(crate) mod idioms;
 pub(crate) mod lanes;
 pub(crate) mod layout;
 pub(crate) mod min_max;

@@ -5,6 +5,7 @@
 
 mod algebra;
 mod bytes;
+mod facts;
 mod semantics;
 
 use std::io::{Seek, Write};

@@ -23,7 +23,7 @@ impl FromStr for PassList {
 #[derive(clap::Args, Clone, PartialEq, Default)]
 pub struct Selection {
     /// Run only these passes, or `none`: freeze, slots, constants, thread, cold-blocks, specialize,
-    /// select-shuffle, lanes, split, retype, cold-calls, layout, sweep
+    /// idioms, select-shuffle, lanes, split, retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
     /// Leave these passes out

@@ -76,6 +76,7 @@ impl Folder<'_, '_> {
         let ir = &mut self.unit.ir;
         if let [None, Some(_)] = constants
             && shape(ir.opcode(inst)) == Some(Shape::Overflow)
+            && ir.use_count(ir.result(inst)) > 0
             && self.unit.journal.permits()
         {
             let (opcode, a, b) = (wrapping_opcode(ir.opcode(inst)), ir.arg(inst, 0), ir.arg(inst, 1));

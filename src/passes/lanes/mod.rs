@@ -19,6 +19,7 @@
 //! costs a bounded search for each vector instruction.
 
 mod arithmetic;
+mod cancel;
 mod equal_bytes;
 mod patterns;
 
@@ -39,13 +40,14 @@ use smallvec::SmallVec;
 const NEAR_CUTS: usize = 6;
 
 pub(crate) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
-    let vectors = unit.ir.all(Kind::Vector);
-    if vectors.is_empty() {
+    if !unit.ir.has_any(Kind::Vector) {
         return;
     }
     if unit.ir.dfg.num_values() >= Source::VALUE_LIMIT {
         return unit.journal.limit(format_args!("the function has too many values"));
     }
+    cancel::permutations(unit);
+    let vectors = unit.ir.all(Kind::Vector);
     let mut ledger = Ledger::new(&unit.ir, &vectors);
     let mut plan = Plan::new(unit.target);
     let (provenance, readers) = equal_bytes::merge(unit, &vectors, &mut plan);

@@ -16,16 +16,15 @@
 //! defined again as the pack of the new ones, and each edge passes the halves of what it passed before. It costs
 //! a look at each use and input of the parameters that are unpacked.
 
-mod halves;
 mod webs;
 
-use crate::host::Inspect;
-use crate::ir::Kind;
+use crate::analysis::halves::{Half, SIDES, Side, as_unpack, half};
+use crate::host::{Access, Inspect, limits};
+use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
-use halves::{Half, SIDES, Side, as_unpack, half, materialize};
 use smallvec::SmallVec;
 use webs::Web;
 
@@ -113,11 +112,56 @@ fn pack(unit: &mut Unit<'_>, param: Value, [low, high]: [Value; 2], web: &Web, s
 fn forward_unpack(unit: &mut Unit<'_>, unpack: Value) {
     let Some((inst, (wide, side))) = unit.ir.def(unpack).zip(as_unpack(&unit.ir, unpack)) else { return };
     let (found, ty) = (half(&unit.ir, wide, side), unit.ir.ty(unpack));
-    if matches!(found, Half::Of(..)) || unit.ir.use_count(unpack) == 0 || !unit.journal.permits() {
+    let bitwise = if ty == types::I64 { bitwise_on_halves(&unit.ir, found) } else { None };
+    if matches!(found, Half::Of(..)) && bitwise.is_none() || unit.ir.use_count(unpack) == 0 || !unit.journal.permits() {
         return;
     }
-    let value = materialize(unit, found, ty, inst);
+    let value = match bitwise {
+        Some((opcode, operands)) => {
+            let [a, b] = operands.map(|operand| materialize(unit, operand, ty, inst));
+            unit.ir.before(inst).binary(opcode, a, b)
+        }
+        None => materialize(unit, found, ty, inst),
+    };
     unit.exposed_constants |= matches!(found, Half::Constant(_));
     unit.ir.replace_uses(unpack, value);
     unit.journal.count(Rule::Unpack);
+}
+
+/// A half of a bitwise operation that nothing else needs, as that operation on halves that are at hand.
+fn bitwise_on_halves(ir: &Ir<'_>, found: Half) -> Option<(Opcode, [Half; 2])> {
+    let Half::Of(wide, side) = found else { return None };
+    let InstructionData::Binary { opcode, args } = *ir.data(ir.def(wide)?) else { return None };
+    let halves = || args.map(|arg| half(ir, arg, side));
+    let is_bitwise = matches!(opcode, Opcode::Band | Opcode::Bor | Opcode::Bxor);
+    (is_bitwise && ir.use_count(wide) == 1 && halves().iter().any(|half| !matches!(half, Half::Of(..))))
+        .then(|| (opcode, halves()))
+}
+
+/// Makes the half a value, before `position`.
+fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: Inst) -> Value {
+    let ir = &mut unit.ir;
+    let (wide, side) = match half {
+        Half::Constant(bits) => return ir.before(position).constant(ty, bits),
+        Half::Value(value) => return value,
+        Half::Of(wide, side) => (wide, side),
+    };
+    // A narrower load can go straight to a float register, but it would trap in fewer places.
+    if let Some(load) = ir.def_by(wide, Opcode::Load).filter(|_| ir.use_count(wide) == 1)
+        && let Some(access) = Access::of(ir, load)
+            .filter(|access| access.flags.notrap() && !access.flags.can_move() && unit.target.is_little(access.flags))
+        && let Some(offset) = limits::moved_offset(access.offset, side as i64 * i64::from(ty.bytes()))
+    {
+        return ir.before(load).load(ty, access.flags, access.address, offset);
+    }
+    let mut at = ir.before(position);
+    match (ty, side) {
+        (types::I64, Side::Low) => at.pair(Opcode::Isplit, &[wide])[0],
+        (types::I64, Side::High) => at.pair(Opcode::Isplit, &[wide])[1],
+        (_, Side::Low) => at.op(Opcode::Ireduce, ty, &[wide]),
+        (_, Side::High) => {
+            let shifted = at.binary_with(Opcode::Ushr, wide, ty.bits().into());
+            at.op(Opcode::Ireduce, ty, &[shifted])
+        }
+    }
 }

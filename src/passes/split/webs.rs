@@ -1,6 +1,6 @@
 //! Finds the parameters that are split together, and weighs the packing saved against the packing added.
 
-use super::halves::{Half, SIDES, Side, as_unpack, half};
+use crate::analysis::halves::{Half, SIDES, Side, as_unpack, half};
 use crate::analysis::webs::param_webs;
 use crate::host::{Inspect, Map, limits};
 use crate::ir::Use;

@@ -6,6 +6,7 @@
 mod boxed;
 mod control;
 mod hazards;
+mod idioms;
 mod memory;
 mod scalars;
 mod vectors;
@@ -204,7 +205,8 @@ impl<'a> Generator<'a> {
 
     fn statement(&mut self) {
         let theme = if self.one_in(6) { self.random.u8(..) } else { self.pick(&self.themes.clone()) };
-        match theme % 21 {
+        match theme % 22 {
+            21 => self.idiom_statement(),
             17 | 18 => self.boxed_statement(),
             19 | 20 => self.control_statement(),
             simple => self.simple_statement(simple),

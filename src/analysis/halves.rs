@@ -1,23 +1,22 @@
 //! The low and high halves of an integer, as far as its definition shows them.
 
-use crate::host::{Access, Inspect, limits, ones};
+use crate::host::{Inspect, ones};
 use crate::ir::Ir;
-use crate::unit::Unit;
-use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Opcode, Value};
 
 /// Enough to see through a pack whose halves are themselves masked or tagged packs.
 const DEPTH: u32 = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Side {
+pub(crate) enum Side {
     Low,
     High,
 }
 
-pub(super) const SIDES: [Side; 2] = [Side::Low, Side::High];
+pub(crate) const SIDES: [Side; 2] = [Side::Low, Side::High];
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Half {
+pub(crate) enum Half {
     Constant(u128),
     /// A value of half the width.
     Value(Value),
@@ -25,12 +24,12 @@ pub(super) enum Half {
     Of(Value, Side),
 }
 
-pub(super) fn half(ir: &Ir<'_>, value: Value, side: Side) -> Half {
+pub(crate) fn half(ir: &Ir<'_>, value: Value, side: Side) -> Half {
     half_within(ir, value, side, DEPTH)
 }
 
 /// The wide value and the side of it that `value` is, if it comes from `ireduce` or `isplit`.
-pub(super) fn as_unpack(ir: &Ir<'_>, value: Value) -> Option<(Value, Side)> {
+pub(crate) fn as_unpack(ir: &Ir<'_>, value: Value) -> Option<(Value, Side)> {
     let inst = ir.def(value).filter(|&inst| matches!(ir.opcode(inst), Opcode::Ireduce | Opcode::Isplit))?;
     let wide = Some(ir.arg(inst, 0)).filter(|&wide| ir.ty(wide).half_width() == Some(ir.ty(value)))?;
     Some((wide, if ir.result(inst) == value { Side::Low } else { Side::High }))
@@ -71,33 +70,5 @@ fn half_within(ir: &Ir<'_>, value: Value, side: Side, depth: u32) -> Half {
             }
         }
         _ => opaque,
-    }
-}
-
-/// Makes the half a value, before `position`.
-pub(super) fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: Inst) -> Value {
-    let ir = &mut unit.ir;
-    let (wide, side) = match half {
-        Half::Constant(bits) => return ir.before(position).constant(ty, bits),
-        Half::Value(value) => return value,
-        Half::Of(wide, side) => (wide, side),
-    };
-    // A narrower load can go straight to a float register, but it would trap in fewer places.
-    if let Some(load) = ir.def_by(wide, Opcode::Load).filter(|_| ir.use_count(wide) == 1)
-        && let Some(access) = Access::of(ir, load)
-            .filter(|access| access.flags.notrap() && !access.flags.can_move() && unit.target.is_little(access.flags))
-        && let Some(offset) = limits::moved_offset(access.offset, side as i64 * i64::from(ty.bytes()))
-    {
-        return ir.before(load).load(ty, access.flags, access.address, offset);
-    }
-    let mut at = ir.before(position);
-    match (ty, side) {
-        (types::I64, Side::Low) => at.pair(Opcode::Isplit, &[wide])[0],
-        (types::I64, Side::High) => at.pair(Opcode::Isplit, &[wide])[1],
-        (_, Side::Low) => at.op(Opcode::Ireduce, ty, &[wide]),
-        (_, Side::High) => {
-            let shifted = at.binary_with(Opcode::Ushr, wide, ty.bits().into());
-            at.op(Opcode::Ireduce, ty, &[shifted])
-        }
     }
 }

@@ -1,0 +1,51 @@
+//! `idioms`: scalar code that spells out what the machine has an instruction for, or computes bits that nobody reads.
+//!
+//! ```text
+//! v2 = imul v0, v1
+//! v3 = smulhi v0, v1           =>    v2, v5 = smul_overflow v0, v1
+//! v4 = sshr v2, 63
+//! v5 = icmp ne v3, v4
+//! ```
+//!
+//! Each rule is an identity on every input, and says on which machines it pays. It costs a bounded look round each
+//! multiplication, mask, union and saturating conversion.
+
+mod masks;
+mod multiply;
+mod pairs;
+
+use crate::host::Inspect;
+use crate::ir::Kind;
+use crate::machine::Tier;
+use crate::rule::Rule;
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, types};
+
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    let is_x64 = unit.target.tiers().all(Tier::is_x64);
+    for inst in unit.ir.unordered(Kind::Idiom).collect::<Vec<_>>() {
+        match unit.ir.opcode(inst) {
+            Opcode::Band => masks::skip_unread_bits(unit, inst),
+            Opcode::Bor if unit.target.has_tables() => pairs::compute_together(unit, inst),
+            Opcode::Imul if unit.target.has_tables() => multiply::high_word(unit, inst),
+            Opcode::Smulhi if is_x64 => multiply::overflow(unit, inst),
+            Opcode::FcvtToUintSat if is_x64 => float_to_index(unit, inst),
+            _ => {}
+        }
+    }
+}
+
+/// On x86-64 the unsigned 32-bit conversion has three branches. The signed 64-bit one and a clamp have one.
+fn float_to_index(unit: &mut Unit<'_>, convert: Inst) {
+    let ir = &mut unit.ir;
+    if ir.ty(ir.result(convert)) != types::I32 || !unit.journal.permits() {
+        return;
+    }
+    let float = ir.arg(convert, 0);
+    let mut at = ir.before(convert);
+    let wide = at.op(Opcode::FcvtToSintSat, types::I64, &[float]);
+    let positive = at.binary_with(Opcode::Smax, wide, 0);
+    let arg = at.binary_with(Opcode::Smin, positive, u32::MAX.into());
+    ir.rewrite(convert, InstructionData::Unary { opcode: Opcode::Ireduce, arg });
+    unit.journal.count(Rule::FloatToIndex);
+}

@@ -1,0 +1,124 @@
+//! Operations that are spelled out, now and then with a slip that makes them something else.
+
+use super::*;
+use Opcode::*;
+
+impl Generator<'_> {
+    pub fn idiom_statement(&mut self) {
+        let value = match self.random.u8(..7) {
+            0 => self.high_word(),
+            1 => self.checked_product(),
+            2 => self.bit_field(),
+            3 => self.packed_arithmetic(),
+            4 => self.half_of_wide_mask(),
+            5 => self.permuted_twice(),
+            _ => {
+                let float = self.get(self.float());
+                self.typed_op(FcvtToUintSat, I32, &[float])
+            }
+        };
+        self.set(value);
+    }
+
+    fn or_slip(&mut self, right: i64) -> i64 {
+        if self.one_in(24) { right - 1 } else { right }
+    }
+
+    /// The low and the high 32 bits.
+    fn halves(&mut self, word: Value) -> [Value; 2] {
+        let (mask, amount) = (self.or_slip(0xffff_ffff), self.or_slip(32));
+        [self.b.ins().band_imm_u(word, mask), self.b.ins().ushr_imm_u(word, amount)]
+    }
+
+    fn sum(&mut self, terms: &mut [Value]) -> Value {
+        self.random.shuffle(terms);
+        terms[1..].iter().fold(terms[0], |sum, &term| self.b.ins().iadd(sum, term))
+    }
+
+    fn high_word(&mut self) -> Value {
+        let [a, b] = [(); 2].map(|()| self.load(I64));
+        let (a, b) = (self.halves(a), self.halves(b));
+        let [ll, hl, lh, hh] = [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(x, y)| self.b.ins().imul(a[x], b[y]));
+        let (carry, hl_halves, lh_halves) = (self.halves(ll)[1], self.halves(hl), self.halves(lh));
+        let (mut inner, mut outer) = match self.random.u8(..3) {
+            0 => {
+                let first = self.sum(&mut [hl, carry]);
+                let first = self.halves(first);
+                (vec![lh, first[0]], vec![hh, first[1]])
+            }
+            1 => (vec![carry, hl_halves[0], lh], vec![hh, hl_halves[1]]),
+            _ => (vec![carry, hl_halves[0], lh_halves[0]], vec![hh, hl_halves[1], lh_halves[1]]),
+        };
+        let middle = self.sum(&mut inner);
+        outer.push(self.halves(middle)[1]);
+        self.sum(&mut outer)
+    }
+
+    fn checked_product(&mut self) -> Value {
+        let [a, b] = [(); 2].map(|()| self.get(self.word));
+        let (low, high) = (self.op(Imul, &[a, b]), self.op(Smulhi, &[b, a]));
+        let amount = self.or_slip(i64::from(self.word.bits()) - 1);
+        let (sign, condition) = (self.b.ins().sshr_imm_u(low, amount), self.pick(&[IntCC::Equal, IntCC::NotEqual]));
+        let flag = self.b.ins().icmp(condition, high, sign);
+        self.b.ins().select(flag, low, a)
+    }
+
+    fn bit_field(&mut self) -> Value {
+        let mut word = self.get(self.word);
+        for _ in 0..self.random.usize(1..4) {
+            let (field, mask) = (self.get(self.word), self.random.i64(1..8) << self.random.u32(..8));
+            let (kept, field) = (self.b.ins().band_imm_s(word, !mask), self.b.ins().band_imm_u(field, mask));
+            word = self.b.ins().bor(kept, field);
+        }
+        if self.one_in(2) {
+            word = self.b.ins().ushr_imm_u(word, self.random.i64(0..8));
+        }
+        self.b.ins().band_imm_u(word, self.random.i64(1..4) << self.random.u32(..8))
+    }
+
+    fn packed_arithmetic(&mut self) -> Value {
+        let (words, opcode) = ([(); 2].map(|()| self.get(I64)), self.pick(&[Fadd, Fsub, Fmul, Fdiv]));
+        let [low, high] = [0, 32].map(|position| {
+            let floats = words.map(|word| {
+                let position = if self.one_in(16) { 32 - position } else { position };
+                let shifted = self.b.ins().ushr_imm_u(word, position);
+                let bits = self.b.ins().ireduce(I32, shifted);
+                self.cast(F32, bits)
+            });
+            let float = self.op(opcode, &floats);
+            let bits = self.cast(I32, float);
+            let wide = self.b.ins().uextend(I64, bits);
+            self.b.ins().ishl_imm_u(wide, position)
+        });
+        self.b.ins().bor(low, high)
+    }
+
+    fn half_of_wide_mask(&mut self) -> Value {
+        let (wide, mask, opcode) = (self.get(I128), self.constant(I128), self.pick(&[Band, Bor, Bxor]));
+        let masked = self.op(opcode, &[wide, mask]);
+        let shifted = self.b.ins().ushr_imm_u(masked, self.random.i64(0..2) * 64);
+        self.b.ins().ireduce(I64, shifted)
+    }
+
+    fn with_bytes_swapped(&mut self, vector: Value, distance: u8) -> Value {
+        let (ty, mask) = (self.ty(vector), std::array::from_fn::<u8, 16, _>(|byte| byte as u8 ^ distance));
+        let (bytes, mask) = (self.cast(I8X16, vector), self.b.func.dfg.immediates.push(mask.as_slice().into()));
+        let swapped = self.b.ins().shuffle(bytes, bytes, mask);
+        self.cast(ty, swapped)
+    }
+
+    fn permuted_twice(&mut self) -> Value {
+        let (ty, distance) = (self.pick(&[I8X16, I16X8, I32X4]), self.random.u8(1..4) << self.random.u8(..3));
+        let (vector, constant) = (self.get(ty), self.constant(ty));
+        let permuted = self.with_bytes_swapped(vector, distance);
+        let between = if self.one_in(2) {
+            self.b.ins().icmp(IntCC::SignedGreaterThan, permuted, constant)
+        } else {
+            let (variable, condition) = (self.b.declare_var(ty), self.condition());
+            self.b.def_var(variable, constant);
+            self.only_if(condition, |generator| generator.b.def_var(variable, permuted));
+            self.b.use_var(variable)
+        };
+        self.with_bytes_swapped(between, distance)
+    }
+}
