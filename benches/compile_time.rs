@@ -59,19 +59,20 @@ struct Sample {
 /// The sums over all functions in each round, for stock and for ours. The two take turns, function by function.
 fn race(functions: &[Function], isa: &dyn TargetIsa) -> [[Sample; ROUNDS]; 2] {
     let mut compilers = [false, true].map(|with_passes| Compiler::new(isa, with_passes));
-    let mut sums = [[Sample::default(); ROUNDS]; 2];
-    for round in 0..ROUNDS {
+    let rounds: [[Sample; 2]; ROUNDS] = std::array::from_fn(|round| {
+        let mut sums = [Sample::default(); 2];
         for (index, func) in functions.iter().enumerate() {
             let first = (round + index) % 2;
             for side in [first, 1 - first] {
-                let (sample, sum) = (compilers[side].compile(func, isa), &mut sums[side][round]);
+                let (sample, sum) = (compilers[side].compile(func, isa), &mut sums[side]);
                 sum.passes += sample.passes;
                 sum.total += sample.total;
                 sum.bytes += sample.bytes;
             }
         }
-    }
-    sums
+        sums
+    });
+    [0, 1].map(|side| rounds.map(|sums| sums[side]))
 }
 
 fn peak_bytes(functions: &[Function], isa: &dyn TargetIsa, with_passes: bool) -> f64 {

@@ -24,16 +24,18 @@ use ratio::{Ratio, median};
 use std::time::{Duration, Instant};
 
 const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 100_000);
-const PROGRAMS: [(&str, &str, i32); 3] = [
+const PROGRAMS: [(&str, &str, i32); 5] = [
     ("n-body", include_str!("jit/programs/n_body.txt"), 10_000),
     ("spectral-norm", include_str!("jit/programs/spectral_norm.txt"), 150),
     ("mandelbrot", include_str!("jit/programs/mandelbrot.txt"), 150),
+    ("prefix-sums", include_str!("jit/programs/prefix_sums.txt"), 10_000),
+    ("mixed-types", include_str!("jit/programs/mixed_types.txt"), 3_000),
 ];
 const ROUNDS: usize = 30;
 const HEADLINE_ROUNDS: usize = 1000;
 
 struct Race {
-    /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` on stock Cranelift.
+    /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` and the passes, which is the limit.
     versions: [Compiled; 3],
     seconds: [Vec<f64>; 3],
     result: f64,
@@ -45,7 +47,7 @@ impl Race {
         let versions = [
             compiler::compile::<boxed::Boxed>(&program, false)?,
             compiler::compile::<boxed::Boxed>(&program, true)?,
-            compiler::compile::<plain::Plain>(&program, false)?,
+            compiler::compile::<plain::Plain>(&program, true)?,
         ];
         let (mut seconds, mut results) = (<[Vec<f64>; 3]>::default(), [0.0; 3]);
         for index in (0..rounds).flat_map(|_| 0..3) {
@@ -94,14 +96,14 @@ fn main() -> Result<()> {
         "\n{:<15}{:>10}{:>10}{:>11}{:>20}  equal result",
         "Whole programs", "stock", "passes", "plain f64", "gain"
     );
-    let mut product = 1.0;
+    let mut product: f64 = 1.0;
     for (name, source, n) in PROGRAMS {
         let race = Race::run(source, n, ROUNDS)?;
         let [stock, ours, plain] = race.times();
         println!("{name:<15}{stock:>10.2?}{ours:>10.2?}{plain:>11.2?}{:>20}  {}", race.speedup(), race.result);
         product *= race.speedup().median;
     }
-    println!("{:<46}{:>7.2}x", "geometric mean", product.cbrt());
+    println!("{:<46}{:>7.2}x", "geometric mean", product.powf(1.0 / PROGRAMS.len() as f64));
     Ok(())
 }
 
@@ -118,6 +120,8 @@ mod tests {
         assert!((result(PROGRAMS[0].1, 1000) - -0.169087605).abs() < 1e-9);
         assert!((result(PROGRAMS[1].1, 100) - 1.274219991).abs() < 1e-9);
         assert!(result(PROGRAMS[2].1, 40) > 300.0);
+        assert_eq!(result(PROGRAMS[3].1, 1), 160.0);
+        assert_eq!(result(PROGRAMS[4].1, 1), 82_283.875);
         assert_eq!(result(HEADLINE.0, 1000), 500.0);
     }
 

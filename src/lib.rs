@@ -30,6 +30,7 @@ mod analysis;
 mod eval;
 mod hints;
 mod host;
+mod inline;
 mod ir;
 mod journal;
 mod machine;
@@ -45,11 +46,15 @@ mod report;
 mod rule;
 mod safeguards;
 mod schedule;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod testing;
 mod transform;
 mod unit;
 
 pub use cranelift_codegen;
 pub use hints::{BlockCounts, Hints, ReadOnlyData, UndefError, UndefLanes};
+pub use inline::Inliner;
 pub use manager::PassManager;
 #[cfg(feature = "module")]
 pub use module::FoldingModule;

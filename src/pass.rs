@@ -42,6 +42,8 @@ pub enum Pass {
     Specialize,
     /// Finds scalar operations that are spelled out, and bits that nobody reads.
     Idioms,
+    /// Keeps fields behind a pointer in registers, and drops the stores that nothing can see.
+    Memory,
 }
 
 impl Pass {
@@ -49,8 +51,9 @@ impl Pass {
     pub const ALL: &'static [Self] = &[
         Self::Freeze,
         Self::Slots,
-        Self::Constants,
         Self::Thread,
+        Self::Constants,
+        Self::Memory,
         Self::ColdBlocks,
         Self::Specialize,
         Self::Idioms,
@@ -78,6 +81,7 @@ impl Pass {
             Self::Thread => "thread",
             Self::Specialize => "specialize",
             Self::Idioms => "idioms",
+            Self::Memory => "memory",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",
         }

@@ -33,7 +33,7 @@ pub(crate) struct MovableLoads {
 }
 
 impl MovableLoads {
-    fn new(ir: &Ir<'_>) -> Self {
+    pub fn new(ir: &Ir<'_>) -> Self {
         let (mut this, mut known) = (Self::default(), Map::default());
         for load in ir.unordered(Kind::MovableLoad) {
             let address = this.address(ir, load, &mut known);

@@ -34,17 +34,21 @@ const FOLDS: &[Row] = {
         Row(Freeze, Always, |unit, _| passes::freeze::run(unit)),
         // Memory hides values from every other pass.
         Row(Slots, Always, |unit, _| passes::slots::run(unit)),
+        // A dispatch hides the real loops, and makes every parameter look variable.
+        Row(Thread, Always, passes::thread::dispatch_loops),
         // Makes the masks, amounts and indices that the rest match on.
         Row(Constants, Always, passes::constants::run),
         // A folded index or a dead branch can make a slot private.
         Row(Slots, After(Constants), |unit, _| passes::slots::run(unit)),
-        // A dispatch hides the real loops.
-        Row(Thread, Always, passes::thread::dispatch_loops),
+        // With offsets folded, accesses to one field have one base.
+        Row(Memory, Always, |unit, _| passes::memory::run(unit)),
         Row(Constants, Exposed, passes::constants::run),
         // Once dead branches are gone, and before anything weighs blocks.
         Row(ColdBlocks, Always, |unit, _| passes::cold_blocks::run(unit)),
         // Needs the slow paths marked, and leaves the tests that it has decided for `constants`.
         Row(Specialize, Always, passes::specialize::run),
+        // No slow call comes between the accesses of a fast copy.
+        Row(Memory, After(Specialize), |unit, _| passes::memory::run(unit)),
         Row(Constants, Exposed, passes::constants::run),
         // Earlier, it would blur the shapes that those two look for.
         Row(Thread, Always, passes::thread::merges),
@@ -134,7 +138,8 @@ impl Run<'_> {
         }
         let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), &self.hints.counts);
         let (target, options, hints, promises) = (self.target, self.options, self.hints, MovableLoads::default());
-        let mut unit = Unit { ir, target, options, hints, journal, promises, exposed_constants: false };
+        let mut unit =
+            Unit { ir, target, options, hints, journal, promises, exposed_constants: false, needs_ranges: false };
         let mut outcome = Ok(());
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
@@ -169,6 +174,7 @@ impl Run<'_> {
                 continue;
             }
             unit.journal.start(pass.name());
+            let made = unit.ir.dfg.num_insts();
             run(unit, self.scratch);
             remove_dead_code(unit);
             if unit.journal.rewrites > 0 {
@@ -178,11 +184,12 @@ impl Run<'_> {
             }
             changed_since[pass as usize] = PassSet::NONE;
             self.record.note(unit.journal);
-            if cfg!(debug_assertions) || self.record.verifier.is_some() {
+            let may_differ = unit.journal.rewrites > 0 || unit.ir.dfg.num_insts() != made || pass == Pass::Sweep;
+            if may_differ && (cfg!(debug_assertions) || self.record.verifier.is_some()) {
                 unit.ir.settle();
                 self.record.verify(&unit.ir, Some(pass.name()))?;
             }
-            if cfg!(debug_assertions) {
+            if may_differ && cfg!(debug_assertions) {
                 unit.ir.check(pass.name());
             }
         }

@@ -25,4 +25,6 @@ pub(crate) struct Unit<'a> {
     pub promises: MovableLoads,
     /// Set by a pass whose rewrites may let earlier passes fold more.
     pub exposed_constants: bool,
+    /// Set by a pass that leaves tests which only ranges decide.
+    pub needs_ranges: bool,
 }

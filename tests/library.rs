@@ -215,3 +215,15 @@ fn removing_unreachable_code_is_not_credited_to_freeze() {
     let credited: Vec<_> = report.passes().iter().filter(|pass| pass.rewrites > 0).map(|pass| pass.name).collect();
     assert_eq!(credited, ["sweep"]);
 }
+
+#[test]
+fn a_rewrite_limit_stops_at_each_step_in_turn() {
+    let isa = support::isa("", support::AVX2);
+    let input = support::parse(include_str!("../benches/kernels/nanbox_guard.clif")).remove(0);
+    let all = PassManager::new(&*isa).run(&mut input.clone()).steps();
+    assert!(all > 1);
+    for limit in 0..=all {
+        let report = PassManager::new(&*isa).rewrite_limit(limit).verify_each(true).run(&mut input.clone());
+        assert_eq!((report.steps(), report.last_step().is_some(), report.fault()), (limit, limit > 0, None));
+    }
+}

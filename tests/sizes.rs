@@ -17,6 +17,18 @@ fn large_functions_fit_a_small_stack() {
 }
 
 #[test]
+fn eight_times_the_function_is_at_most_sixteen_times_the_work() {
+    let isa = support::isa("", support::AVX2);
+    for shape @ (name, n, _) in SHAPES {
+        let [small, large] = [64, 8].map(|part| PassManager::new(&*isa).run(&mut build(shape, n.min(100_000) / part)));
+        let (is_limited, small, large) =
+            (large.passes().iter().any(|pass| pass.reached_limit), small.work(), large.work());
+        // A work limit is in proportion to the function, but the small one may be far from its own.
+        assert!(small > 0 && large <= small * if is_limited { 32 } else { 16 }, "{name}: {small} steps became {large}");
+    }
+}
+
+#[test]
 fn past_the_work_limit_a_pass_says_so() {
     let (isa, shape) =
         (support::isa("", support::AVX2), SHAPES.into_iter().find(|shape| shape.0.contains("slot")).unwrap());

@@ -6,6 +6,7 @@ pub(crate) mod facts;
 pub(crate) mod halves;
 pub(crate) mod invariance;
 pub(crate) mod live_range;
+pub(crate) mod locations;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod recurrence;

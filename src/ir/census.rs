@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     /// Lets the function reach its own frame without `stack_addr`.
     FrameAddress,
     SpectreGuard,
+    /// A store that cannot trap.
+    SafeStore,
     /// A scalar operation that may be a part of something spelled out.
     Idiom,
     /// Traps or does not, by its operands alone.
@@ -36,17 +38,17 @@ pub(crate) enum Kind {
 const KINDS: usize = Kind::Foldable as usize + 1;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Kinds(u16);
+pub(super) struct Kinds(u32);
 
 impl Kinds {
     #[inline]
     fn add(&mut self, kind: Kind) {
-        self.0 |= 1 << kind as u16;
+        self.0 |= 1 << kind as u32;
     }
 
     #[inline]
     fn has(self, kind: Kind) -> bool {
-        self.0 >> kind as u16 & 1 == 1
+        self.0 >> kind as u32 & 1 == 1
     }
 }
 
@@ -96,7 +98,7 @@ impl Ir<'_> {
 
     #[inline]
     pub fn unlist(&mut self, inst: Inst) {
-        self.tables.insts[inst].listed.0 &= !(1 << Kind::Foldable as u16);
+        self.tables.insts[inst].listed.0 &= !(1 << Kind::Foldable as u32);
     }
 
     #[inline]
@@ -150,6 +152,7 @@ impl Ir<'_> {
             SequencePoint => kinds.add(Kind::SequencePoint),
             Trapz | Trapnz | UaddOverflowTrap => kinds.add(Kind::Check),
             Band | Bor | Imul | Smulhi | FcvtToUintSat if is_scalar(ty) && ty.is_int() => kinds.add(Kind::Idiom),
+            Store if Access::of(self, inst).is_some_and(|store| store.flags.notrap()) => kinds.add(Kind::SafeStore),
             SelectSpectreGuard => kinds.add(Kind::SpectreGuard),
             GetExceptionHandlerAddress => kinds.add(Kind::HandlerAddress),
             Load if self.is_movable_with_derived_address(inst) => kinds.add(Kind::MovableLoad),

@@ -13,8 +13,11 @@ pub(crate) struct Removed {
 }
 
 impl Ir<'_> {
-    /// Queues every value that has no use, those that the input came with too.
+    /// Queues the values that the input left without a use. Those that lose theirs later queue themselves.
     pub fn queue_unused_values(&mut self) {
+        if std::mem::replace(&mut self.has_queued_unused, true) {
+            return;
+        }
         for (index, info) in self.tables.values.values().enumerate() {
             if info.use_count == 0 && !info.ty.is_invalid() {
                 self.tables.orphans.push(Value::new(index));

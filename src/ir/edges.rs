@@ -43,6 +43,7 @@ pub(super) struct BlockInfo {
     incoming: EntityList<Edge>,
     outgoing: Range<u32>,
     has_gaps: bool,
+    is_touched: bool,
 }
 
 impl Index<Edge> for Ir<'_> {
@@ -170,6 +171,7 @@ impl Ir<'_> {
         if let Some(&moved) = self.incoming(to).get(position as usize) {
             self.tables.edges[moved].position = position;
         }
+        self.touch(to);
         self.has_lost_edges = true;
         self.invalidate_analyses();
         args
@@ -200,7 +202,21 @@ impl Ir<'_> {
         }
     }
 
+    pub(super) fn touch(&mut self, block: Block) {
+        if !std::mem::replace(&mut self.tables.blocks[block].is_touched, true) {
+            self.tables.touched.push(block);
+        }
+    }
+
+    /// The next block whose parameters are new, or have had an input changed, since it was last returned.
+    pub fn next_touched_block(&mut self) -> Option<Block> {
+        let block = self.tables.touched.pop()?;
+        self.tables.blocks[block].is_touched = false;
+        Some(block)
+    }
+
     pub(super) fn mark_unwritten(&mut self, edge: Edge) {
+        self.touch(self[edge].to);
         if self[edge].state == State::Written {
             self.tables.edges[edge].state = State::Unwritten;
             self.tables.unwritten.push(edge);

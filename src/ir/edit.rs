@@ -157,6 +157,7 @@ impl Ir<'_> {
         if cold {
             self.func.layout.set_cold(block);
         }
+        self.has_lost_edges = true;
         self.invalidate_analyses();
         block
     }

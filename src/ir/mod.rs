@@ -78,6 +78,7 @@ pub(crate) struct Tables {
     /// Edges whose arguments differ from those in the function, and blocks with removed parameters.
     unwritten: Vec<Edge>,
     gapped: Vec<Block>,
+    touched: Vec<Block>,
     /// The operands that were aliases: where, and which.
     aliases: Vec<(Inst, u32, Value)>,
     order: Cached<Order>,
@@ -120,6 +121,7 @@ pub(crate) struct Ir<'a> {
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
     has_lost_edges: bool,
+    has_queued_unused: bool,
     work: Cell<u64>,
 }
 

@@ -22,6 +22,7 @@ impl<'a> Ir<'a> {
             unlikely: EntitySet::new(),
             pinned: EntitySet::new(),
             has_lost_edges: false,
+            has_queued_unused: false,
             work: Cell::new(0),
         };
         for (block, count) in counts.iter() {
@@ -75,6 +76,7 @@ impl<'a> Ir<'a> {
     fn scan_block(&mut self, block: Block, resolved: &mut Map<Value, Value>) {
         for index in 0..self.func.dfg.num_block_params(block) {
             self.define(self.func.dfg.block_params(block)[index], None);
+            self.touch(block);
         }
         let mut next = self.func.layout.first_inst(block);
         while let Some(inst) = next {
@@ -224,6 +226,7 @@ impl Tables {
         self.edge_lists.clear();
         self.census.clear();
         self.orphans.clear();
+        self.touched.clear();
         self.aliases.clear();
     }
 }

@@ -21,6 +21,10 @@ fn count(declarations: &ModuleDeclarations) -> usize {
 }
 
 impl Loans {
+    pub fn is_defined(&self, id: FuncId) -> bool {
+        self.defined.contains(id)
+    }
+
     pub fn define(&mut self, id: FuncId) {
         self.defined.insert(id);
     }

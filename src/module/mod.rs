@@ -2,9 +2,9 @@
 
 mod loans;
 
-use crate::{Hints, PassManager, Report};
+use crate::{Hints, Inliner, PassManager, Report};
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature};
+use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
 use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
 use cranelift_codegen::verifier::VerifierError;
 use cranelift_codegen::{CodegenError, Context};
@@ -41,6 +41,7 @@ use std::ops::{Deref, DerefMut};
 pub struct FoldingModule<M> {
     inner: M,
     passes: PassManager,
+    inliner: Option<Inliner>,
     hints: Hints,
     last_report: Option<Report>,
     loans: Loans,
@@ -60,11 +61,21 @@ impl<M: Module> FoldingModule<M> {
         Self {
             inner,
             passes,
+            inliner: None,
             hints: Hints::new(),
             last_report: None,
             loans: Loans::default(),
             declarations_of: M::declarations,
         }
+    }
+
+    /// Inlines the bodies that `inliner` has, and the small functions that are defined from now on.
+    ///
+    /// A caller that is defined before its callee keeps the call, and so does any call that the linker may redirect.
+    #[must_use]
+    pub fn inlining(mut self, inliner: Inliner) -> Self {
+        self.inliner = Some(inliner);
+        self
     }
 
     /// The wrapped module.
@@ -97,10 +108,17 @@ impl<M: Module> FoldingModule<M> {
         self.loans.bypassed(self.inner.declarations())
     }
 
+    #[expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
     fn fold(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
         let hints = std::mem::take(&mut self.hints);
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
+        if let Some(inliner) = &mut self.inliner {
+            inliner.inline(context)?;
+            if self.inner.declarations().get_function_decl(id).linkage.is_final() && !self.loans.is_defined(id) {
+                inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);
+            }
+        }
         let report = self.last_report.insert(self.passes.run_with(&mut context.func, &hints));
         if let Some(fault) = report.fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));

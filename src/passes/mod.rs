@@ -8,6 +8,7 @@ pub(crate) mod gathers;
 pub(crate) mod idioms;
 pub(crate) mod lanes;
 pub(crate) mod layout;
+pub(crate) mod memory;
 pub(crate) mod min_max;
 pub(crate) mod retype;
 pub(crate) mod select_shuffle;

@@ -11,6 +11,39 @@ use cranelift_codegen::ir::{Block, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
 
+/// What a pass may still spend on copies, in instructions and in the work of repairing SSA form after them.
+pub(crate) struct Allowance {
+    instructions: usize,
+    pub budget: Budget,
+    ssa: Ssa,
+}
+
+impl Allowance {
+    pub fn new(ir: &Ir<'_>, instructions: usize) -> Self {
+        Self { instructions, budget: ir.budget(), ssa: Ssa::default() }
+    }
+
+    /// Says whether copies of `region` with this many instructions in all fit, and if so, counts them.
+    pub fn spend(&mut self, ir: &Ir<'_>, region: &[Block], instructions: usize) -> bool {
+        let Some(left) = self.instructions.checked_sub(instructions) else { return false };
+        for &block in region {
+            for value in ir.params(block).chain(ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied())) {
+                let uses = distant_uses(ir, &[value]);
+                if !uses.is_empty() && self.ssa.prepare(ir, &roles(ir, &[value], &uses), self.budget).is_none() {
+                    return false;
+                }
+            }
+        }
+        self.instructions = left;
+        crate::host::limits::has_room_for_values(ir, instructions + self.ssa.merges_seen())
+    }
+
+    /// The same, for one copy of the whole region.
+    pub fn spend_on(&mut self, ir: &Ir<'_>, region: &[Block]) -> bool {
+        self.spend(ir, region, region.iter().map(|&block| ir.insts(block).count()).sum())
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Copier {
     /// The value of the input that each copy stands for.
@@ -26,20 +59,6 @@ impl Copier {
     /// Whether a copy of the block would do what it does. A handler's address names one block only.
     pub fn can_copy(ir: &Ir<'_>, block: Block) -> bool {
         block != ir.entry() && !ir.is_pinned(block)
-    }
-
-    /// Whether repairing after one copy of `region` would stay within the budget, and within Cranelift's limits.
-    pub fn can_repair(ir: &Ir<'_>, region: &[Block], budget: Budget) -> bool {
-        let mut ssa = Ssa::default();
-        for &block in region {
-            for value in ir.params(block).chain(ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied())) {
-                let roles = roles(ir, &[value], &distant_uses(ir, &[value]));
-                if roles.len() > 1 && ssa.prepare(ir, &roles, budget).is_none() {
-                    return false;
-                }
-            }
-        }
-        crate::host::limits::has_room_for_values(ir, ssa.merges_seen())
     }
 
     /// Copies `region`, which lists each block after those that dominate it. An edge between its blocks leads to the

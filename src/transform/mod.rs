@@ -10,7 +10,7 @@ mod plan;
 mod ssa;
 
 pub(crate) use casts::{collapse_casts, settle_constant_cast};
-pub(crate) use copy::Copier;
+pub(crate) use copy::{Allowance, Copier};
 pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};
 pub(crate) use ledger::{Ledger, Offer};

@@ -15,6 +15,22 @@ pub(crate) fn only_input(ir: &Ir<'_>, param: Value) -> Option<Value> {
     if inputs.all(|input| input == first) { first } else { None }
 }
 
+/// Whether some parameter has one input. Only an edit since the last look can have made it so.
+fn has_work(ir: &mut Ir<'_>) -> bool {
+    while let Some(block) = ir.next_touched_block() {
+        for (index, &param) in ir.dfg.block_params(block).iter().enumerate() {
+            let inputs = ir.incoming(block).iter().map(|&edge| ir.edge_arg(edge, index)).inspect(|_| ir.charge(1));
+            let mut others = inputs.filter(|&input| input != Some(param));
+            if let Some(first @ Some(_)) = others.next()
+                && others.all(|other| other == first)
+            {
+                return true;
+            }
+        }
+    }
+    false
+}
+
 /// A parameter whose arguments before `position` are all `candidate` or itself.
 #[derive(Clone, Copy)]
 struct Check {
@@ -53,6 +69,9 @@ pub(crate) struct Forwarder {
 impl Forwarder {
     /// Says whether anything was replaced. Every block must be reachable.
     pub fn run(&mut self, unit: &mut Unit<'_>) -> bool {
+        if !has_work(&mut unit.ir) {
+            return false;
+        }
         self.find_replacements(&unit.ir);
         if self.replaced.is_empty() || !unit.journal.permits() {
             return false;
@@ -64,8 +83,10 @@ impl Forwarder {
 
     /// The same, as a part of another rewrite.
     pub fn tidy(&mut self, ir: &mut Ir<'_>) {
-        self.find_replacements(ir);
-        self.replace(ir);
+        if has_work(ir) {
+            self.find_replacements(ir);
+            self.replace(ir);
+        }
     }
 
     fn find_replacements(&mut self, ir: &Ir<'_>) {
@@ -92,6 +113,7 @@ impl Forwarder {
             ir.replace_uses(param, self.find(param));
         }
         ir.close_gaps();
+        while ir.next_touched_block().is_some() {}
     }
 
     fn resume(&mut self, ir: &Ir<'_>, id: u32) {

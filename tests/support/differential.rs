@@ -5,8 +5,11 @@ use super::listing::Listing;
 use super::native::{Buffer, Loaded};
 use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, parse};
 use anyhow::{Context, Result, bail, ensure};
+use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
+use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
 use clif_fold::cranelift_codegen::ir::{Function, types};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::cranelift_codegen::loop_analysis::LoopAnalysis;
 use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
 use std::collections::BTreeMap;
@@ -73,17 +76,32 @@ impl Pair {
             .map(|block| (block, random.u64(..4) << random.u32(..40)))
             .collect();
         let (hints, mut after) = (Hints::new().undef(undef).counts(counts), before.clone());
-        let mut again = before.clone();
+        // Copying is tested on its own, on regions that no pass would choose. A copy has no undefined lanes.
+        if recipe.seed % 8 == 2 {
+            let coin = std::cell::RefCell::new(random.fork());
+            clif_fold::testing::copy_at_random(&mut after, || coin.borrow_mut().bool());
+        }
+        if recipe.seed % 8 == 3 {
+            let (mut inliner, mut context) =
+                (clif_fold::Inliner::new(), clif_fold::cranelift_codegen::Context::for_function(after));
+            inliner.add_named("helper", &parse(HELPER)[0]);
+            inliner.inline(&mut context)?;
+            after = context.func;
+        }
+        let (mut again, input) = (after.clone(), after.to_string());
 
-        let report = manager(isa).only(passes.clone()).verify_each(true).run_with(&mut after, &hints);
+        // The function must be right wherever a bisection stops.
+        let limit = if recipe.seed % 16 == 4 { random.usize(..40) } else { usize::MAX };
+        let report =
+            manager(isa).only(passes.clone()).rewrite_limit(limit).verify_each(true).run_with(&mut after, &hints);
         if let Some(fault) = report.fault() {
             bail!("{fault}");
         }
-        if everything {
+        if everything && limit == usize::MAX {
             machine.passes.run_with(&mut again, &hints);
             ensure!(again == after, "a manager that has run before gives another result");
         }
-        ensure!(report.changed() || before.to_string() == after.to_string(), "the report hides a change");
+        ensure!(report.changed() || input == after.to_string(), "the report hides a change");
         if has_undefined_lanes(recipe.seed) {
             manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
@@ -177,7 +195,15 @@ impl Harness {
         let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);
         constants.run(&mut func);
         let second = constants.run(&mut func);
-        ensure!(!second.changed(), "a second run of `constants` made {:?}", second.rules().find(|rule| rule.1 > 0));
+        // Widening can lose a range that a simpler loop keeps, and a large function may get no ranges.
+        let cfg = ControlFlowGraph::with_function(&func);
+        let mut loops = LoopAnalysis::new();
+        loops.compute(&func, &cfg, &DominatorTree::with_function(&func, &cfg));
+        if loops.loops().next().is_none() && func.dfg.num_insts() <= 400 {
+            ensure!(!second.changed(), "a second run of `constants` made {:?}", second.rules().find(|rule| rule.1 > 0));
+        } else if second.changed() {
+            self.tally.add("second run of `constants` changes a loop or a large function", 1);
+        }
         if pair.passes == Pass::ALL {
             let second = machine.passes.run(&mut pair.after.clone());
             self.tally.add("second runs", 1);

@@ -5,7 +5,7 @@ use clif_fold::cranelift_codegen::ir::Function;
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 13] = [
+pub const SHAPES: [Shape; 20] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -19,6 +19,13 @@ pub const SHAPES: [Shape; 13] = [
     ("chain of casts", 1_000_000, casts),
     ("one lane of a long chain", 500_000, one_lane),
     ("packed web", 40_000, packed),
+    ("sparse chain of aliases", 100_000, aliases),
+    ("parameters forwarded outwards", 10_000, forwarded_outwards),
+    ("replaced lanes with readers", 100_000, replaced_lanes),
+    ("loops with one initial value", 40_000, shared_start),
+    ("loop of guarded operations", 10_000, guarded_loop),
+    ("many guarded loops", 10_000, guarded_loops),
+    ("dispatch by constants", 40_000, dispatch),
 ];
 
 /// `v0` is a pointer, `v1` an `i64`, `v2` an `f64`, `v3` an `i32` and `v4` an `i8x16`. Bodies number from `v10`.
@@ -205,6 +212,99 @@ fn packed(n: usize) -> String {
         format!("block{i}(v{p}: i64):\n{unpack}\nbrif v3, block{j}(v{p}), block{j}(v{e})\n", j = i + 1)
     };
     format!("jump block1(v1)\n{}block{n}(v5: i64):\nreturn v5\n", each(1..n, block))
+}
+
+fn aliases(n: usize) -> String {
+    let link = |i| format!("v{0} -> v{1}\nstore v{0}, v0\n", 17 + 7 * i, 10 + 7 * i);
+    format!("v10 -> v1\n{}return v1\n", each(0..n, link))
+}
+
+/// Each loop of a nest passes a value on unchanged, and the outermost header has it in many parameters.
+fn forwarded_outwards(n: usize) -> String {
+    let (deepest, all) = (10 + 2 * n - 1, |value: usize| vec![format!("v{value}"); n].join(", "));
+    let params: Vec<String> = (0..n).map(|i| format!("v{}: i64", 10 + i)).collect();
+    let stores = each(0..n, |i| format!("store v{}, v0\n", 10 + i));
+    let headers = each(0..n, |i| format!("block{}(v{1}: i64):\njump block{2}(v{1})\n", 2 + i, 10 + n + i, 3 + i));
+    let latch = |i| format!("block{}:\nbrif v3, block{}(v{deepest}), block{}\n", 3 + n + i, 1 + n - i, 4 + n + i);
+    format!(
+        "jump block1({})\nblock1({}):\n{stores}v9 = load.i64 v0\njump block2(v9)\n{headers}block{}(v8: i64):\njump block{}\n{}\
+         block{}:\nbrif v3, block1({7}), block{6}\nblock{6}:\nreturn v1\n",
+        all(1),
+        params.join(", "),
+        2 + n,
+        3 + n,
+        each(0..n, latch),
+        3 + 2 * n,
+        4 + 2 * n,
+        all(deepest)
+    )
+}
+
+fn replaced_lanes(n: usize) -> String {
+    let step = |i: usize| {
+        let [old, mask, lane, new] = [0, 1, 2, 3].map(|step| 10 + 3 * i + step);
+        let opcode = ["bxor", "iadd"][i % 2];
+        format!(
+            "v{mask} = vconst.i32x4 [0 {i} 2 3]\nv{new} = {opcode} v{old}, v{mask}\nv{lane} = extractlane v{new}, 0\nstore v{lane}, v0\n"
+        )
+    };
+    format!("v10 = bitcast.i32x4 little v4\n{}return v1\n", each(0..n, step))
+}
+
+fn shared_start(n: usize) -> String {
+    let one = |i: usize| {
+        let ([wide, low, sum], block, next) = ([0, 1, 2].map(|step| 10 + 3 * i + step), i + 1, i + 2);
+        format!(
+            "block{block}(v{wide}: i64):\nv{low} = ireduce.i32 v{wide}\nstore v{low}, v0\nv{sum} = iadd v{wide}, v1\n\
+             brif v{sum}, block{block}(v{sum}), block{next}(v9)\n"
+        )
+    };
+    format!("v9 = iconst.i64 0\njump block1(v9)\n{}block{}(v8: i64):\nreturn v8\n", each(0..n, one), n + 1)
+}
+
+/// Operation `i` starts in block `3 * i + 1`. Its fast path ends in `branch`, with SUM for the result.
+fn guarded(i: usize, branch: &str) -> String {
+    let (block, boxed) = (3 * i + 1, 10 + 5 * i);
+    let (test, branch) = (boxed + 4, branch.replace("SUM", &format!("v{}", boxed + 3)));
+    format!(
+        "block{block}(v{boxed}: i64):\nv{test} = icmp ult v{boxed}, v9\nbrif v{test}, block{0}, block{1}\n\
+         block{0}:\n{2}{branch}\nblock{1}:\ncall fn0()\n{3}\n",
+        block + 1,
+        block + 2,
+        boxed_add(boxed),
+        branch.replace(&format!("v{}", boxed + 3), "v1")
+    )
+}
+
+const TAG: &str = "v9 = iconst.i64 0xfff9_0000_0000_0000\njump block1(v1)\n";
+
+fn guarded_loop(n: usize) -> String {
+    let (operations, latch) = (each(0..n, |i| guarded(i, &format!("jump block{}(SUM)", 3 * i + 4))), 3 * n + 1);
+    format!("{TAG}{operations}block{latch}(v8: i64):\nbrif v3, block1(v8), block{0}\nblock{0}:\nreturn v8\n", latch + 1)
+}
+
+fn guarded_loops(n: usize) -> String {
+    let one = |i| guarded(i, &format!("brif v3, block{}(SUM), block{}(SUM)", 3 * i + 1, 3 * i + 4));
+    format!("{TAG}{}block{}(v8: i64):\nreturn v8\n", each(0..n, one), 3 * n + 1)
+}
+
+fn dispatch(n: usize) -> String {
+    let targets: Vec<String> = (0..n).map(|i| format!("block{}", 3 + i)).collect();
+    let state = |i: usize| {
+        let [on, back, sum] = [0, 1, 2].map(|step| 10 + 3 * i + step);
+        format!(
+            "block{}:\nv{on} = iconst.i32 {}\nv{back} = iconst.i32 {}\nv{sum} = iadd v9, v1\n\
+             brif v{sum}, block1(v{on}, v{sum}), block1(v{back}, v{sum})\n",
+            3 + i,
+            i + 1,
+            i - i % 4
+        )
+    };
+    format!(
+        "jump block1(v3, v1)\nblock1(v8: i32, v9: i64):\nbr_table v8, block2, [{}]\nblock2:\nreturn v9\n{}",
+        targets.join(", "),
+        each(0..n, state)
+    )
 }
 
 /// Compilers are often run on threads with a stack this small.

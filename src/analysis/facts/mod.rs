@@ -43,8 +43,18 @@ pub(crate) enum Verdict {
     PathConstant(u8, u64),
 }
 
+/// How much is worked out.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Constants, and the known bytes of vectors.
+    Constants,
+    #[default]
+    Ranges,
+}
+
 #[derive(Default)]
 pub(crate) struct Facts {
+    effort: Effort,
     entries: SecondaryMap<Value, Entry>,
     table: Vec<Fact>,
     scopes: Scopes,
@@ -70,7 +80,8 @@ pub(crate) fn may_use_paths(ir: &Ir<'_>) -> bool {
 }
 
 impl Facts {
-    pub fn reset(&mut self, ir: &Ir<'_>) {
+    pub fn reset(&mut self, ir: &Ir<'_>, effort: Effort) {
+        self.effort = effort;
         self.entries.clear();
         self.entries.resize(ir.dfg.num_values());
         self.table.clear();
@@ -82,7 +93,7 @@ impl Facts {
         self.notable_insts.clear();
         self.notable_params.clear();
         self.changed.clear();
-        self.uses_paths = may_use_paths(ir);
+        self.uses_paths = effort == Effort::Ranges && may_use_paths(ir);
         self.follows_floats =
             ir.unordered(Kind::Cast).any(|cast| matches!(ir.ty(ir.arg(cast, 0)), types::F32 | types::F64));
     }
@@ -131,6 +142,9 @@ impl Facts {
     /// Says whether the value's fact has changed.
     pub fn set(&mut self, value: Value, fact: &Fact) -> bool {
         match self.entries[value] {
+            _ if self.effort == Effort::Constants && is_scalar(fact.ty) && fact.constant().is_none() => {
+                self.forget(value)
+            }
             _ if fact.is_nothing() => self.set_entry(value, Entry::Nothing),
             Entry::Table(index) if self.table[index as usize] == *fact => false,
             Entry::Table(index) => {
@@ -177,8 +191,18 @@ impl Facts {
         if edges.iter().any(|&edge| known_arg(edge).is_none()) {
             return None;
         }
+        if self.effort == Effort::Constants && self.passes_two_constants(ir, edges, index) {
+            return None;
+        }
         let facts = edges.iter().filter_map(|&edge| Some(self.at(ir, self.scope_on(edge), ir.edge_arg(edge, index)?)));
         facts.reduce(|all, own| all.join(&own))
+    }
+
+    fn passes_two_constants(&self, ir: &Ir<'_>, edges: &[Edge], index: usize) -> bool {
+        let mut scalars =
+            edges.iter().filter_map(|&edge| ir.edge_arg(edge, index)).filter(|&arg| is_scalar(ir.ty(arg)));
+        let constant = |arg| ir.literal(arg).or_else(|| self.constant(arg));
+        scalars.next().is_some_and(|first| scalars.any(|other| constant(other) != constant(first)))
     }
 
     /// Evaluates the block's instructions. Returns the scope at its end, unless it is sure to trap before that.
@@ -187,7 +211,7 @@ impl Facts {
             match *ir.data(inst) {
                 InstructionData::UnaryImm { .. } | InstructionData::Store { .. } => {}
                 InstructionData::Load { opcode, .. } => {
-                    if let Some(bits) = zero_extending_load(opcode) {
+                    if let Some(bits) = zero_extending_load(opcode).filter(|_| self.effort == Effort::Ranges) {
                         self.set_entry(ir.result(inst), Entry::ZeroExtended(bits));
                     }
                 }
@@ -216,7 +240,9 @@ impl Facts {
             }
             None => {
                 self.pronounce(inst, None);
-                let Some(fact) = having_truth(ir, condition, survives) else { return Some(scope) };
+                let Some(fact) = self.uses_paths.then(|| having_truth(ir, condition, survives)).flatten() else {
+                    return Some(scope);
+                };
                 let previous = self.trap_scopes.get(&inst).copied().unwrap_or_default();
                 let after = self.assume(ir, ir.block_of(inst), scope, (condition, fact), previous);
                 self.trap_scopes.insert(inst, after);
@@ -278,6 +304,8 @@ impl Facts {
         let is_refined = |&operand: &Value| self.scopes.mentions(operand);
         let ty = ir.ty(result);
         let is_worthwhile = match opcode {
+            Select if self.effort == Effort::Constants => knows(&operands[0]) || operands[1..].iter().all(knows),
+            _ if self.effort == Effort::Constants && is_scalar(ty) => operands.iter().all(knows),
             Uextend if !knows(&operands[0]) => return Some(Entry::ZeroExtended(ir.ty(operands[0]).bits() as u8)),
             Icmp if is_scalar(ty) && self.is_plain_comparison(ir, operands, scope) => {
                 return Some(Entry::ZeroExtended(1));
@@ -357,8 +385,8 @@ impl Facts {
     /// Works out the scope on an edge from a block that ends in `scope`. Says whether it has changed.
     pub fn follow(&mut self, ir: &Ir<'_>, edge: Edge, scope: Scope) -> bool {
         let previous = self.edge_scopes[edge];
-        let leads_anywhere = ir.outgoing(ir[edge].to).len() > 0 || !ir.is_cold(ir[edge].to);
-        let condition = if self.uses_paths && leads_anywhere { condition_of(ir, edge) } else { None };
+        let leads_anywhere = || ir.outgoing(ir[edge].to).len() > 0 || !ir.is_cold(ir[edge].to);
+        let condition = if self.uses_paths && leads_anywhere() { condition_of(ir, edge) } else { None };
         self.edge_scopes[edge] = match condition {
             Some(condition) => self.assume(ir, ir[edge].from, scope, condition, previous),
             None => scope,

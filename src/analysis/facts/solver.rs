@@ -3,7 +3,7 @@
 //! Each edge is taken for dead, and each loop parameter for what it enters with, until shown otherwise. A block is
 //! visited again only when something that it reads has changed, and each loop is finished before what follows it.
 
-use super::{Facts, Scope};
+use super::{Effort, Facts, Scope};
 use crate::eval::Fact;
 use crate::host::Inspect;
 use crate::ir::{Edge, Ir, Place};
@@ -38,15 +38,15 @@ pub(crate) struct Solver {
 
 impl Solver {
     /// Says whether it kept within the work limit. If not, the facts assume nothing about what loops carry.
-    pub fn solve(&mut self, ir: &Ir<'_>) -> bool {
+    pub fn solve(&mut self, ir: &Ir<'_>, effort: Effort) -> bool {
         let budget = ir.budget();
-        self.start(ir, true);
+        self.start(ir, effort, true);
         while ir.is_within(budget) {
             if !self.step(ir) {
                 return true;
             }
         }
-        self.start(ir, false);
+        self.start(ir, effort, false);
         while self.step(ir) {}
         false
     }
@@ -59,8 +59,8 @@ impl Solver {
         self.blocks[block].visits > 0
     }
 
-    fn start(&mut self, ir: &Ir<'_>, is_optimistic: bool) {
-        self.facts.reset(ir);
+    fn start(&mut self, ir: &Ir<'_>, effort: Effort, is_optimistic: bool) {
+        self.facts.reset(ir, effort);
         self.live.clear();
         self.blocks.clear();
         self.blocks.resize(ir.dfg.num_blocks());
@@ -116,6 +116,9 @@ impl Solver {
 
     /// An edge from a block that this one dominates brings no less than it left with, so it need not be asked.
     fn scope_of(&self, ir: &Ir<'_>, block: Block, live: &[Edge]) -> Scope {
+        if !self.facts.uses_paths {
+            return Scope::default();
+        }
         if ir.loops().irreducible {
             let dominators = ir.dominators();
             let is_side_entry =

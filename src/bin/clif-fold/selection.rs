@@ -1,10 +1,11 @@
 //! The options that choose passes.
 
-use crate::input::Unit;
-use anyhow::{Result, bail};
+use crate::input::{Section, Unit};
+use anyhow::{Result, anyhow, bail};
+use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Pass, PassManager, ReadOnlyData, Report, UnknownPass};
+use clif_fold::{Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
 use std::str::FromStr;
 
 /// Pass names with commas between them, or `none`.
@@ -22,7 +23,7 @@ impl FromStr for PassList {
 
 #[derive(clap::Args, Clone, PartialEq, Default)]
 pub struct Selection {
-    /// Run only these passes, or `none`: freeze, slots, constants, thread, cold-blocks, specialize,
+    /// Run only these passes, or `none`: freeze, slots, thread, constants, memory, cold-blocks, specialize,
     /// idioms, select-shuffle, lanes, split, retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
@@ -32,12 +33,27 @@ pub struct Selection {
     /// Let float identity lanes change the bits of a NaN that is only moved
     #[arg(long)]
     pub relaxed_nans: bool,
+    /// Inline small functions of the same file, found by their `%name`, before the passes
+    #[arg(long)]
+    pub inline: bool,
     /// Stop rewriting each function after this many steps, and name the last, to bisect a wrong result
     #[arg(long, value_name = "N")]
     pub rewrite_limit: Option<usize>,
 }
 
 impl Selection {
+    /// The section's bodies, if they are to be inlined. Each has had those above it inlined.
+    pub fn inliner(&self, section: &Section<'_>) -> Result<Inliner> {
+        let mut inliner = Inliner::new();
+        for unit in section.units.iter().filter(|_| self.inline) {
+            if let Some(name) = unit.func.name.to_string().strip_prefix('%') {
+                let body = inlined(&inliner, unit)?;
+                inliner.add_named(name, &body);
+            }
+        }
+        Ok(inliner)
+    }
+
     /// Passes that suit all of `isas`.
     pub fn manager(&self, isas: &[OwnedTargetIsa], read_only: &[ReadOnlyData]) -> PassManager {
         let mut manager = isas[1..].iter().fold(PassManager::new(&*isas[0]), |manager, isa| manager.also_for(&**isa));
@@ -51,9 +67,20 @@ impl Selection {
     }
 }
 
+fn inlined(inliner: &Inliner, unit: &Unit<'_>) -> Result<Function> {
+    let mut context = Context::for_function(unit.func.clone());
+    inliner.inline(&mut context).map_err(|error| anyhow!("{}: cannot inline: {error}", unit.place))?;
+    Ok(context.func)
+}
+
 /// Runs the passes on a copy of the function, and makes sure that the result verifies.
-pub fn fold(manager: &mut PassManager, unit: &Unit<'_>, isa: &OwnedTargetIsa) -> Result<(Function, Report)> {
-    let mut func = unit.func.clone();
+pub fn fold(
+    manager: &mut PassManager,
+    inliner: &Inliner,
+    unit: &Unit<'_>,
+    isa: &OwnedTargetIsa,
+) -> Result<(Function, Report)> {
+    let mut func = inlined(inliner, unit)?;
     let report = manager.run_with_undef(&mut func, unit.undef.clone());
     if let Some(fault) = report.fault() {
         bail!("{}: {fault}", unit.place);

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
 /// In a function of more instructions than this, the prologue is too small a part to matter.
-const LARGEST_LEAF: usize = 256;
+pub(super) const LARGEST_LEAF: usize = 256;
 
 /// A value, and the calls to save it round. Those of one block are together and in order.
 pub(super) struct Saved {

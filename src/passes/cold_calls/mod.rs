@@ -33,6 +33,9 @@ use scopes::Scopes;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let ir = &unit.ir;
+    if ir.loops().headers.is_empty() && ir.dfg.num_insts() > choose::LARGEST_LEAF {
+        return;
+    }
     let has_cold_code =
         ir.has_counts() || ir.blocks().iter().any(|&block| ir.layout.is_cold(block) || ir.is_unlikely(block));
     let Some(pointer) = unit.target.pointer.filter(|_| has_cold_code) else { return };

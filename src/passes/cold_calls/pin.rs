@@ -22,6 +22,11 @@ struct ColdWork {
 }
 
 pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
+    let ir = &unit.ir;
+    let may_be_cold = |&block: &Block| ir.loops().depth(block) > 0 && (ir.has_counts() || ir.layout.is_cold(block));
+    if !ir.blocks().iter().any(may_be_cold) {
+        return;
+    }
     let mut hoisted = SecondaryMap::<Block, Registers>::new();
     let work = find(unit, &mut hoisted);
     if work.is_empty() {

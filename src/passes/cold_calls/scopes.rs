@@ -31,8 +31,18 @@ pub(super) fn is_rare(unit: &Unit<'_>, call: Inst) -> bool {
 impl Scopes {
     /// `None` if no rare call ever returns to other code.
     pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
+        let ir = &unit.ir;
+        let is_marked = |block| ir.has_counts() || ir.layout.is_cold(block) || ir.is_unlikely(block);
+        if !unit
+            .target
+            .calls(ir)
+            .into_iter()
+            .map(|call| ir.block_of(call))
+            .any(|block| is_marked(block) && ir.outgoing(block).len() > 0)
+        {
+            return None;
+        }
         let mut scopes = SecondaryMap::<Scope, Calls>::new();
-        let mut any_rare = false;
         for call in unit.target.calls(&unit.ir) {
             let block = unit.ir.block_of(call);
             let calls = &mut scopes[scope_of(unit, block)];
@@ -41,7 +51,6 @@ impl Scopes {
             } else if unit.ir.outgoing(block).len() > 0 {
                 calls.cold |= unit.ir.frequency().is_cold(block);
                 calls.unlikely |= !unit.ir.frequency().is_cold(block);
-                any_rare = true;
             }
         }
         // What an inner loop calls, the loops round it call too.
@@ -52,6 +61,11 @@ impl Scopes {
                 scopes[outer].frequent |= inner.frequent;
             }
         }
+        // Outside all loops, a few spills are nothing beside a call that is made anyway.
+        if scopes[unit.ir.entry()].frequent {
+            scopes[unit.ir.entry()] = Calls { frequent: true, ..Calls::default() };
+        }
+        let any_rare = scopes.values().any(|calls| calls.cold || calls.unlikely);
         any_rare.then_some(Self(scopes))
     }
 

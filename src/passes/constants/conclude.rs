@@ -96,7 +96,7 @@ impl Folder<'_, '_> {
             Verdict::SameAs(index) => {
                 let rule = if ir.opcode(inst) == Opcode::Select { Rule::FoldSelect } else { Rule::NeedlessMask };
                 ir.replace_by(inst, ir.arg(inst, index.into()));
-                self.has_news = true;
+                self.has_merged = true;
                 rule
             }
             Verdict::NeverTraps if ir.opcode(inst) == Opcode::UaddOverflowTrap => {

@@ -23,13 +23,34 @@ mod simplify;
 mod spelling;
 
 use super::Scratch;
+use crate::analysis::facts::Effort;
+use crate::host::Inspect;
+use crate::ir::Kind;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::{Inst, types};
 
 /// A further round is needed only when a fact depends on two values having become one, which in turn depends on an
 /// earlier fact. The bound keeps the work on each value constant.
 const ROUNDS: usize = 16;
+
+/// A function of more instructions than this gets ranges only if it looks like a JIT's: one instruction in so many
+/// boxes a float, or is a conditional trap. An optimising compiler has left them nothing to decide.
+const SMALL_FUNCTION: usize = 400;
+const INSTRUCTIONS_PER_CHECK: usize = 50;
+
+fn effort(unit: &Unit<'_>) -> Effort {
+    let (ir, size) = (&unit.ir, unit.ir.dfg.num_insts());
+    let boxes = || ir.unordered(Kind::Cast).filter(|&cast| ir.ty(ir.result(cast)) == types::F64).count();
+    if unit.needs_ranges
+        || size <= SMALL_FUNCTION
+        || (boxes() + ir.unordered(Kind::Check).count()) * INSTRUCTIONS_PER_CHECK >= size
+    {
+        Effort::Ranges
+    } else {
+        Effort::Constants
+    }
+}
 
 /// The state of one run.
 struct Folder<'a, 'u> {
@@ -37,26 +58,27 @@ struct Folder<'a, 'u> {
     has_loops: bool,
     /// Instructions whose best spelling depends on their users.
     respell: Vec<Inst>,
-    /// Whether a rewrite has shown something that the facts could not.
+    /// Whether a rewrite has made a constant that the facts could not, and whether one has made two values one.
     has_news: bool,
+    has_merged: bool,
 }
 
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     unit.exposed_constants = false;
     let has_loops = !unit.ir.loops().headers.is_empty();
-    let mut folder = Folder { unit, has_loops, respell: Vec::new(), has_news: false };
-    scratch.forwarder.run(folder.unit);
+    let effort = effort(unit);
+    let mut folder = Folder { unit, has_loops, respell: Vec::new(), has_news: false, has_merged: false };
     folder.read_symbols();
-    folder.simplify_and_forward(scratch, false);
+    folder.simplify_and_forward(scratch);
     for round in 1..=ROUNDS {
-        folder.has_news = false;
-        if !scratch.solver.solve(&folder.unit.ir) {
+        (folder.has_news, folder.has_merged) = (false, false);
+        if !scratch.solver.solve(&folder.unit.ir, effort) {
             folder.unit.journal.limit(format_args!("what loops carry is not followed"));
         }
-        let before = folder.unit.journal.rewrites;
         folder.conclude(&scratch.solver);
-        folder.simplify_and_forward(scratch, folder.unit.journal.rewrites != before);
-        if !folder.has_news {
+        folder.simplify_and_forward(scratch);
+        // Only what a branch shows of one value can be news about another that it has merged with.
+        if !(folder.has_news || folder.has_merged && effort == Effort::Ranges) {
             break;
         }
         if round == ROUNDS {
@@ -67,16 +89,16 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
 }
 
 impl Folder<'_, '_> {
-    /// `changed` says whether a parameter may have lost an input since they were last looked at.
-    fn simplify_and_forward(&mut self, scratch: &mut Scratch, mut changed: bool) {
-        for _ in 0..ROUNDS {
+    fn simplify_and_forward(&mut self, scratch: &mut Scratch) {
+        for round in 0..ROUNDS {
             remove_dead_code(self.unit);
-            changed |= self.simplify();
-            remove_dead_code(self.unit);
-            if !std::mem::take(&mut changed) || !scratch.forwarder.run(self.unit) {
+            let has_forwarded = scratch.forwarder.run(self.unit);
+            self.has_merged |= has_forwarded;
+            if round > 0 && !has_forwarded {
                 return;
             }
-            self.has_news = true;
+            self.simplify();
         }
+        remove_dead_code(self.unit);
     }
 }

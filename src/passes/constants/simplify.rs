@@ -14,9 +14,8 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
 impl Folder<'_, '_> {
-    /// Works until nothing is foldable. Says whether a block parameter may have lost an input.
-    pub fn simplify(&mut self) -> bool {
-        let had_news = std::mem::take(&mut self.has_news);
+    /// Works until nothing is foldable.
+    pub fn simplify(&mut self) {
         let (mut pending, mut positions, budget) = (Vec::new(), SecondaryMap::new(), self.unit.ir.budget());
         loop {
             self.unit.ir.take_foldable(&mut pending);
@@ -39,9 +38,6 @@ impl Folder<'_, '_> {
                 }
             }
         }
-        let has_news = self.has_news;
-        self.has_news |= had_news;
-        has_news
     }
 
     fn simplify_trap(&mut self, inst: Inst) {
@@ -137,7 +133,7 @@ impl Folder<'_, '_> {
     fn replace(&mut self, inst: Inst, value: Value, rule: Rule) {
         if self.unit.journal.permits() {
             self.unit.ir.replace_by(inst, value);
-            self.has_news = true;
+            self.has_merged = true;
             self.unit.journal.count(rule);
         }
     }

@@ -1,5 +1,6 @@
 //! What a guard establishes of a boxed value.
 
+use crate::eval::range::Range;
 use crate::eval::{Fact, Known, Operation};
 use crate::host::{Inspect, is_scalar, ones};
 use crate::ir::{At, Ir};
@@ -20,6 +21,11 @@ pub(super) enum Class {
     Tagged {
         mask: u64,
         bits: u64,
+    },
+    /// An `i64` that is not in this interval, where the tags of all other types lie.
+    Outside {
+        low: u64,
+        high: u64,
     },
 }
 
@@ -48,9 +54,22 @@ impl Class {
             .then_some(Self::Tagged { mask, bits: fact.known.bits as u64 })
     }
 
+    /// The one gap in a fact's range.
+    pub fn outside_as(fact: &Fact) -> Option<Self> {
+        match *fact.range.intervals() {
+            [below, above] if fact.ty == types::I64 && below.low == 0 && above.high == u64::MAX => {
+                Some(Self::Outside { low: below.high + 1, high: above.low - 1 })
+            }
+            _ => None,
+        }
+    }
+
     /// The members of the class. With `closed`, also what arithmetic makes of them.
     pub fn fact(self, ty: Type, closed: bool) -> Fact {
         match self {
+            Self::Outside { low, high } => {
+                Fact::of_range(ty, &Range::between(0, low - 1).union(&Range::between(high + 1, u64::MAX)))
+            }
             Self::Float { offset } => {
                 let add = Operation::plain(Opcode::Iadd, ty).expect("a box is an integer");
                 add.transfer(&[Fact::floats(types::F64, closed).cast(ty), Fact::exactly(ty, offset.into())])
@@ -68,6 +87,10 @@ impl Class {
                 let bits = if offset == 0 { value } else { at.binary_with(Opcode::Isub, value, offset.into()) };
                 let float = at.cast(types::F64, bits);
                 at.fcmp(FloatCC::Unordered, float, float)
+            }
+            Self::Outside { low, high } => {
+                let distance = at.binary_with(Opcode::Isub, value, low.into());
+                at.icmp_with(IntCC::UnsignedLessThanOrEqual, distance, (high - low).into())
             }
             Self::Tagged { mask, bits } if mask.leading_ones() == mask.count_ones() => {
                 let tag = at.binary_with(Opcode::Ushr, value, mask.trailing_zeros().into());
@@ -108,6 +131,7 @@ impl Class {
 impl fmt::Display for Class {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Outside { low, high } => write!(f, "not from {low:#x} to {high:#x}"),
             Self::Float { .. } => f.write_str("a float"),
             Self::Tagged { mask, bits } => write!(f, "{bits:#x} under {mask:#x}"),
         }

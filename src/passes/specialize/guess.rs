@@ -5,6 +5,7 @@
 
 use super::class::Class;
 use crate::analysis::facts::{Facts, Scope};
+use crate::analysis::locations::{Effect, Location};
 use crate::analysis::tag_tests::{is_overflow_flag, tag_tests};
 use crate::eval::Fact;
 use crate::host::{Inspect, Map, Set};
@@ -49,6 +50,8 @@ struct Walk<'a, 'u> {
     classes: Map<Value, Class>,
     /// The keys of `classes`, in the order of their tests.
     subjects: Vec<Value>,
+    /// The last value seen in each place.
+    memory: Map<Location, Value>,
     has_regrets: bool,
 }
 
@@ -57,9 +60,10 @@ impl Guess {
         let mut not_floats = Set::default();
         let mut attempts = 0;
         loop {
-            let (live, blocks, classes, subjects) = Default::default();
+            let (live, blocks, classes, subjects, memory) = Default::default();
             let not_floats = &mut not_floats;
-            let mut walk = Walk { ir, facts, header, not_floats, live, blocks, classes, subjects, has_regrets: false };
+            let mut walk =
+                Walk { ir, facts, header, not_floats, live, blocks, classes, subjects, memory, has_regrets: false };
             for &block in ir.loops().body(header) {
                 walk.visit(block);
             }
@@ -91,6 +95,8 @@ impl Walk<'_, '_> {
             };
         }
         self.blocks.push(block);
+        self.facts.visit(ir, block, scope);
+        self.recall(block, scope);
         let Some(end) = self.facts.visit(ir, block, scope) else { return };
         let open = self.open_edges(block, end);
         match open[..] {
@@ -100,6 +106,23 @@ impl Walk<'_, '_> {
                 self.take(only, end);
             }
             _ => open.into_iter().for_each(|edge| self.take(edge, end)),
+        }
+    }
+
+    /// Takes each load for what the path last had in its place, as `memory` will probably prove.
+    fn recall(&mut self, block: Block, scope: Scope) {
+        let ir = self.ir;
+        for inst in ir.insts(block) {
+            let Effect::Access(location, access) = Effect::of(ir, inst) else { continue };
+            let value = access.stored.unwrap_or_else(|| ir.result(inst));
+            match self
+                .memory
+                .get(&location)
+                .filter(|&&earlier| access.stored.is_none() && ir.ty(earlier) == ir.ty(value))
+            {
+                Some(&earlier) => _ = self.facts.set(value, &self.facts.at(ir, scope, earlier)),
+                None => _ = self.memory.insert(location, value),
+            }
         }
     }
 
@@ -150,13 +173,29 @@ impl Walk<'_, '_> {
         };
         let Some(arm) = chosen else { return arms.into_iter().for_each(|arm| self.take(arm, end)) };
         self.take(arm, end);
-        for subject in subjects {
-            let (before, after) =
-                (self.facts.at(ir, end, subject), self.facts.at(ir, self.facts.scope_on(arm), subject));
-            if let Some(class) = Class::tagged_as(&after).filter(|_| after.known != before.known) {
-                self.assume(subject, class);
+        for input in self.inputs_of(condition) {
+            let [before, after] = [end, self.facts.scope_on(arm)].map(|scope| self.facts.at(ir, scope, input));
+            let tagged = Class::tagged_as(&after).filter(|_| after.known != before.known);
+            if let Some(class) = tagged.or(Class::outside_as(&after).filter(|_| after != before)) {
+                self.assume(input, class);
             }
         }
+    }
+
+    /// The values that the loop computes a condition from.
+    fn inputs_of(&self, condition: Value) -> SmallVec<[Value; 4]> {
+        const CONDITION_LIMIT: usize = 24;
+        let (ir, mut inputs) = (self.ir, SmallVec::new());
+        let mut pending = SmallVec::<[Value; 8]>::from_slice(&[condition]);
+        for _ in 0..CONDITION_LIMIT {
+            let Some(value) = pending.pop() else { break };
+            match ir.def(value).filter(|&inst| ir.is_pure(inst) && ir.loops().contains(self.header, ir.block_of(inst)))
+            {
+                Some(inst) => pending.extend(ir.args(inst).filter(|&arg| !ir.is_literal(arg))),
+                None => inputs.push(value),
+            }
+        }
+        inputs
     }
 
     fn assume(&mut self, subject: Value, class: Class) {
@@ -243,9 +282,6 @@ impl Walk<'_, '_> {
         let edges = self.blocks.iter().flat_map(|&block| ir.outgoing(block));
         let exits: Set<Edge> =
             edges.filter(|edge| !self.live.contains(edge) && ir.loops().contains(header, ir[*edge].to)).collect();
-        if self.subjects.is_empty() {
-            return Err("no test on its usual path would be saved");
-        }
         let back_edges =
             ir.incoming(header).iter().copied().filter(|&edge| ir.loops().contains(header, ir[edge].from)).collect();
         let (on_entry, within, doubtful, offset_params) = Default::default();
@@ -271,6 +307,11 @@ impl Walk<'_, '_> {
             } else if matches!(class, Class::Float { .. }) {
                 guess.within.push((subject, class));
             }
+        }
+        // Where each test only gives way to a guard, `cold-calls` and `retype` do as well without a copy.
+        let guards = guess.within.len() + if guess.doubtful.is_empty() { 0 } else { guess.on_entry.len() };
+        if guess.exits.len() <= guards.max(usize::from(guess.on_entry.is_empty())) {
+            return Err("no test on its usual path would be saved");
         }
         guess.offset_params = self.offset_params();
         Ok(guess)

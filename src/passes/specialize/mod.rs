@@ -24,22 +24,21 @@ mod guess;
 mod peel;
 
 use super::Scratch;
-use crate::analysis::facts::may_use_paths;
+use crate::analysis::facts::{Effort, may_use_paths};
 use crate::analysis::tag_tests::tag_tests;
 use crate::host::{Inspect, Set, limits};
-use crate::ir::{Budget, Edge, Ir, Kind};
+use crate::ir::{Edge, Ir, Kind};
 use crate::rule::Rule;
-use crate::transform::{Copier, remove_dead_code};
+use crate::transform::{Allowance, Copier, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Opcode};
 use guess::Guess;
 
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let budget = unit.ir.budget();
-    let mut room = unit.ir.dfg.num_insts();
-    let guesses = choose(unit, scratch, &mut room, budget);
-    let peeled = peel::choose(&unit.ir, &guesses, &mut room, budget);
+    let mut allowance = Allowance::new(&unit.ir, unit.ir.dfg.num_insts());
+    let guesses = choose(unit, scratch, &mut allowance);
+    let peeled = peel::choose(&unit.ir, &guesses, &mut allowance);
     let (mut copier, mut rebased) = (Copier::default(), Vec::new());
     for guess in guesses {
         if unit.journal.permits() {
@@ -63,26 +62,30 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     scratch.forwarder.tidy(&mut unit.ir);
     remove_dead_code(unit);
     unit.exposed_constants = true;
+    unit.needs_ranges = true;
 }
 
 /// The guesses for the loops that get a copy.
-fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, room: &mut usize, budget: Budget) -> Vec<Guess> {
+fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance) -> Vec<Guess> {
     let mut headers = innermost_with_tag_tests(&unit.ir);
     if headers.is_empty() {
         return Vec::new();
     }
     let ir = &unit.ir;
     headers.sort_by(|&a, &b| ir.frequency().block(b).total_cmp(&ir.frequency().block(a)));
-    scratch.solver.facts.reset(ir);
+    scratch.solver.facts.reset(ir, Effort::Ranges);
     let mut guesses = Vec::new();
     for header in headers {
-        if !ir.is_within(budget) {
+        if !ir.is_within(allowance.budget) {
             unit.journal.limit(format_args!("the loop at {header} and cooler ones are not copied"));
             break;
         }
         let guess = refusal(ir, header).map_or_else(|| Guess::of(ir, &mut scratch.solver.facts, header), Err);
-        match guess.and_then(|guess| afford(ir, &guess.blocks, room, budget).map(|()| guess)) {
-            Ok(guess) => guesses.push(guess),
+        match guess {
+            Ok(guess) if allowance.spend_on(ir, &guess.blocks) => guesses.push(guess),
+            Ok(_) => {
+                unit.journal.declined(format_args!("the loop at {header} is not copied: the function has grown enough"))
+            }
             Err(reason) => unit.journal.declined(format_args!("the loop at {header} is not copied: {reason}")),
         }
     }
@@ -113,16 +116,6 @@ fn is_copyable(ir: &Ir<'_>, header: Block) -> bool {
 fn entries(ir: &Ir<'_>, header: Block, back_edges: &[Edge]) -> Vec<Edge> {
     let back_edges: Set<Edge> = back_edges.iter().copied().collect();
     ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect()
-}
-
-/// Takes the size of a copy of `blocks` out of `room`.
-fn afford(ir: &Ir<'_>, blocks: &[Block], room: &mut usize, budget: Budget) -> Result<(), &'static str> {
-    let size: usize = blocks.iter().map(|&block| ir.insts(block).count()).sum();
-    if size > *room || !limits::has_room_for_values(ir, size) || !Copier::can_repair(ir, blocks, budget) {
-        return Err("the function would grow too much");
-    }
-    *room -= size;
-    Ok(())
 }
 
 /// The loops with a tag test in front of a slow call, and no such loop inside them.

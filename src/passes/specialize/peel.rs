@@ -4,11 +4,11 @@
 //! iteration it is redundant, and Cranelift removes it.
 
 use super::guess::Guess;
-use super::{afford, is_copyable};
+use super::is_copyable;
 use crate::analysis::invariance::is_invariant;
 use crate::host::{Inspect, Set};
-use crate::ir::{Budget, Edge, Ir, Kind};
-use crate::transform::Copier;
+use crate::ir::{Edge, Ir, Kind};
+use crate::transform::{Allowance, Copier};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;
 
@@ -21,7 +21,7 @@ pub(super) struct Body {
     back_edges: Vec<Edge>,
 }
 
-pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], room: &mut usize, budget: Budget) -> Vec<Body> {
+pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], allowance: &mut Allowance) -> Vec<Body> {
     let loops = ir.loops();
     let mut checks = SecondaryMap::<Block, usize>::new();
     for check in ir.unordered(Kind::Check) {
@@ -31,7 +31,7 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], room: &mut usize, budget: Bu
             && ir
                 .predecessors(header)
                 .all(|from| !loops.contains(header, from) || ir.dominators().dominates(block, from))
-            && ir.is_within(budget)
+            && ir.is_within(allowance.budget)
         {
             checks[header] += 1;
         }
@@ -46,7 +46,7 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], room: &mut usize, budget: Bu
             && blocks[1..].iter().all(|&block| !loops.is_header(block))
             && !ir.is_cold(header)
             && is_copyable(ir, header)
-            && afford(ir, blocks, room, budget).is_ok()
+            && allowance.spend_on(ir, blocks)
         {
             let back_edges = ir.incoming(header).iter().copied().filter(|&edge| loops.contains(header, ir[edge].from));
             bodies.push(Body { blocks: blocks.to_vec(), back_edges: back_edges.collect() });

@@ -23,7 +23,7 @@ use super::Scratch;
 use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::rule::Rule;
-use crate::transform::{Copier, remove_dead_code};
+use crate::transform::{Allowance, Copier, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Block;
@@ -40,7 +40,7 @@ const ROUNDS: usize = 3;
 /// Bypasses the loop headers that only dispatch. The passes that look for loops need that done first.
 pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let ir = &unit.ir;
-    let (mut room, budget) = (growth(ir), ir.budget());
+    let mut allowance = allowance(ir);
     let (mut plans, mut planned) = (Vec::new(), EntitySet::new());
     for &header in &ir.loops().headers {
         // Exposing one header's edges replaces branches, which must not be in another's plan.
@@ -48,7 +48,7 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             && !ir.predecessors(header).any(|from| planned.contains(from))
             && !planned.contains(header)
             && let Some(ways) = decide::dispatch(ir, header)
-            && Copier::can_repair(ir, &[header], budget)
+            && allowance.spend(ir, &[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header))
         {
             planned.extend(ir.predecessors(header).chain([header]));
             plans.push((header, ways));
@@ -58,22 +58,17 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         return;
     }
     let mut copier = Copier::default();
-    let mut changed = false;
     for (header, ways) in plans {
         let decided = decide::expose(&mut unit.ir, header, &ways);
-        if copy_for_each_target(unit, &mut copier, header, decided, &mut room) {
-            natural::test_first_entry_first(&mut unit.ir, &mut copier, header);
-            changed = true;
-        }
+        copy_for_each_target(unit, &mut copier, header, decided);
+        natural::test_first_entry_first(&mut unit.ir, &mut copier, header);
     }
     finish(unit, scratch, copier);
-    if changed {
-        natural::loops(unit, scratch);
-    }
+    natural::loops(unit, scratch);
 }
 
 pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let (mut room, budget) = (growth(&unit.ir), unit.ir.budget());
+    let mut allowance = allowance(&unit.ir);
     for block in unit.ir.blocks().to_vec() {
         decide::test_condition_of_select(unit, block);
     }
@@ -83,24 +78,28 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         for &block in ir.blocks() {
             if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.is_cold(block) {
                 let decided = decide::warm_edges(ir, block);
-                if !decided.is_empty() && Copier::can_repair(ir, &[block], budget) {
+                if !decided.is_empty()
+                    && allowance.spend(ir, &[block], decided.len().min(ir.outgoing(block).len()) * size(ir, block))
+                {
                     plans.push((block, decided));
                 }
             }
         }
-        let (mut copier, mut changed) = (Copier::default(), false);
-        for (block, decided) in plans {
-            changed |= unit.journal.permits() && copy_for_each_target(unit, &mut copier, block, decided, &mut room);
-        }
-        if !changed {
+        plans.retain(|_| unit.journal.permits());
+        if plans.is_empty() {
             return;
         }
+        let mut copier = Copier::default();
+        for (block, decided) in plans {
+            copy_for_each_target(unit, &mut copier, block, decided);
+        }
         finish(unit, scratch, copier);
+        unit.exposed_constants |= unit.needs_ranges;
     }
 }
 
-fn growth(ir: &Ir<'_>) -> usize {
-    GROWTH_FLOOR + ir.dfg.num_insts() / GROWTH_DIVISOR
+fn allowance(ir: &Ir<'_>) -> Allowance {
+    Allowance::new(ir, GROWTH_FLOOR + ir.dfg.num_insts() / GROWTH_DIVISOR)
 }
 
 /// A small merge that ends in a branch on its parameters.
@@ -113,11 +112,11 @@ fn is_candidate(ir: &Ir<'_>, block: Block) -> bool {
         && size(ir, block) <= LARGEST_COPY
 }
 
-/// The instructions before the branch that cost anything, counted a little past the limit.
+/// The instructions before the branch that cost anything. A call or a long block is too large.
 fn size(ir: &Ir<'_>, block: Block) -> usize {
     let mut size = 0;
-    for inst in ir.insts(block).rev().skip(1).take(4 * LARGEST_COPY) {
-        if ir.opcode(inst).is_call() {
+    for (count, inst) in ir.insts(block).rev().skip(1).enumerate() {
+        if ir.opcode(inst).is_call() || count > 4 * LARGEST_COPY {
             return usize::MAX;
         }
         size += usize::from(ir.inst_literal(inst).is_none());
@@ -125,22 +124,9 @@ fn size(ir: &Ir<'_>, block: Block) -> usize {
     size
 }
 
-/// Says whether there was room.
-fn copy_for_each_target(
-    unit: &mut Unit<'_>,
-    copier: &mut Copier,
-    block: Block,
-    mut decided: Vec<Decided>,
-    room: &mut usize,
-) -> bool {
+fn copy_for_each_target(unit: &mut Unit<'_>, copier: &mut Copier, block: Block, mut decided: Vec<Decided>) {
     decided.sort_by_key(|decided| (decided.target, decided.edge));
-    let groups = || decided.chunk_by(|a, b| a.target == b.target);
-    let Some(left) = room.checked_sub(groups().count() * size(&unit.ir, block)) else {
-        unit.journal.declined(format_args!("{block} is not bypassed: the function has grown enough"));
-        return false;
-    };
-    *room = left;
-    for group in groups() {
+    for group in decided.chunk_by(|a, b| a.target == b.target) {
         let copy = copier.copy_along(&mut unit.ir, group[0].target);
         for decided in group {
             unit.ir.redirect(decided.edge, copy);
@@ -148,12 +134,10 @@ fn copy_for_each_target(
     }
     unit.journal.plans(format_args!("{} edges into {block} go straight to where it would send them", decided.len()));
     unit.journal.count_many(Rule::ThreadEdge, decided.len());
-    true
 }
 
 fn finish(unit: &mut Unit<'_>, scratch: &mut Scratch, copier: Copier) {
     copier.repair(&mut unit.ir);
     scratch.forwarder.tidy(&mut unit.ir);
     remove_dead_code(unit);
-    unit.exposed_constants = true;
 }

@@ -8,7 +8,7 @@ use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::Copier;
+use crate::transform::{Allowance, Copier};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Opcode, Value};
 
@@ -38,7 +38,7 @@ pub(super) fn test_first_entry_first(ir: &mut Ir<'_>, copier: &mut Copier, heade
 }
 
 pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let (mut room, budget) = (unit.ir.dfg.num_insts(), unit.ir.budget());
+    let mut allowance = Allowance::new(&unit.ir, unit.ir.dfg.num_insts());
     for _ in 0..ROUNDS {
         let ir = &unit.ir;
         let (mut plans, mut covered_until) = (Vec::new(), 0);
@@ -46,13 +46,11 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         let mut headers: Vec<Block> = ir.loops().headers.iter().copied().filter(is_mended).collect();
         headers.sort_by_key(|&header| ir.loops().position(header));
         for header in headers {
-            if ir.loops().position(header) < covered_until || !ir.is_within(budget) {
+            if ir.loops().position(header) < covered_until || !ir.is_within(allowance.budget) {
                 continue;
             }
             let Some(detour) = Detour::of(ir, header) else { continue };
-            let size: usize = detour.blocks.iter().map(|&block| ir.insts(block).count()).sum();
-            if size <= room && Copier::can_repair(ir, &detour.blocks, budget) {
-                room -= size;
+            if allowance.spend_on(ir, &detour.blocks) {
                 covered_until = ir.loops().position(header) + ir.loops().body(header).len() as u32;
                 plans.push(detour);
             }

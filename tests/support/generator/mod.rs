@@ -9,6 +9,7 @@ mod hazards;
 mod idioms;
 mod memory;
 mod scalars;
+mod state;
 mod vectors;
 
 pub use hazards::mispredict;
@@ -205,7 +206,8 @@ impl<'a> Generator<'a> {
 
     fn statement(&mut self) {
         let theme = if self.one_in(6) { self.random.u8(..) } else { self.pick(&self.themes.clone()) };
-        match theme % 22 {
+        match theme % 24 {
+            22 | 23 => self.state_statement(),
             21 => self.idiom_statement(),
             17 | 18 => self.boxed_statement(),
             19 | 20 => self.control_statement(),

@@ -111,6 +111,7 @@ fn selection_of(command: &TestCommand<'_>, given: &Selection) -> Result<Selectio
         match *option {
             TestOption::Flag("precise-output") => {}
             TestOption::Flag("expect-fail") if command.command == "compile" => {}
+            TestOption::Flag("inline") => selection.inline = true,
             TestOption::Flag("relaxed-nans") => selection.relaxed_nans = true,
             TestOption::Flag(names) | TestOption::Value("passes", names) if command.command == "fold" => {
                 selection.passes.extend(Some(names.parse()?).filter(|_| given.passes.is_empty()));
@@ -225,7 +226,8 @@ impl Tester<'_> {
 
 fn fold_all(section: &Section<'_>, selection: &Selection, isa: &OwnedTargetIsa) -> Result<Vec<Function>> {
     let mut manager = selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true);
-    section.units.iter().map(|unit| Ok(fold(&mut manager, unit, isa)?.0)).collect()
+    let inliner = selection.inliner(section)?;
+    section.units.iter().map(|unit| Ok(fold(&mut manager, &inliner, unit, isa)?.0)).collect()
 }
 
 /// The text that a command's expectations are about.
