@@ -99,7 +99,7 @@ impl Pair {
         }
         if everything && limit == usize::MAX {
             machine.passes.run_with(&mut again, &hints);
-            ensure!(again == after, "a manager that has run before gives another result");
+            ensure!(again.to_string() == after.to_string(), "a manager that has run before gives another result");
         }
         ensure!(report.changed() || input == after.to_string(), "the report hides a change");
         if has_undefined_lanes(recipe.seed) {

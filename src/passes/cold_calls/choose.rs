@@ -27,10 +27,13 @@ pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes) -> Vec<Saved>
     plan
 }
 
-/// The hot blocks that define or use `value`.
+/// The hot blocks that define or use `value`. An argument counts as used in the block that it is passed to as well.
 fn hot_blocks<'a>(unit: &'a Unit<'_>, value: Value) -> impl Iterator<Item = Block> + 'a {
     let ir = &unit.ir;
-    let blocks = unit.ir.uses(value).map(|user| ir.block_of(user.inst)).chain([ir.def_block(value)]);
+    let blocks = unit.ir.uses(value).flat_map(|user| {
+        [ir.block_of(user.inst)].into_iter().chain(ir.param_fed_by(user).map(|param| ir.def_block(param)))
+    });
+    let blocks = blocks.chain([ir.def_block(value)]);
     blocks.filter(|&block| !unit.ir.frequency().is_cold(block))
 }
 

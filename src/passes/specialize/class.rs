@@ -70,6 +70,7 @@ impl Class {
             Self::Outside { low, high } => {
                 Fact::of_range(ty, &Range::between(0, low - 1).union(&Range::between(high + 1, u64::MAX)))
             }
+            Self::Float { offset: 0 } => Fact::floats(types::F64, closed).cast(ty),
             Self::Float { offset } => {
                 let add = Operation::plain(Opcode::Iadd, ty).expect("a box is an integer");
                 add.transfer(&[Fact::floats(types::F64, closed).cast(ty), Fact::exactly(ty, offset.into())])
@@ -103,13 +104,19 @@ impl Class {
         }
     }
 
-    /// A member, spelled so that `split` sees its tag.
+    /// A member, made again after its guard, so that facts reach it and `split` sees its tag.
     pub fn boxed_again(self, at: &mut At<'_, '_>, member: Value) -> Value {
         match self {
             Self::Tagged { mask, bits } if mask == !LOW_HALF => {
                 let payload = at.op(Opcode::Ireduce, types::I32, &[member]);
                 let wide = at.op(Opcode::Uextend, types::I64, &[payload]);
                 at.binary_with(Opcode::Bor, wide, bits.into())
+            }
+            Self::Float { offset } if offset != 0 => {
+                let bits = at.binary_with(Opcode::Isub, member, offset.into());
+                let float = at.cast(types::F64, bits);
+                let bits = at.cast(types::I64, float);
+                at.binary_with(Opcode::Iadd, bits, offset.into())
             }
             _ => member,
         }

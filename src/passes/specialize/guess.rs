@@ -10,7 +10,7 @@ use crate::analysis::tag_tests::{is_overflow_flag, tag_tests};
 use crate::eval::Fact;
 use crate::host::{Inspect, Map, Set};
 use crate::ir::{Edge, Ir};
-use cranelift_codegen::ir::{Block, Opcode, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 use smallvec::SmallVec;
 use std::fmt;
 
@@ -95,6 +95,7 @@ impl Walk<'_, '_> {
             };
         }
         self.blocks.push(block);
+        self.suppose_invariant_floats(block);
         self.facts.visit(ir, block, scope);
         self.recall(block, scope);
         let Some(end) = self.facts.visit(ir, block, scope) else { return };
@@ -106,6 +107,23 @@ impl Walk<'_, '_> {
                 self.take(only, end);
             }
             _ => open.into_iter().for_each(|edge| self.take(edge, end)),
+        }
+    }
+
+    /// A float from outside that is never tested could still bring a NaN that looks like a tag.
+    fn suppose_invariant_floats(&mut self, block: Block) {
+        let ir = self.ir;
+        let is_arithmetic =
+            |&inst: &Inst| ir.is_pure(inst) && ir.only_result(inst).is_some_and(|result| ir.ty(result) == types::F64);
+        for operand in ir.insts(block).filter(is_arithmetic).flat_map(|inst| ir.args(inst)) {
+            if ir.ty(operand) == types::F64
+                && !ir.is_literal(operand)
+                && !ir.loops().contains(self.header, ir.def_block(operand))
+            {
+                let class = Class::Float { offset: 0 };
+                self.facts.set(operand, &class.fact(types::F64, false));
+                self.assume(operand, class);
+            }
         }
     }
 
@@ -287,7 +305,12 @@ impl Walk<'_, '_> {
         let (on_entry, within, doubtful, offset_params) = Default::default();
         let blocks = self.blocks.clone();
         let mut guess = Guess { header, blocks, exits, back_edges, on_entry, within, doubtful, offset_params };
-        for &subject in &self.subjects {
+        let is_boxed = |&subject: &Value| ir.ty(subject) != types::F64;
+        let tests_floats = self
+            .subjects
+            .iter()
+            .any(|subject| is_boxed(subject) && matches!(self.classes[subject], Class::Float { .. }));
+        for &subject in self.subjects.iter().filter(|subject| tests_floats || is_boxed(subject)) {
             let class = self.classes[&subject];
             if let Some((_, index)) = ir.as_param(subject).filter(|&(home, _)| home == header) {
                 let carried = self.facts.passed(ir, &latches, index).unwrap_or(Fact::nothing(ir.ty(subject)));
@@ -333,7 +356,10 @@ impl Walk<'_, '_> {
                     fact.constant().is_none() && fact.range.hull().high > u32::MAX.into() && floats.includes(&fact)
                 };
                 let is_merged = live.len() > 1 || block == self.header;
-                if is_merged && ir.ty(param) == types::I64 && self.facts.passed(ir, &live, index).is_some_and(is_float)
+                let is_assumed = self.classes.get(&param) == Some(&Class::Float { offset });
+                if is_merged
+                    && ir.ty(param) == types::I64
+                    && (is_assumed || self.facts.passed(ir, &live, index).is_some_and(is_float))
                 {
                     params.push((param, offset));
                 }
