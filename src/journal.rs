@@ -45,6 +45,11 @@ impl Journal {
         is_permitted
     }
 
+    /// Whether every further step will be refused.
+    pub fn has_stopped(&self) -> bool {
+        self.steps == self.step_limit
+    }
+
     /// Records a rewrite too routine to explain.
     #[inline]
     pub fn count(&mut self, rule: Rule) {

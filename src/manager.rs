@@ -157,7 +157,7 @@ impl PassManager {
         self.run_with(func, &Hints::new().undef(undef))
     }
 
-    /// [`run`](Self::run), with undefined lanes or a profile.
+    /// [`run`](Self::run), with any [`Hints`].
     pub fn run_with(&mut self, func: &mut Function, hints: &Hints) -> Report {
         self.options.cold_calls_are_free = self.selected.contains(Pass::ColdCalls);
         let mut journal = Journal::new(self.explain, self.rewrite_limit);

@@ -20,6 +20,7 @@ rules! {
     ForwardField "forward-field",
     DeadStore "dead-store",
     SinkStore "sink-store",
+    PeelForFields "peel-for-fields",
     FoldConstant "fold-constant",
     FoldParam "fold-param",
     FoldBranch "fold-branch",

@@ -49,6 +49,8 @@ const FOLDS: &[Row] = {
         Row(Specialize, Always, passes::specialize::run),
         // No slow call comes between the accesses of a fast copy.
         Row(Memory, After(Specialize), |unit, _| passes::memory::run(unit)),
+        // Earlier, it would take the slow calls out of the loops where `specialize` looks for them.
+        Row(Memory, Always, passes::memory::run_on_peeled_loops),
         Row(Constants, Exposed, passes::constants::run),
         // Earlier, it would blur the shapes that those two look for.
         Row(Thread, Always, passes::thread::merges),

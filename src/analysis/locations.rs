@@ -1,7 +1,10 @@
 //! Where an access lies, and whether two can overlap.
 
 use crate::host::{Access, Inspect};
+use crate::hints::Hints;
 use crate::ir::Ir;
+use cranelift_codegen::entity::EntitySet;
+use std::fmt;
 use cranelift_codegen::ir::{AliasRegion, Inst, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,13 +26,70 @@ impl Location {
         Self { base, offset: addend + i64::from(access.offset), size, region: access.flags.region() }
     }
 
-    pub fn may_overlap(self, other: Self) -> bool {
+    /// From the base, if an access can have it.
+    pub fn offset(self) -> Option<i32> {
+        crate::host::limits::moved_offset(0, self.offset)
+    }
+
+    fn may_overlap(self, other: Self) -> bool {
         if self.base == other.base {
             let distance = other.offset.wrapping_sub(self.offset) as i32;
             return (1 - i64::from(other.size)..i64::from(self.size)).contains(&distance.into());
         }
         self.region.is_none() || other.region.is_none() || self.region == other.region
     }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the field at {}{:+}", self.base, self.offset)
+    }
+}
+
+/// Each parameter that the embedder says nothing else reaches the bytes of, with the values computed from it.
+pub(crate) struct Aliasing(Vec<(Value, EntitySet<Value>)>);
+
+impl Aliasing {
+    /// It holds until the function gains new pointers.
+    pub fn new(ir: &Ir<'_>, hints: &Hints) -> Self {
+        const MOST_HINTS: usize = 8;
+        let params = ir.params(ir.entry()).filter(|param| hints.noalias.contains(param)).take(MOST_HINTS);
+        Self(params.filter_map(|param| Some((param, computed_from(ir, param)?))).collect())
+    }
+
+    pub fn may_overlap(&self, a: Location, b: Location) -> bool {
+        let separates = |(param, computed): &(Value, EntitySet<Value>)| {
+            a.base == *param && !computed.contains(b.base) || b.base == *param && !computed.contains(a.base)
+        };
+        a.may_overlap(b) && !self.0.iter().any(separates)
+    }
+}
+
+/// `None` if one of them is put in memory, from where any load could bring it back.
+fn computed_from(ir: &Ir<'_>, param: Value) -> Option<EntitySet<Value>> {
+    let (mut computed, mut pending) = (EntitySet::new(), vec![param]);
+    while let Some(value) = pending.pop() {
+        if !computed.insert(value) {
+            continue;
+        }
+        for user in ir.uses(value) {
+            let (inst, opcode) = (user.inst, ir.opcode(user.inst));
+            if let Some(param) = ir.param_fed_by(user) {
+                pending.push(param);
+            } else if let Some(access) = Access::of(ir, inst) {
+                if access.stored == Some(value) {
+                    return None;
+                }
+            } else if opcode.is_call() && opcode.is_terminator() {
+                pending.extend(ir.successors(ir.block_of(inst)).flat_map(|block| ir.params(block)));
+            } else if opcode.is_call() || !opcode.can_store() && !opcode.other_side_effects() {
+                pending.extend(ir.results(inst));
+            } else {
+                return None;
+            }
+        }
+    }
+    Some(computed)
 }
 
 /// What an instruction has to do with memory.
@@ -55,12 +115,4 @@ impl Effect {
         }
     }
 
-    /// Whether anybody could tell here that a store to `location` has not been made.
-    pub fn may_see(self, location: Location) -> bool {
-        match self {
-            Self::None => false,
-            Self::Access(own, access) => !access.flags.notrap() || own.may_overlap(location),
-            Self::Trap | Self::Anything => true,
-        }
-    }
 }

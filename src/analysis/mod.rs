@@ -7,6 +7,7 @@ pub(crate) mod halves;
 pub(crate) mod invariance;
 pub(crate) mod live_range;
 pub(crate) mod locations;
+pub(crate) mod polls;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod recurrence;

@@ -4,6 +4,8 @@ mod counts;
 mod read_only;
 mod undef;
 
+use cranelift_codegen::ir::Value;
+
 pub use counts::BlockCounts;
 pub use read_only::ReadOnlyData;
 pub(crate) use read_only::{Base, ReadOnlyMemory};
@@ -23,6 +25,7 @@ pub use undef::{UndefError, UndefLanes};
 pub struct Hints {
     pub(crate) undef: UndefLanes,
     pub(crate) counts: BlockCounts,
+    pub(crate) noalias: Vec<Value>,
 }
 
 impl Hints {
@@ -35,6 +38,17 @@ impl Hints {
     #[must_use]
     pub fn undef(self, undef: UndefLanes) -> Self {
         Self { undef, ..self }
+    }
+
+    /// Promises that while the function runs, the bytes that it accesses at constant offsets from this parameter
+    /// of its entry block are reached through no other pointer, except by its callees.
+    ///
+    /// A pointer that the function computes from the parameter, or gets back from a call that was given it, is no
+    /// other pointer. A false promise makes the code wrong. A value that is no such parameter is ignored.
+    #[must_use]
+    pub fn noalias(mut self, param: Value) -> Self {
+        self.noalias.push(param);
+        self
     }
 
     /// Adds a profile, to be used in place of the estimate.

@@ -19,8 +19,8 @@ pub(crate) enum Kind {
     /// Lets the function reach its own frame without `stack_addr`.
     FrameAddress,
     SpectreGuard,
-    /// A store that cannot trap.
-    SafeStore,
+    /// A store that cannot trap, or whose address is a parameter.
+    FieldStore,
     /// A scalar operation that may be a part of something spelled out.
     Idiom,
     /// Traps or does not, by its operands alone.
@@ -84,10 +84,15 @@ impl Ir<'_> {
 
     /// Sorts into reverse postorder, in linear time if they nearly are.
     pub fn sort(&self, insts: &mut [Inst]) {
-        insts.sort_by(|&a, &b| match (self.block_of(a), self.block_of(b)) {
+        insts.sort_by(|&a, &b| self.program_order(a, b));
+    }
+
+    #[inline]
+    pub fn program_order(&self, a: Inst, b: Inst) -> std::cmp::Ordering {
+        match (self.block_of(a), self.block_of(b)) {
             (first, second) if first == second => self.layout.pp_cmp(a, b),
             (first, second) => self.order().position(first).cmp(&self.order().position(second)),
-        });
+        }
     }
 
     /// Empties the list of instructions that may fold into `into`. One may be listed again after [`Self::unlist`].
@@ -103,7 +108,7 @@ impl Ir<'_> {
 
     #[inline]
     pub(super) fn note_operand_changed(&mut self, inst: Inst) {
-        if self.opcode(inst) == Opcode::Load {
+        if matches!(self.opcode(inst), Opcode::Load | Opcode::Store) {
             self.enroll(inst, true);
         } else {
             self.list(inst, Kind::Foldable);
@@ -152,7 +157,7 @@ impl Ir<'_> {
             SequencePoint => kinds.add(Kind::SequencePoint),
             Trapz | Trapnz | UaddOverflowTrap => kinds.add(Kind::Check),
             Band | Bor | Imul | Smulhi | FcvtToUintSat if is_scalar(ty) && ty.is_int() => kinds.add(Kind::Idiom),
-            Store if Access::of(self, inst).is_some_and(|store| store.flags.notrap()) => kinds.add(Kind::SafeStore),
+            Store if self.is_field_store(inst) => kinds.add(Kind::FieldStore),
             SelectSpectreGuard => kinds.add(Kind::SpectreGuard),
             GetExceptionHandlerAddress => kinds.add(Kind::HandlerAddress),
             Load if self.is_movable_with_derived_address(inst) => kinds.add(Kind::MovableLoad),
@@ -167,6 +172,12 @@ impl Ir<'_> {
             }
         }
         kinds
+    }
+
+    #[inline]
+    fn is_field_store(&self, store: Inst) -> bool {
+        let cranelift_codegen::ir::InstructionData::Store { flags, args, .. } = *self.data(store) else { return false };
+        self.def(args[1]).is_none() || crate::host::Flags::of(&self.dfg, flags).notrap()
     }
 
     #[inline]

@@ -61,6 +61,15 @@ impl Copier {
         block != ir.entry() && !ir.is_pinned(block)
     }
 
+    /// Whether the loop can be copied, and the edges into it sent elsewhere.
+    pub fn can_copy_loop(ir: &Ir<'_>, header: Block) -> bool {
+        ir.loops().is_natural(header)
+            && crate::host::limits::has_room_for_params(ir, header, 1)
+            && ir.params(header).all(|param| ir.is_free_param(param))
+            && ir.loops().body(header).iter().all(|&block| Self::can_copy(ir, block))
+            && ir.predecessors(header).all(|from| !ir.is_pinned(from))
+    }
+
     /// Copies `region`, which lists each block after those that dominate it. An edge between its blocks leads to the
     /// copy, unless it `leaves`. Nothing enters the copy yet.
     pub fn copy(&mut self, ir: &mut Ir<'_>, region: &[Block], leaves: impl Fn(Edge) -> bool) {

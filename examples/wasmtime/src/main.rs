@@ -42,6 +42,9 @@ struct Arguments {
     /// Leave these passes out
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     without: Vec<Pass>,
+    /// Turn on Wasmtime's own inlining, on both sides
+    #[arg(long)]
+    inline: bool,
     /// Turn Cranelift's verifier on, and run it after each pass too
     #[arg(long)]
     verify: bool,
@@ -72,8 +75,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let bytes = std::fs::read(module).with_context(|| format!("cannot read {}", module.display()))?;
     let chosen = arguments.passes.as_deref().unwrap_or(Pass::ALL).iter().copied();
     let passes = chosen.filter(|pass| !arguments.without.contains(pass)).collect();
-    let settings =
-        [Settings { verify: *verify, ..Settings::default() }, Settings { passes, verify: *verify, dump: None }];
+    let stock = Settings { verify: *verify, inline: arguments.inline, ..Settings::default() };
+    let settings = [stock.clone(), Settings { passes, ..stock }];
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());
         ["before", "after"].iter().try_for_each(|stage| std::fs::create_dir_all(folder.join(stage)))?;

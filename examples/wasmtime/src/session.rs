@@ -11,6 +11,7 @@ pub struct Settings {
     /// Empty for stock Wasmtime.
     pub passes: Vec<Pass>,
     pub verify: bool,
+    pub inline: bool,
     /// A folder with `before` and `after` folders in it.
     pub dump: Option<PathBuf>,
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::session::{self, Settings, Totals};
 use std::fmt;
 use std::time::Instant;
-use wasmtime::{Config, Engine, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
+use wasmtime::{Config, Engine, Inlining, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder, p1};
 
@@ -45,7 +45,10 @@ pub struct Side {
 impl Side {
     pub fn compile(bytes: &[u8], settings: Settings, perfmap: bool) -> Result<Self> {
         let profiler = if perfmap { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None };
-        let engine = Engine::new(Config::new().cranelift_debug_verifier(settings.verify).profiler(profiler))?;
+        let inlining = if settings.inline { Inlining::Yes } else { Inlining::No };
+        let mut config = Config::new();
+        config.cranelift_debug_verifier(settings.verify).compiler_inlining(inlining).profiler(profiler);
+        let engine = Engine::new(&config)?;
         let start = Instant::now();
         let (module, totals) = session::with(settings, || Module::new(&engine, bytes));
         let compile_seconds = vec![start.elapsed().as_secs_f64()];

@@ -81,7 +81,7 @@ pub fn fold(
     isa: &OwnedTargetIsa,
 ) -> Result<(Function, Report)> {
     let mut func = inlined(inliner, unit)?;
-    let report = manager.run_with_undef(&mut func, unit.undef.clone());
+    let report = manager.run_with(&mut func, &unit.hints);
     if let Some(fault) = report.fault() {
         bail!("{}: {fault}", unit.place);
     }

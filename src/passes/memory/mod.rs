@@ -12,18 +12,24 @@
 //!                                             store notrap v2, v0
 //! ```
 //!
-//! A field is a base value, a constant offset and a width. [`loads`] forwards what every path has left in one, and
-//! [`stores`] drops or sinks the stores that nothing can see.
+//! A field is a base value, a constant offset and a width. [`flow`] finds where every path has left one *known*, so that
+//! a load is needless, and where every path has a store *pending*, which can wait until something could see it.
+//! [`loops`] makes a field known on the way into a loop.
 //!
 //! It is sound because a call, fence, atomic or store that may overlap ends what is known, and those, a load that may
-//! overlap and anything that may trap all see memory. It costs a few walks of a function that is rich in `notrap`
-//! stores, and nothing in any other.
+//! overlap and anything that may trap all see memory. A store that may trap never moves. It costs a few walks of a
+//! function that is rich in stores to fields, and nothing in any other.
 
-mod loads;
-mod stores;
+mod fields;
+mod flow;
+mod loops;
+mod overwritten;
+mod promote;
 
-use crate::host::{Access, is_scalar, is_v128};
-use crate::ir::Kind;
+use crate::analysis::locations::{Effect, Location};
+use crate::host::Inspect;
+use crate::ir::{Ir, Kind};
+use crate::passes::Scratch;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
 
@@ -31,21 +37,37 @@ use crate::unit::Unit;
 const INSTRUCTIONS_PER_STORE: usize = 64;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
-    if unit.ir.unordered(Kind::SafeStore).count() * INSTRUCTIONS_PER_STORE < unit.ir.dfg.num_insts() {
-        return;
+    if keeps_state_in_memory(&unit.ir) {
+        loops::load_on_entry(unit);
+        promote_fields(unit);
     }
-    loads::forward(unit);
-    remove_dead_code(unit);
-    stores::remove_overwritten(unit);
-    stores::sink(unit);
 }
 
-/// Whether the access moves a whole register as it is, and cannot trap.
-fn is_field(unit: &Unit<'_>, access: &Access) -> bool {
-    let has_register = is_scalar(access.ty) || is_v128(access.ty) && unit.target.is_little(access.flags);
-    access.plain
-        && access.flags.notrap()
-        && !access.flags.readonly()
-        && has_register
-        && unit.target.is_native(access.flags)
+/// For the loops whose fields [`run`] could not load ahead. This needs the slow paths marked.
+pub(crate) fn run_on_peeled_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    if !unit.ir.loops().headers.is_empty() && keeps_state_in_memory(&unit.ir) && loops::peel(unit, scratch) {
+        promote_fields(unit);
+    }
+}
+
+fn promote_fields(unit: &mut Unit<'_>) {
+    promote::all(unit);
+    remove_dead_code(unit);
+    overwritten::remove(unit);
+}
+
+/// One field, in no loop, is a stack pointer or the like, and Cranelift deals with that.
+fn keeps_state_in_memory(ir: &Ir<'_>) -> bool {
+    if ir.unordered(Kind::FieldStore).count() * INSTRUCTIONS_PER_STORE < ir.dfg.num_insts() {
+        return false;
+    }
+    let mut first: Option<Location> = None;
+    for store in ir.unordered(Kind::FieldStore) {
+        if let Effect::Access(location, _) = Effect::of(ir, store)
+            && (*first.get_or_insert(location) != location || ir.loops().depth(ir.block_of(store)) > 0)
+        {
+            return true;
+        }
+    }
+    false
 }

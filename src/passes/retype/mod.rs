@@ -34,6 +34,10 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         return;
     }
     collapse_casts(unit, |_| true);
+    // Webs are found through one cast at a time, which a bisection that stops here would not leave.
+    if unit.journal.has_stopped() {
+        return;
+    }
     let scalars = webs::choose_banks(unit);
     let vectors = vectors::choose_types(unit);
     let has_changes = !scalars.is_empty() || !vectors.is_empty();

@@ -13,18 +13,21 @@
 use super::class::Class;
 use super::guess::Guess;
 use crate::host::{Inspect, Map};
+use crate::host::Set;
 use crate::ir::{Edge, Ir};
 use crate::transform::Copier;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};
 
-/// The copy is tried after 0, 1, 16, 17, 32, 33 and so on slow iterations. So a variable may settle in its first
-/// iteration, one slow event costs at most 15 more, and a wrong guess costs an eighth of what trying always would.
-const RETRY_MASK: u128 = 0b1110;
+/// The copy is tried after 0, 1, 32, 33, 64, 65 and so on slow iterations. So a variable may settle in its first
+/// iteration, one slow event costs at most 30 more, and a wrong guess costs a sixteenth of what trying always would.
+const RETRY_MASK: u128 = 0b1_1110;
 
 /// Returns the copy's parameters that hold a float plus an offset.
 pub(super) fn fast_copy(ir: &mut Ir<'_>, copier: &mut Copier, mut guess: Guess) -> Vec<(Value, u64)> {
     let header = guess.header;
-    let entries = super::entries(ir, header, &guess.back_edges);
+    // Copying the loop before this one may have added entries.
+    let back_edges: Set<Edge> = guess.back_edges.iter().copied().collect();
+    let entries: Vec<Edge> = ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect();
     let checkpoints = split_after_definitions(ir, &mut guess);
     let origin = ir.terminator(header);
     copier.copy(ir, &guess.blocks, |edge| guess.exits.contains(&edge));

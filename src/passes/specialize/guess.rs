@@ -50,6 +50,8 @@ struct Walk<'a, 'u> {
     classes: Map<Value, Class>,
     /// The keys of `classes`, in the order of their tests.
     subjects: Vec<Value>,
+    /// Those of them that only arithmetic reads.
+    untested: Set<Value>,
     /// The last value seen in each place.
     memory: Map<Location, Value>,
     has_regrets: bool,
@@ -60,16 +62,31 @@ impl Guess {
         let mut not_floats = Set::default();
         let mut attempts = 0;
         loop {
-            let (live, blocks, classes, subjects, memory) = Default::default();
+            let (live, blocks, classes, subjects, untested, memory) = Default::default();
             let not_floats = &mut not_floats;
-            let mut walk =
-                Walk { ir, facts, header, not_floats, live, blocks, classes, subjects, memory, has_regrets: false };
+            let mut walk = Walk {
+                ir,
+                facts,
+                header,
+                not_floats,
+                live,
+                blocks,
+                classes,
+                subjects,
+                untested,
+                memory,
+                has_regrets: false,
+            };
             for &block in ir.loops().body(header) {
                 walk.visit(block);
             }
             attempts += 1;
+            let guess = walk.conclude();
+            for value in walk.untested {
+                walk.facts.forget(value);
+            }
             if !walk.has_regrets || attempts == ATTEMPTS {
-                return walk.conclude();
+                return guess;
             }
         }
     }
@@ -116,13 +133,18 @@ impl Walk<'_, '_> {
         let is_arithmetic =
             |&inst: &Inst| ir.is_pure(inst) && ir.only_result(inst).is_some_and(|result| ir.ty(result) == types::F64);
         for operand in ir.insts(block).filter(is_arithmetic).flat_map(|inst| ir.args(inst)) {
-            if ir.ty(operand) == types::F64
-                && !ir.is_literal(operand)
-                && !ir.loops().contains(self.header, ir.def_block(operand))
+            let (value, addend) = ir.constant_sum(operand).unwrap_or((operand, 0));
+            let is_unboxed = ir.ty(operand) == types::I64 && Class::float_in(ir, value).is_some();
+            let is_outside = !ir.is_literal(value) && !ir.loops().contains(self.header, ir.def_block(value));
+            if (ir.ty(operand) == types::F64 || is_unboxed)
+                && is_outside
+                && !self.classes.contains_key(&value)
+                && !is_slow(ir, block)
             {
-                let class = Class::Float { offset: 0 };
-                self.facts.set(operand, &class.fact(types::F64, false));
-                self.assume(operand, class);
+                let class = Class::Float { offset: addend.wrapping_neg() as u64 };
+                self.facts.set(value, &class.fact(ir.ty(value), false));
+                self.untested.insert(value);
+                self.assume(value, class);
             }
         }
     }
@@ -291,7 +313,7 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn conclude(self) -> Result<Guess, &'static str> {
+    fn conclude(&self) -> Result<Guess, &'static str> {
         let (ir, header) = (self.ir, self.header);
         let latches = self.live_into(header);
         if latches.is_empty() {
@@ -305,12 +327,12 @@ impl Walk<'_, '_> {
         let (on_entry, within, doubtful, offset_params) = Default::default();
         let blocks = self.blocks.clone();
         let mut guess = Guess { header, blocks, exits, back_edges, on_entry, within, doubtful, offset_params };
-        let is_boxed = |&subject: &Value| ir.ty(subject) != types::F64;
+        let is_tested = |subject: &Value| !self.untested.contains(subject);
         let tests_floats = self
             .subjects
             .iter()
-            .any(|subject| is_boxed(subject) && matches!(self.classes[subject], Class::Float { .. }));
-        for &subject in self.subjects.iter().filter(|subject| tests_floats || is_boxed(subject)) {
+            .any(|subject| is_tested(subject) && matches!(self.classes[subject], Class::Float { .. }));
+        for &subject in self.subjects.iter().filter(|subject| tests_floats || is_tested(subject)) {
             let class = self.classes[&subject];
             if let Some((_, index)) = ir.as_param(subject).filter(|&(home, _)| home == header) {
                 let carried = self.facts.passed(ir, &latches, index).unwrap_or(Fact::nothing(ir.ty(subject)));

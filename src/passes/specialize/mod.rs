@@ -26,10 +26,10 @@ mod peel;
 use super::Scratch;
 use crate::analysis::facts::{Effort, may_use_paths};
 use crate::analysis::tag_tests::tag_tests;
-use crate::host::{Inspect, Set, limits};
-use crate::ir::{Edge, Ir, Kind};
+use crate::host::{Inspect};
+use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
-use crate::transform::{Allowance, Copier, remove_dead_code};
+use crate::transform::{self, Allowance, Copier, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Opcode};
@@ -48,8 +48,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     for body in peeled {
         if unit.journal.permits() {
-            peel::first_iteration(&mut unit.ir, &mut copier, &body);
-            unit.journal.did(Rule::PeelLoop, format_args!("the loop at {} checks its invariants once", body.blocks[0]));
+            transform::peel(&mut unit.ir, &mut copier, &body);
+            unit.journal.did(Rule::PeelLoop, format_args!("the loop at {} checks its invariants once", body[0]));
         }
     }
     if unit.journal.rewrites == 0 {
@@ -95,27 +95,13 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
 fn refusal(ir: &Ir<'_>, header: Block) -> Option<&'static str> {
     if !may_use_paths(ir) {
         Some("beside a Spectre guard, nothing may be learnt from a branch")
-    } else if !is_copyable(ir, header) {
+    } else if !Copier::can_copy_loop(ir, header) {
         Some("it has a second entry, or a handler whose address is taken")
     } else if ir.frequency().is_cold(header) {
         Some("it is cold")
     } else {
         None
     }
-}
-
-fn is_copyable(ir: &Ir<'_>, header: Block) -> bool {
-    ir.loops().is_natural(header)
-        && limits::has_room_for_params(ir, header, 1)
-        && ir.params(header).all(|param| ir.is_free_param(param))
-        && ir.loops().body(header).iter().all(|&block| Copier::can_copy(ir, block))
-        && ir.predecessors(header).all(|from| !ir.is_pinned(from))
-}
-
-/// The edges into a loop, as they are now. Copying the loop before it may have added some.
-fn entries(ir: &Ir<'_>, header: Block, back_edges: &[Edge]) -> Vec<Edge> {
-    let back_edges: Set<Edge> = back_edges.iter().copied().collect();
-    ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect()
 }
 
 /// The loops with a tag test in front of a slow call, and no such loop inside them.

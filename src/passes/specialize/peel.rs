@@ -1,13 +1,13 @@
-//! Peels the first iteration of a loop that makes the same trapping checks in every one.
+//! Finds the loops that make the same trapping checks in every iteration.
 //!
 //! A check that can trap cannot be hoisted, since the loop might have ended or trapped before it. After a peeled
 //! iteration it is redundant, and Cranelift removes it.
 
 use super::guess::Guess;
-use super::is_copyable;
+use crate::analysis::polls::may_be_poll;
 use crate::analysis::invariance::is_invariant;
-use crate::host::{Inspect, Set};
-use crate::ir::{Edge, Ir, Kind};
+use crate::host::Inspect;
+use crate::ir::{Ir, Kind};
 use crate::transform::{Allowance, Copier};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;
@@ -15,13 +15,8 @@ use cranelift_codegen::ir::Block;
 /// A loop is peeled if it has no more than this many instructions for each check that it loses.
 const SIZE_PER_CHECK: usize = 16;
 
-pub(super) struct Body {
-    /// The header first.
-    pub blocks: Vec<Block>,
-    back_edges: Vec<Edge>,
-}
-
-pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], allowance: &mut Allowance) -> Vec<Body> {
+/// The blocks of each loop to peel.
+pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], allowance: &mut Allowance) -> Vec<Vec<Block>> {
     let loops = ir.loops();
     let mut checks = SecondaryMap::<Block, usize>::new();
     for check in ir.unordered(Kind::Check) {
@@ -45,22 +40,12 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], allowance: &mut Allowance) -
         if blocks.iter().flat_map(|&block| ir.insts(block)).nth(largest).is_none()
             && blocks[1..].iter().all(|&block| !loops.is_header(block))
             && !ir.is_cold(header)
-            && is_copyable(ir, header)
+            && !blocks.iter().flat_map(|&block| ir.insts(block)).any(|inst| may_be_poll(ir, header, inst))
+            && Copier::can_copy_loop(ir, header)
             && allowance.spend_on(ir, blocks)
         {
-            let back_edges = ir.incoming(header).iter().copied().filter(|&edge| loops.contains(header, ir[edge].from));
-            bodies.push(Body { blocks: blocks.to_vec(), back_edges: back_edges.collect() });
+            bodies.push(blocks.to_vec());
         }
     }
     bodies
-}
-
-pub(super) fn first_iteration(ir: &mut Ir<'_>, copier: &mut Copier, body: &Body) {
-    let header = body.blocks[0];
-    let entries = super::entries(ir, header, &body.back_edges);
-    let into_header: Set<Edge> = ir.incoming(header).iter().copied().collect();
-    copier.copy(ir, &body.blocks, |edge| into_header.contains(&edge));
-    for edge in entries {
-        ir.redirect(edge, copier.block(header));
-    }
 }

@@ -1,7 +1,8 @@
-//! The comments that mean something: run lines, undefined lanes and read-only data.
+//! The comments that mean something: run lines, undefined lanes, read-only data and pointers that nothing aliases.
 
 use super::text::Problem;
 use clif_fold::ReadOnlyData;
+use clif_fold::cranelift_codegen::ir::{Function, Value};
 
 fn body(comment: &str) -> &str {
     comment.trim_start_matches([';', ' ', '\t'])
@@ -17,7 +18,24 @@ pub fn is_run_line(comment: &str) -> bool {
 pub const END_OF_SECTION: &str = "; readonly: end";
 
 pub fn is_annotation(comment: &str) -> bool {
-    is_run_line(comment) || ["undef:", "readonly:"].iter().any(|word| body(comment).starts_with(word))
+    is_run_line(comment) || ["undef:", "readonly:", "noalias:"].iter().any(|word| body(comment).starts_with(word))
+}
+
+/// The parameters that a comment such as `; noalias: v0 v1` names. None, for any other comment.
+pub fn noalias(func: &Function, comment: &str) -> Result<Vec<Value>, String> {
+    let Some(list) = body(comment).strip_prefix("noalias:") else { return Ok(Vec::new()) };
+    let params = func.layout.entry_block().map_or(&[][..], |entry| func.dfg.block_params(entry));
+    let mut named = Vec::new();
+    for word in list.split([' ', '\t', '\r', ',']).filter(|word| !word.is_empty()).take_while(|word| !word.starts_with(';')) {
+        match params.iter().find(|param| param.to_string() == word) {
+            Some(&param) => named.push(param),
+            None => return Err(format!("`{word}` in `; noalias:` is not a parameter of {}", func.name)),
+        }
+    }
+    if named.is_empty() {
+        return Err("`; noalias:` needs a parameter, as in `; noalias: v0`".to_owned());
+    }
+    Ok(named)
 }
 
 /// `; readonly: %table 01 02 ff` or `; readonly: 0x1000 0102ff`. Lines for one symbol add to one another.

@@ -13,7 +13,7 @@ use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::ir::entities::AnyEntity;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use clif_fold::cranelift_codegen::verify_function;
-use clif_fold::{ReadOnlyData, UndefLanes};
+use clif_fold::{Hints, ReadOnlyData, UndefLanes};
 use cranelift_reader::{Details, ParseOptions, TestCommand};
 use std::io::Read;
 use std::path::Path;
@@ -49,12 +49,23 @@ pub struct Section<'a> {
 pub struct Unit<'a> {
     pub func: Function,
     pub details: Details<'a>,
-    pub undef: UndefLanes,
+    pub hints: Hints,
     /// `file:line`.
     pub place: String,
 }
 
 impl Unit<'_> {
+    fn read_hints(&self) -> Result<Hints, (AnyEntity, String)> {
+        let undef = UndefLanes::from_comments(&self.func, &self.details.comments);
+        let mut hints = Hints::new().undef(undef.map_err(|error| (error.entity(), error.to_string()))?);
+        for comment in &self.details.comments {
+            for param in annotations::noalias(&self.func, comment.text).map_err(|cause| (comment.entity, cause))? {
+                hints = hints.noalias(param);
+            }
+        }
+        Ok(hints)
+    }
+
     fn line_of(&self, entity: AnyEntity) -> usize {
         self.details.map.location(entity).unwrap_or(self.details.location).line_number
     }
@@ -136,9 +147,8 @@ impl Source {
             let mut units = Vec::new();
             while let Some((func, details)) = functions.next_if(|(_, details)| details.location.line_number < end) {
                 let place = format!("{name}:{}", details.location.line_number);
-                let mut unit = Unit { func, details, undef: UndefLanes::new(), place };
-                unit.undef = UndefLanes::from_comments(&unit.func, &unit.details.comments)
-                    .map_err(|error| anyhow!("{name}:{}: {error}", unit.line_of(error.entity())))?;
+                let mut unit = Unit { func, details, hints: Hints::new(), place };
+                unit.hints = unit.read_hints().map_err(|(entity, cause)| anyhow!("{name}:{}: {cause}", unit.line_of(entity)))?;
                 units.push(unit);
             }
             if !units.is_empty() {

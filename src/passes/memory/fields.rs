@@ -1,0 +1,163 @@
+//! Chooses the fields to follow, and says what each instruction does to them.
+
+use crate::analysis::locations::{Aliasing, Effect, Location};
+use crate::analysis::polls::may_be_poll;
+use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
+use crate::ir::{Ir, Kind};
+use crate::unit::Unit;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Type};
+use std::ops::Range;
+
+/// A bit for each field that is followed.
+pub(super) type FieldSet = u64;
+
+pub(super) struct Field {
+    pub location: Location,
+    pub ty: Type,
+    /// One of its stores, if they are all alike and none can trap, so that any may be made elsewhere.
+    pub movable_store: Option<Inst>,
+}
+
+/// What one instruction does to the fields.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub inst: Inst,
+    /// The field that it loads or stores, if any.
+    pub own: FieldSet,
+    /// The same, if this is a store that can wait.
+    pub stored: FieldSet,
+    pub changed: FieldSet,
+    pub seen: FieldSet,
+}
+
+pub(super) struct Survey {
+    pub fields: Vec<Field>,
+    /// The fields that each loop must load anew in every iteration, by its header.
+    pub polled: SecondaryMap<Block, FieldSet>,
+    steps: Vec<Step>,
+    spans: SecondaryMap<Block, Range<usize>>,
+}
+
+/// Whether the access moves a whole register as it is.
+pub(super) fn is_field(unit: &Unit<'_>, access: &Access) -> bool {
+    let has_register = is_scalar(access.ty) || is_v128(access.ty) && unit.target.is_little(access.flags);
+    access.plain && !access.flags.readonly() && has_register && unit.target.is_native(access.flags)
+}
+
+/// The places that the function writes on its usual paths. It does not wait for anybody else to change those.
+pub(super) fn own_variables(ir: &Ir<'_>) -> Set<Location> {
+    let mut variables = Set::default();
+    for store in ir.unordered(Kind::FieldStore).filter(|&store| !ir.is_cold(ir.block_of(store))) {
+        if let Effect::Access(location, _) = Effect::of(ir, store) {
+            variables.insert(location);
+        }
+    }
+    variables
+}
+
+impl Survey {
+    /// `None` if no field is worth following.
+    pub fn new(unit: &Unit<'_>) -> Option<Self> {
+        let (ir, mut effects, mut spans) = (&unit.ir, Vec::new(), SecondaryMap::new());
+        for &block in ir.blocks() {
+            let start = effects.len();
+            let all = ir.insts(block).map(|inst| (inst, Effect::of(ir, inst)));
+            effects.extend(all.filter(|(_, effect)| !matches!(effect, Effect::None)));
+            spans[block] = start..effects.len();
+        }
+        let fields = most_used(unit, &effects);
+        if fields.is_empty() {
+            return None;
+        }
+
+        let (aliasing, variables) = (Aliasing::new(ir, unit.hints), own_variables(ir));
+        let mut survey = Self { fields, polled: SecondaryMap::new(), steps: Vec::new(), spans };
+        for (inst, effect) in effects {
+            let mut step = survey.step(unit, &aliasing, inst, effect);
+            // A loop with no store left would let Cranelift hoist the poll.
+            if let Effect::Access(location, _) = effect
+                && let Some(header) = ir.loops().innermost(ir.block_of(inst))
+                && !variables.contains(&location)
+                && may_be_poll(ir, header, inst)
+            {
+                survey.polled[header] |= step.own;
+                step.seen = FieldSet::MAX;
+            }
+            survey.steps.push(step);
+        }
+        Some(survey)
+    }
+
+    pub fn steps(&self, block: Block) -> &[Step] {
+        &self.steps[self.spans[block].clone()]
+    }
+
+    fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect) -> Step {
+        let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
+        let Effect::Access(location, access) = effect else {
+            step.changed = if matches!(effect, Effect::Anything) { FieldSet::MAX } else { 0 };
+            return step;
+        };
+        let (mut overlapped, mut movable) = (0, 0);
+        for (index, field) in self.fields.iter().enumerate() {
+            step.own |= FieldSet::from(field.location == location) << index;
+            overlapped |= FieldSet::from(aliasing.may_overlap(field.location, location)) << index;
+            movable |= FieldSet::from(field.movable_store.is_some()) << index;
+        }
+        if !is_field(unit, &access) {
+            step.own = 0;
+        }
+        if access.flags.notrap() {
+            step.seen = overlapped & !step.own;
+        }
+        if access.stored.is_some() {
+            (step.changed, step.stored) = (overlapped, step.own & movable);
+        }
+        step
+    }
+}
+
+/// The fields that are loaded after an earlier access, or stored in a loop.
+fn most_used(unit: &Unit<'_>, effects: &[(Inst, Effect)]) -> Vec<Field> {
+    #[derive(Default)]
+    struct Tally {
+        weight: f64,
+        has_pinned_store: bool,
+    }
+    let ir = &unit.ir;
+    let (mut fields, mut indices) = (Vec::<(Field, Tally)>::new(), Map::default());
+    for &(inst, effect) in effects {
+        let Effect::Access(location, access) = effect else { continue };
+        if !is_field(unit, &access) {
+            continue;
+        }
+        let (block, index) = (ir.block_of(inst), *indices.entry(location).or_insert(fields.len()));
+        let is_first = index == fields.len();
+        if is_first {
+            fields.push((Field { location, ty: access.ty, movable_store: None }, Tally::default()));
+        }
+        let (field, tally) = &mut fields[index];
+        let may_go = match access.stored {
+            Some(_) => {
+                let model = Access::of(ir, *field.movable_store.get_or_insert(inst)).expect("it is a store");
+                tally.has_pinned_store |= !access.flags.notrap() || access.flags != model.flags;
+                access.flags.notrap() && ir.loops().depth(block) > 0
+            }
+            None => !is_first,
+        };
+        if may_go {
+            tally.weight += ir.frequency().block(block);
+        }
+    }
+
+    fields.retain(|(_, tally)| tally.weight > 0.0);
+    fields.sort_by(|a, b| b.1.weight.total_cmp(&a.1.weight));
+    fields.truncate(FieldSet::BITS as usize);
+    for (field, tally) in &mut fields {
+        if tally.has_pinned_store || field.location.offset().is_none() {
+            field.movable_store = None;
+        }
+    }
+    fields.into_iter().map(|(field, _)| field).collect()
+}

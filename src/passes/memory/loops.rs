@@ -1,0 +1,150 @@
+//! Makes the fields that a loop carries known on the way into it, without a load that the input would not have made.
+
+use super::fields::{is_field, own_variables};
+use crate::analysis::locations::{Aliasing, Effect, Location};
+use crate::analysis::polls::may_be_poll;
+use crate::host::{Access, Inspect, Set};
+use crate::ir::Kind;
+use crate::passes::Scratch;
+use crate::rule::Rule;
+use crate::transform::{self, Allowance, Copier, remove_dead_code};
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Block, Inst, Opcode};
+
+/// A loop is peeled if its hot path has at most this many accesses, and this many instructions for each carried field.
+const MOST_ACCESSES: usize = 128;
+const SIZE_PER_FIELD: usize = 32;
+
+/// A load that a loop is sure to make first, through a base that it stores to, can be made just before the loop too.
+pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
+    let ir = &unit.ir;
+    let mut stored = Set::default();
+    for store in ir.unordered(Kind::FieldStore) {
+        if let Some(header) = ir.loops().innermost(ir.block_of(store))
+            && let Effect::Access(location, _) = Effect::of(ir, store)
+        {
+            stored.insert((header, location.base));
+        }
+    }
+    let mut loads = Vec::new();
+    for &header in ir.loops().headers.iter().filter(|&&header| ir.loops().is_natural(header)) {
+        let mut entries = ir.incoming(header).iter().filter(|&&edge| !ir.loops().contains(header, ir[edge].from));
+        let (Some(&entry), None) = (entries.next(), entries.next()) else { continue };
+        if ir.opcode(ir[entry].branch) != Opcode::Jump {
+            continue;
+        }
+        for inst in ir.insts(header) {
+            match Effect::of(ir, inst) {
+                Effect::Access(location, access) if access.flags.notrap() => {
+                    if access.stored.is_none()
+                        && is_field(unit, &access)
+                        && !ir.loops().contains(header, ir.def_block(access.address))
+                        && stored.contains(&(header, location.base))
+                    {
+                        loads.push((ir[entry].branch, access));
+                    }
+                }
+                Effect::None => {}
+                _ => break,
+            }
+        }
+    }
+    // One that turns out to be of no use is dead.
+    for (jump, access) in loads {
+        unit.ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
+    }
+}
+
+/// Peels the loops that still carry a field through memory. The first iteration, and the one after each slow path,
+/// then loads it for the rest. Says whether there were any.
+pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
+    let ir = &unit.ir;
+    let (aliasing, variables) = (Aliasing::new(ir, unit.hints), own_variables(ir));
+    let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.dfg.num_insts()), Vec::new());
+    for &header in &ir.loops().headers {
+        let body = ir.loops().body(header);
+        if body[1..].iter().any(|&block| ir.loops().is_header(block)) || ir.frequency().is_cold(header) {
+            continue;
+        }
+        let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.frequency().is_cold(block)).collect();
+        let Some(accesses) = accesses_of(unit, &hot) else { continue };
+        let carried = carried_fields(unit, &aliasing, header, &accesses);
+        let size: usize = hot.iter().map(|&block| ir.insts(block).count()).sum();
+        // Cranelift would take a poll for the one in the peeled iteration, if no store of its region came between.
+        let loses_poll = accesses.iter().any(|&(inst, location, access)| {
+            !variables.contains(&location)
+                && may_be_poll(ir, header, inst)
+                && carried.iter().all(|field| field.flags.region() != access.flags.region())
+        });
+        if size <= SIZE_PER_FIELD * carried.len()
+            && carried.len() <= unit.target.resident_registers().integer as usize
+            && !loses_poll
+            && Copier::can_copy_loop(ir, header)
+            && allowance.spend(ir, &hot, 2 * size)
+        {
+            chosen.push(hot);
+        }
+    }
+
+    chosen.retain(|_| unit.journal.permits());
+    if chosen.is_empty() {
+        return false;
+    }
+    let mut copier = Copier::default();
+    for hot in chosen {
+        transform::peel(&mut unit.ir, &mut copier, &hot);
+        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", hot[0]));
+    }
+    copier.repair(&mut unit.ir);
+    scratch.forwarder.tidy(&mut unit.ir);
+    remove_dead_code(unit);
+    true
+}
+
+/// `None` if there are too many, or if something else may write memory.
+fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location, Access)>> {
+    let mut accesses = Vec::new();
+    for inst in blocks.iter().flat_map(|&block| unit.ir.insts(block)) {
+        match Effect::of(&unit.ir, inst) {
+            Effect::Access(location, access) if accesses.len() < MOST_ACCESSES => {
+                accesses.push((inst, location, access));
+            }
+            Effect::None | Effect::Trap => {}
+            _ => return None,
+        }
+    }
+    Some(accesses)
+}
+
+/// The loads that every iteration makes of what the one before has stored.
+fn carried_fields(
+    unit: &Unit<'_>,
+    aliasing: &Aliasing,
+    header: Block,
+    accesses: &[(Inst, Location, Access)],
+) -> Vec<Access> {
+    let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), Vec::new());
+    for &(inst, location, access) in accesses {
+        if !seen.insert(location)
+            || access.stored.is_some()
+            || !is_field(unit, &access)
+            || ir.loops().contains(header, ir.def_block(location.base))
+        {
+            continue;
+        }
+        let writers = accesses.iter().filter(|other| other.2.stored.is_some() && aliasing.may_overlap(other.1, location));
+        let mut writers = writers.peekable();
+        let is_on_every_path = |from| {
+            !ir.loops().contains(header, from)
+                || ir.frequency().is_cold(from)
+                || ir.dominators().dominates(ir.block_of(inst), from)
+        };
+        if writers.peek().is_some()
+            && writers.all(|writer| writer.1 == location)
+            && ir.predecessors(header).all(is_on_every_path)
+        {
+            carried.push(access);
+        }
+    }
+    carried
+}

@@ -1,0 +1,236 @@
+//! Decides which fields get a register and which stores wait, and makes the edits.
+
+use super::fields::{Field, FieldSet, Survey};
+use super::flow::{self, State};
+use crate::analysis::pressure::{self, Promotion};
+use crate::host::{Access, Inspect, Map};
+use crate::ir::{Budget, Edge, Ir};
+use crate::rule::Rule;
+use crate::transform::{Role, Ssa};
+use crate::unit::Unit;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Opcode};
+
+/// Stores wait only if that makes them run at most this share as often, in at most so many places for each.
+const SUNK_SHARE: f64 = 0.5;
+const PLACES_PER_STORE: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Event {
+    /// A load or store that stays, and gives the field its value.
+    Kept,
+    NeedlessLoad,
+    SunkStore,
+    /// A store, in place of those that were sunk.
+    Flush,
+}
+
+/// Where a pending store can wait no longer.
+#[derive(Clone, Copy)]
+enum Deadline {
+    Before(Inst),
+    On(Edge),
+}
+
+#[derive(Default)]
+struct Plan {
+    /// In reverse postorder.
+    events: Vec<(Inst, Event)>,
+    deadlines: Vec<Deadline>,
+}
+
+pub(super) fn all(unit: &mut Unit<'_>) {
+    let Some(survey) = Survey::new(unit) else { return };
+    let Some(states) = flow::solve(&unit.ir, &survey) else {
+        return unit.journal.limit(format_args!("fields stay in memory"));
+    };
+    let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, &survey, &states)).collect();
+    for (_, plan) in &mut work {
+        plan.keep_stores_unless_sinking_pays(&unit.ir);
+    }
+    work.retain(|(_, plan)| plan.events.iter().any(|&(_, event)| event != Event::Kept));
+
+    let mut ssa = Ssa::default();
+    let mut admitted = admit(unit, &mut ssa, &work).into_iter();
+    work.retain(|_| admitted.next() == Some(true) && unit.journal.permits());
+    // Splitting an edge drops the analyses, so every field's edges are split before the first is promoted.
+    let mut landings = Map::default();
+    for (field, plan) in &mut work {
+        plan.insert_flushes(&mut unit.ir, field, &mut landings);
+    }
+    let mut loads = Vec::new();
+    for (field, plan) in &mut work {
+        promote(unit, &mut ssa, field, plan, &mut loads);
+    }
+    // A stored value or a base may be one of these loads, so each stays as a cast until all have their values.
+    for load in loads {
+        unit.ir.replace_by(load, unit.ir.arg(load, 0));
+    }
+}
+
+fn indices(mut fields: FieldSet) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = (fields != 0).then(|| fields.trailing_zeros() as usize);
+        fields &= fields.wrapping_sub(1);
+        index
+    })
+}
+
+/// For each field, the plan in which every store that can waits.
+fn plans(ir: &Ir<'_>, survey: &Survey, states: &SecondaryMap<Block, State>) -> Vec<Plan> {
+    let mut plans: Vec<Plan> = survey.fields.iter().map(|_| Plan::default()).collect();
+    for &block in ir.blocks() {
+        let mut state = states[block];
+        for step in survey.steps(block) {
+            for index in indices(state.pending & step.seen) {
+                plans[index].deadlines.push(Deadline::Before(step.inst));
+            }
+            for index in indices(step.own) {
+                let event = if step.stored != 0 {
+                    Event::SunkStore
+                } else if state.known & step.own != 0 && ir.opcode(step.inst) == Opcode::Load {
+                    Event::NeedlessLoad
+                } else {
+                    Event::Kept
+                };
+                plans[index].events.push((step.inst, event));
+            }
+            state = state.after(step);
+        }
+        for edge in ir.outgoing(block) {
+            for index in indices(state.pending & !states[ir[edge].to].pending) {
+                plans[index].deadlines.push(Deadline::On(edge));
+            }
+        }
+    }
+    plans
+}
+
+impl Plan {
+    fn keep_stores_unless_sinking_pays(&mut self, ir: &Ir<'_>) {
+        let frequency_of = |inst| ir.frequency().block(ir.block_of(inst));
+        let stores = || self.events.iter().filter(|event| event.1 == Event::SunkStore).map(|event| event.0);
+        let mut flushes = 0.0;
+        for &deadline in &self.deadlines {
+            flushes += match deadline {
+                Deadline::Before(inst) => frequency_of(inst),
+                Deadline::On(edge) if ir.is_pinned(ir[edge].from) => f64::INFINITY,
+                Deadline::On(edge) => ir.frequency().edge(edge),
+            };
+        }
+        let pays = stores().any(|store| ir.loops().depth(ir.block_of(store)) > 0)
+            && (1..=PLACES_PER_STORE * stores().count()).contains(&self.deadlines.len())
+            && flushes <= SUNK_SHARE * stores().map(frequency_of).sum::<f64>();
+        if pays {
+            return;
+        }
+        self.deadlines.clear();
+        for (_, event) in self.events.iter_mut().filter(|event| event.1 == Event::SunkStore) {
+            *event = Event::Kept;
+        }
+    }
+
+    fn by_block<'a>(&'a self, ir: &Ir<'_>) -> Vec<&'a [(Inst, Event)]> {
+        self.events.chunk_by(|a, b| ir.block_of(a.0) == ir.block_of(b.0)).collect()
+    }
+
+    fn roles(&self, ir: &Ir<'_>) -> Vec<Role> {
+        let reads = |&(_, event): &(Inst, Event)| matches!(event, Event::NeedlessLoad | Event::Flush);
+        let role = |events: &[(Inst, Event)]| Role {
+            block: ir.block_of(events[0].0),
+            reads: reads(&events[0]),
+            writes: !events.iter().all(reads),
+        };
+        self.by_block(ir).into_iter().map(role).collect()
+    }
+
+    /// Keeps the order of events at one instruction, where a flush comes first.
+    fn sort(&mut self, ir: &Ir<'_>) {
+        self.events.sort_by(|a, b| ir.program_order(a.0, b.0).then((b.1 == Event::Flush).cmp(&(a.1 == Event::Flush))));
+    }
+
+    /// The plan as it will be once the flushes are in, to see where the value would be live.
+    fn forecast(&self, ir: &Ir<'_>) -> Self {
+        let mut plan = Self { events: self.events.clone(), deadlines: Vec::new() };
+        for &deadline in &self.deadlines {
+            let position = match deadline {
+                Deadline::Before(inst) => inst,
+                Deadline::On(edge) => ir[edge].branch,
+            };
+            plan.events.push((position, Event::Flush));
+        }
+        plan.sort(ir);
+        plan
+    }
+
+    /// They store zero for now. `landings` has the jump that ends the new block of each edge that has been split.
+    fn insert_flushes(&mut self, ir: &mut Ir<'_>, field: &Field, landings: &mut Map<Edge, Inst>) {
+        let (Some(model), Some(offset)) = (field.movable_store, field.location.offset()) else { return };
+        let flags = Access::of(ir, model).expect("it is a store").flags;
+        for &deadline in &self.deadlines {
+            let position = match deadline {
+                Deadline::Before(inst) => inst,
+                Deadline::On(edge) => {
+                    *landings.entry(edge).or_insert_with(|| ir.split_edge(edge, ir.is_cold(ir[edge].to)))
+                }
+            };
+            let mut at = ir.before(position);
+            let zero = at.constant(field.ty, 0);
+            self.events.push((at.store(flags, zero, field.location.base, offset), Event::Flush));
+        }
+    }
+}
+
+/// Says for each field whether there is a register for it. Those past the work limit get no answer.
+fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &[(&Field, Plan)]) -> Vec<bool> {
+    let (ir, budget, mut promotions) = (&unit.ir, unit.ir.budget(), Vec::new());
+    for (field, plan) in work {
+        if ssa.prepare(ir, &plan.forecast(ir).roles(ir), budget).is_none() {
+            unit.journal.limit(format_args!("some fields behind {} stay in memory", field.location.base));
+            break;
+        }
+        let accesses = plan.events.iter().map(|&(inst, _)| ir.block_of(inst)).collect();
+        promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(ir).collect() });
+    }
+    let admitted = pressure::admit(unit, &promotions);
+    for ((field, _), _) in work.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
+        unit.journal.declined(format_args!("{} stays in memory: there is no register for it", field.location));
+    }
+    admitted
+}
+
+/// Adds the loads that it has turned into casts to `loads`.
+fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, plan: &mut Plan, loads: &mut Vec<Inst>) {
+    let ir = &mut unit.ir;
+    plan.sort(ir);
+    let by_block = plan.by_block(ir);
+    ssa.prepare(ir, &plan.roles(ir), Budget::UNLIMITED).expect("the forecast had room");
+    ssa.build(ir, field.ty, |ir, index, mut value| {
+        for &(inst, event) in by_block[index] {
+            match event {
+                Event::NeedlessLoad => {
+                    ir.set_cast(inst, value.expect("the field is known here"));
+                    loads.push(inst);
+                }
+                Event::Flush => ir.set_operand(inst, 0, value.expect("a store is pending here")),
+                Event::Kept | Event::SunkStore => {
+                    let (own, mut at) = match ir.only_result(inst) {
+                        Some(loaded) => (loaded, ir.after(inst)),
+                        None => (ir.arg(inst, 0), ir.before(inst)),
+                    };
+                    value = Some(at.cast(field.ty, own));
+                }
+            }
+            if event == Event::SunkStore {
+                ir.erase(inst);
+            }
+        }
+        value
+    });
+    if plan.deadlines.is_empty() {
+        unit.journal.did(Rule::ForwardField, format_args!("{} is kept in a register", field.location));
+    } else {
+        unit.journal.did(Rule::SinkStore, format_args!("{} is stored only where it can be seen", field.location));
+    }
+    unit.exposed_constants = true;
+}
