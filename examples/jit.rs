@@ -1,14 +1,14 @@
 //! A small dynamically typed language, compiled without and with the passes.
 //!
 //! Its values are NaN-boxed in 64-bit integers, so stock Cranelift moves each float to a float register and back
-//! round every operation. Run it with `cargo run --release --example jit`, or name a program file after `--`.
+//! round every operation. Run it with `cargo demo`, or name a program file after `--`.
 
 #[path = "jit/boxed.rs"]
 mod boxed;
 #[path = "jit/compiler.rs"]
 mod compiler;
-#[path = "jit/listing.rs"]
-mod listing;
+#[path = "../src/bin/clif-fold/hot_loop.rs"]
+mod hot_loop;
 #[path = "jit/parser.rs"]
 mod parser;
 #[path = "jit/plain.rs"]

@@ -2,7 +2,7 @@
 
 use crate::BlockCounts;
 use crate::hints::Base;
-use crate::host::{Inspect, Map, limits};
+use crate::host::{Inspect, Map, limits, version};
 use crate::ir::{Ir, Kind, Tables};
 use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::{
@@ -62,7 +62,8 @@ impl Inliner {
 
     /// Offers the verified body of a function. `cranelift-module` names one with namespace 0 and its `FuncId`.
     ///
-    /// A body that is large, or that depends on having a frame of its own, is not kept.
+    /// A body that is large, or that depends on having a frame of its own, is not kept. Before Cranelift 0.134,
+    /// neither is one that still needs `Context::legalize`.
     pub fn add(&mut self, name: UserExternalName, body: &Function) {
         self.remember(Base::User(name), body);
     }
@@ -75,7 +76,11 @@ impl Inliner {
     fn remember(&mut self, name: Base, func: &Function) {
         let insts = || func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
         let size = insts().take(SMALL + 1).count();
-        if (1..=SMALL).contains(&size) && is_movable(func) && !insts().any(|inst| needs_own_frame(func.opcode(inst))) {
+        if (1..=SMALL).contains(&size)
+            && is_movable(func)
+            && version::count_legacy_instructions(func) == 0
+            && !insts().any(|inst| needs_own_frame(func.opcode(inst)))
+        {
             self.bodies.insert(name, Body { func: func.clone(), size });
         } else {
             self.bodies.remove(&name);

@@ -46,7 +46,7 @@ mod report;
 mod rule;
 mod safeguards;
 mod schedule;
-#[cfg(feature = "cli")]
+#[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
 mod transform;

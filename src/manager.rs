@@ -10,11 +10,11 @@ use crate::unit::Options;
 use crate::{Hints, Pass, ReadOnlyData, Report, UndefLanes};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
-use cranelift_codegen::settings::{Flags, FlagsOrIsa};
+use cranelift_codegen::settings::{self, Configurable, Flags, FlagsOrIsa};
 
 /// Scratch memory for a function of more instructions than this is freed, so that it does not add to the peak of
 /// the compilation that follows.
-const LARGEST_KEPT: usize = 512;
+const LARGEST_KEPT: usize = 1024;
 
 /// Runs the passes on one function after another, before `Context::compile`.
 ///
@@ -31,7 +31,7 @@ const LARGEST_KEPT: usize = 512;
 /// ```
 pub struct PassManager {
     target: Target,
-    /// A copy of the ISA, for the verifier.
+    /// A copy of the ISA, for the verifier and the legaliser.
     isa: Option<OwnedTargetIsa>,
     flags: Flags,
     options: Options,
@@ -49,7 +49,7 @@ impl PassManager {
     pub fn new(isa: &dyn TargetIsa) -> Self {
         Self {
             target: Target::new(isa),
-            isa: isa::Builder::from_target_isa(isa).finish(isa.flags().clone()).ok(),
+            isa: isa::Builder::from_target_isa(isa).finish(without_verifier(isa.flags())).ok(),
             flags: isa.flags().clone(),
             options: Options::default(),
             selected: Pass::ALL.iter().copied().collect(),
@@ -170,6 +170,7 @@ impl PassManager {
         let mut run = Run {
             record: Record::new(names, verifier),
             target: &self.target,
+            isa: self.isa.as_deref(),
             options: &self.options,
             hints,
             selected: self.selected,
@@ -193,4 +194,14 @@ impl PassManager {
         }
         Report { passes, by_rule, remarks: remarks.unwrap_or_default(), fault, work, steps, last_step }
     }
+}
+
+/// The legaliser would otherwise verify each function once more.
+fn without_verifier(flags: &Flags) -> Flags {
+    let mut builder = settings::builder();
+    for flag in flags.iter().filter(|flag| flag.name != "enable_verifier") {
+        builder.set(flag.name, &flag.value_string()).expect("a setting takes its own value");
+    }
+    builder.set("enable_verifier", "false").expect("there is such a setting");
+    Flags::new(builder)
 }

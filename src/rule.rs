@@ -37,6 +37,7 @@ rules! {
     ThreadEdge "thread-edge",
     BranchOnSelect "branch-on-select",
     OneEntry "one-entry",
+    RotateLoop "rotate-loop",
     FastCopy "fast-copy",
     PeelLoop "peel-loop",
     UnreadBits "unread-bits",

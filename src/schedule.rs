@@ -1,6 +1,6 @@
 //! The order of the passes, and the one loop that runs, times and verifies them.
 
-use crate::host::limits;
+use crate::host::{limits, version};
 use crate::ir::{Ir, Tables};
 use crate::journal::Journal;
 use crate::machine::Target;
@@ -12,6 +12,7 @@ use crate::transform::{remove_dead_code, remove_unneeded_values};
 use crate::unit::{Options, Unit};
 use crate::{Fault, Hints, Pass, PassReport};
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::FlagsOrIsa;
 use std::time::{Duration, Instant};
 
@@ -51,7 +52,8 @@ const FOLDS: &[Row] = {
         Row(Memory, After(Specialize), |unit, _| passes::memory::run(unit)),
         // Earlier, it would take the slow calls out of the loops where `specialize` looks for them.
         Row(Memory, Always, passes::memory::run_on_peeled_loops),
-        Row(Constants, Exposed, passes::constants::run),
+        // Once, now that the copies are made.
+        Row(Constants, Always, passes::constants::run_with_ranges),
         // Earlier, it would blur the shapes that those two look for.
         Row(Thread, Always, passes::thread::merges),
         // Leaves vectors and casts for the passes after it to tidy.
@@ -84,6 +86,7 @@ pub(crate) type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 /// One run of the passes on one function.
 pub(crate) struct Run<'a> {
     pub target: &'a Target,
+    pub isa: Option<&'a dyn TargetIsa>,
     pub options: &'a Options,
     pub hints: &'a Hints,
     pub selected: PassSet,
@@ -138,10 +141,29 @@ impl Run<'_> {
             journal.declined(format_args!("{reason}"));
             return Ok(());
         }
+        let legacy = version::count_legacy_instructions(func);
+        match self.isa.filter(|_| self.target.pointer.is_some()) {
+            _ if legacy == 0 => {}
+            Some(isa) => version::legalize(func, isa),
+            None => {
+                journal.declined(format_args!("the function cannot be legalised for all its targets at once"));
+                return Ok(());
+            }
+        }
+        journal.cleanups += legacy;
         let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), &self.hints.counts);
         let (target, options, hints, promises) = (self.target, self.options, self.hints, MovableLoads::default());
-        let mut unit =
-            Unit { ir, target, options, hints, journal, promises, exposed_constants: false, needs_ranges: false };
+        let mut unit = Unit {
+            ir,
+            target,
+            options,
+            hints,
+            journal,
+            promises,
+            exposed_constants: false,
+            tag_tests: 0,
+            needs_ranges: false,
+        };
         let mut outcome = Ok(());
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));

@@ -25,6 +25,7 @@ fn seeds(default: u64) -> Range<u64> {
 fn results_are_equal_and_every_rule_fires() {
     let Tally(counts) = check(0..4000, false, 1);
     assert!(counts["executed"] > 3200, "{counts:#?}");
+    assert_eq!(counts.contains_key("executed on Pulley"), cfg!(feature = "cli"));
     let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
     assert!(silent.is_empty(), "these never happened, so they are untested: {silent:?}");
 }
@@ -33,9 +34,11 @@ fn results_are_equal_and_every_rule_fires() {
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn what_compiled_still_compiles_on_every_target() {
     let Tally(counts) = check(10_000..10_120, true, 1);
-    assert!(counts["compiled for another machine or setting"] > 2500, "{counts:#?}");
+    let least = if cfg!(feature = "cli") { 2500 } else { 1800 };
+    assert!(counts["compiled for another machine or setting"] > least, "{counts:#?}");
 }
 
+#[cfg(feature = "cli")]
 fn emulate(architecture: &str) {
     const BATCH: u64 = 500;
     let (seeds, mut compared) = (seeds(3 * BATCH), 0);
@@ -47,12 +50,14 @@ fn emulate(architecture: &str) {
     assert!(2 * compared > seeds.count(), "most programs should compile");
 }
 
+#[cfg(feature = "cli")]
 #[test]
 #[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
 fn emulated_aarch64() {
     emulate("aarch64");
 }
 
+#[cfg(feature = "cli")]
 #[test]
 #[ignore = "needs gcc-s390x-linux-gnu and qemu-user"]
 fn emulated_s390x() {
@@ -62,6 +67,7 @@ fn emulated_s390x() {
 #[test]
 #[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
 fn long_run() {
+    #[cfg(feature = "cli")]
     env_logger::init();
     let (seeds, threads) = (seeds(100_000), std::thread::available_parallelism().map_or(1, usize::from));
     let mut total = Tally::default();

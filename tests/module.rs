@@ -131,3 +131,23 @@ fn the_inner_modules_overrides_are_used() {
     assert_eq!(Module::make_signature(&module).call_conv, CallConv::Tail);
     assert_eq!(Module::get_name(&module, "any"), Some(FuncOrDataId::Func(FuncId::from_u32(77))));
 }
+
+#[test]
+fn a_callee_that_is_defined_first_and_cannot_be_replaced_is_inlined() {
+    let text = "function %seven() -> i32 {\nblock0:\nv0 = iconst.i32 7\nreturn v0\n}
+        function %caller() -> i32 {\nfn0 = u0:0() -> i32\nblock0:\nv0 = call fn0()\nreturn v0\n}";
+    let keeps_call = |linkage, order: [usize; 2]| {
+        let mut module = FoldingModule::new(jit()).inlining(clif_fold::Inliner::new());
+        let mut contexts: Vec<Context> =
+            cranelift_reader::parse_functions(text).unwrap().into_iter().map(Context::for_function).collect();
+        let signature = contexts[0].func.signature.clone();
+        let ids = ["seven", "caller"].map(|name| module.declare_function(name, linkage, &signature).unwrap());
+        for index in order {
+            module.define_function(ids[index], &mut contexts[index]).unwrap();
+        }
+        contexts[1].func.to_string().contains("call fn0")
+    };
+    assert!(!keeps_call(Linkage::Export, [0, 1]));
+    assert!(keeps_call(Linkage::Export, [1, 0]));
+    assert!(keeps_call(Linkage::Preemptible, [0, 1]));
+}

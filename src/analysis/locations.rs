@@ -1,11 +1,11 @@
 //! Where an access lies, and whether two can overlap.
 
-use crate::host::{Access, Inspect};
 use crate::hints::Hints;
+use crate::host::{Access, Inspect};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
-use std::fmt;
 use cranelift_codegen::ir::{AliasRegion, Inst, Value};
+use std::fmt;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Location {
@@ -114,5 +114,4 @@ impl Effect {
             None => Self::None,
         }
     }
-
 }

@@ -48,6 +48,9 @@ fn advances(ir: &Ir<'_>, header: Block, value: Value) -> bool {
             let is_loaded = |value| ir.def(value).is_some_and(|def| ir.opcode(def).can_load());
             !is_loaded(value) && !is_loaded(ir.unextended(value)) && ir.opcode(inst) != Opcode::Icmp
         }
-        None => ir.inputs(value).take(CONDITION_LIMIT).any(|(_, input)| input.is_some_and(|input| ir.constant_sum(input).is_some())),
+        None => ir
+            .inputs(value)
+            .take(CONDITION_LIMIT)
+            .any(|(_, input)| input.is_some_and(|input| ir.constant_sum(input).is_some())),
     }
 }

@@ -103,14 +103,21 @@ impl Range {
     }
 
     /// Where that makes one interval too many, the narrowest gap is filled.
-    pub fn add(&mut self, mut low: u64, mut high: u64) {
+    #[inline]
+    pub fn add(&mut self, low: u64, high: u64) {
         if low > high {
             return;
         }
-        if self.len == 0 {
-            *self = Self::between(low, high);
+        // Most intervals come in order.
+        if self.len == 0 || self.len < MOST_INTERVALS && self.intervals[self.len - 1].high.saturating_add(1) < low {
+            self.intervals[self.len] = Interval { low, high };
+            self.len += 1;
             return;
         }
+        self.insert(low, high);
+    }
+
+    fn insert(&mut self, mut low: u64, mut high: u64) {
         let (mut all, mut len) = ([Interval::default(); MOST_INTERVALS + 1], 0);
         let mut rest = self.intervals();
         while let [first, later @ ..] = rest

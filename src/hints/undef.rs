@@ -4,7 +4,6 @@ use crate::host::{Inspect, is_v128, ones};
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 use cranelift_frontend::FunctionBuilder;
-use cranelift_reader::Comment;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -93,9 +92,10 @@ impl UndefLanes {
     /// # Errors
     ///
     /// If one is malformed, follows anything but a 128-bit `vconst`, or names a lane that it does not have.
-    pub fn from_comments(func: &Function, comments: &[Comment<'_>]) -> Result<Self, UndefError> {
+    #[cfg(has_reader)]
+    pub fn from_comments(func: &Function, comments: &[cranelift_reader::Comment<'_>]) -> Result<Self, UndefError> {
         let mut table = Self::new();
-        for &Comment { entity, text } in comments {
+        for &cranelift_reader::Comment { entity, text } in comments {
             let Some(list) = text.trim_start_matches([';', ' ', '\t']).strip_prefix("undef:") else { continue };
             let error = |message| UndefError { message, entity };
             let value = match entity {

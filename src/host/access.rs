@@ -21,6 +21,9 @@ impl Access {
     #[inline]
     pub fn of(ir: &impl Inspect, inst: Inst) -> Option<Self> {
         use Opcode::*;
+        if !ir.opcode(inst).can_load() && !ir.opcode(inst).can_store() {
+            return None;
+        }
         let (opcode, address, offset, flags, stored) = match *ir.data(inst) {
             InstructionData::Load { opcode, arg, flags, offset } => (opcode, arg, offset, flags, None),
             InstructionData::Store { opcode, args, flags, offset } => (opcode, args[1], offset, flags, Some(args[0])),

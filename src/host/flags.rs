@@ -1,6 +1,6 @@
 //! The flags of a memory access or a cast.
 
-use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle};
+use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle, switched};
 use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,6 +15,11 @@ impl Flags {
     #[inline]
     pub fn of(dfg: &DataFlowGraph, handle: FlagsHandle) -> Self {
         Self(flags_data(dfg, handle))
+    }
+
+    #[cfg(all(test, feature = "testing"))]
+    pub fn data(self) -> FlagsData {
+        self.0
     }
 
     pub fn handle(self, dfg: &mut DataFlowGraph) -> FlagsHandle {
@@ -38,16 +43,7 @@ impl Flags {
         if let Some(order) = self.byte_order() {
             flags = flags.with_endianness(order);
         }
-        if self.aligned() {
-            flags = flags.with_aligned();
-        }
-        if self.readonly() {
-            flags = flags.with_readonly();
-        }
-        if can_move {
-            flags = flags.with_can_move();
-        }
-        Self(flags)
+        Self(switched(flags, self.aligned(), self.readonly(), can_move))
     }
 
     #[inline]

@@ -1,7 +1,10 @@
 //! Questions about the instructions and values of a function that has no aliases.
 
 use super::Flags;
-use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types};
+use cranelift_codegen::ir::{
+    Block, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
+};
+use std::sync::LazyLock;
 
 /// A mask of the lowest `bits` bits.
 #[inline]
@@ -33,6 +36,32 @@ pub(crate) fn may_be_library_call(opcode: Opcode) -> bool {
     matches!(opcode, Ceil | Floor | Trunc | Nearest | Fma | Swizzle | Shuffle | TlsValue)
 }
 
+/// Whether each opcode has an effect, by its number.
+static EFFECTS: LazyLock<[bool; 256]> = LazyLock::new(|| {
+    let mut effects = [true; 256];
+    for &opcode in Opcode::all() {
+        effects[opcode as usize] = opcode.is_terminator()
+            || opcode.is_call()
+            || opcode.can_trap()
+            || opcode.can_store()
+            || opcode.can_load()
+            || opcode.other_side_effects();
+    }
+    effects
+});
+
+/// The commonest formats are spared a call into Cranelift.
+#[inline(always)]
+pub(crate) fn operands_of<'a>(data: &'a InstructionData, dfg: &'a DataFlowGraph) -> &'a [Value] {
+    use InstructionData::*;
+    match data {
+        UnaryImm { .. } | Jump { .. } => &[],
+        Unary { arg, .. } | Load { arg, .. } | LoadNoOffset { arg, .. } | Brif { arg, .. } => std::slice::from_ref(arg),
+        Binary { args, .. } | Store { args, .. } | IntCompare { args, .. } => args,
+        data => data.arguments(&dfg.value_lists),
+    }
+}
+
 /// How many casts in a row [`Inspect::uncast`] sees through. Passes shorten chains as they meet them.
 const CAST_CHAIN_LIMIT: usize = 8;
 
@@ -52,13 +81,7 @@ pub(crate) trait Inspect {
     /// The values that an instruction reads, other than block arguments.
     #[inline]
     fn operands(&self, inst: Inst) -> &[Value] {
-        // The commonest formats are spared a call into Cranelift.
-        match self.data(inst) {
-            InstructionData::UnaryImm { .. } | InstructionData::Jump { .. } => &[],
-            InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => std::slice::from_ref(arg),
-            InstructionData::Binary { args, .. } | InstructionData::Store { args, .. } => args,
-            data => data.arguments(&self.func().dfg.value_lists),
-        }
+        operands_of(self.data(inst), &self.func().dfg)
     }
 
     #[inline]
@@ -176,6 +199,9 @@ pub(crate) trait Inspect {
     /// count does not, and a dynamic vector has no size to compare.
     #[inline]
     fn cast_operand(&self, inst: Inst) -> Option<Value> {
+        if self.opcode(inst) != Opcode::Bitcast {
+            return None;
+        }
         let dfg = &self.func().dfg;
         let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, flags } = dfg.insts[inst] else {
             return None;
@@ -203,22 +229,14 @@ pub(crate) trait Inspect {
     /// Whether the instruction must run even when nobody reads its results.
     #[inline]
     fn has_effect(&self, inst: Inst) -> bool {
-        let dfg = &self.func().dfg;
-        match dfg.insts[inst] {
-            InstructionData::Load { flags, .. } => {
-                let flags = Flags::of(dfg, flags);
-                !flags.notrap() || !flags.is_understood()
-            }
-            ref data => {
-                let opcode = data.opcode();
-                opcode.is_terminator()
-                    || opcode.is_call()
-                    || opcode.can_trap()
-                    || opcode.can_store()
-                    || opcode.can_load()
-                    || opcode.other_side_effects()
-            }
+        let opcode = self.opcode(inst);
+        if opcode.can_load()
+            && let InstructionData::Load { flags, .. } = *self.data(inst)
+        {
+            let flags = Flags::of(&self.func().dfg, flags);
+            return !flags.notrap() || !flags.is_understood();
         }
+        EFFECTS[opcode as usize]
     }
 
     /// Whether the results depend on the operands alone, so that the instruction can move.
@@ -247,12 +265,8 @@ pub(crate) trait Inspect {
     /// Splits `x + C`, `C + x` or `x - C` on scalars into `x` and the signed addend.
     #[inline]
     fn constant_sum(&self, value: Value) -> Option<(Value, i64)> {
-        let InstructionData::Binary { opcode, args: [left, right] } = self.func().dfg.insts[self.def(value)?] else {
-            return None;
-        };
-        if !matches!(opcode, Opcode::Iadd | Opcode::Isub) {
-            return None;
-        }
+        let sum = self.def(value).filter(|&inst| matches!(self.opcode(inst), Opcode::Iadd | Opcode::Isub))?;
+        let InstructionData::Binary { opcode, args: [left, right] } = *self.data(sum) else { return None };
         let addend = |operand| {
             let bits = self.inst_literal(self.def_by(operand, Opcode::Iconst)?)?;
             let unused = 64 - self.ty(operand).bits();

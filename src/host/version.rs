@@ -1,21 +1,123 @@
-//! The calls and types that are spelled differently from one Cranelift to the next.
+//! The calls and types that differ from one Cranelift to the next. `build.rs` says which one this is.
 
-use cranelift_codegen::ir::{self, DataFlowGraph, Function};
+pub(super) use flag_storage::*;
+pub(super) use flag_switches::*;
+pub(crate) use legacy_opcodes::*;
 
-/// What an instruction holds for its memory flags, and what that stands for.
-pub(super) type FlagsHandle = ir::MemFlags;
-pub(super) type FlagsData = ir::MemFlagsData;
+/// The format of `stack_addr`, which was named after `stack_load` while that existed.
+#[cfg(cranelift_since = "134")]
+pub(crate) use cranelift_codegen::ir::InstructionData::StackAddr as SlotAddress;
+#[cfg(not(cranelift_since = "134"))]
+pub(crate) use cranelift_codegen::ir::InstructionData::StackLoad as SlotAddress;
 
-#[inline]
-pub(super) fn flags_data(dfg: &DataFlowGraph, handle: FlagsHandle) -> FlagsData {
-    dfg.mem_flags[handle]
+/// An instruction holds a handle, and the function has a table of flags.
+#[cfg(cranelift_since = "133")]
+mod flag_storage {
+    use cranelift_codegen::ir::{self, DataFlowGraph, Function};
+
+    pub type FlagsHandle = ir::MemFlags;
+    pub type FlagsData = ir::MemFlagsData;
+
+    #[inline]
+    pub fn flags_data(dfg: &DataFlowGraph, handle: FlagsHandle) -> FlagsData {
+        dfg.mem_flags[handle]
+    }
+
+    pub fn flags_handle(dfg: &mut DataFlowGraph, data: FlagsData) -> FlagsHandle {
+        dfg.mem_flags.insert_unchecked(data)
+    }
+
+    /// Whether the function has at least `count` different memory flags.
+    pub fn has_many_flags(func: &Function, count: u32) -> bool {
+        FlagsHandle::with_number(count).is_some_and(|handle| func.dfg.mem_flags.is_valid(handle))
+    }
 }
 
-pub(super) fn flags_handle(dfg: &mut DataFlowGraph, data: FlagsData) -> FlagsHandle {
-    dfg.mem_flags.insert_unchecked(data)
+/// An instruction holds the flags themselves.
+#[cfg(not(cranelift_since = "133"))]
+mod flag_storage {
+    use cranelift_codegen::ir::{self, DataFlowGraph, Function};
+
+    pub type FlagsHandle = ir::MemFlags;
+    pub type FlagsData = ir::MemFlags;
+
+    #[inline]
+    pub fn flags_data(_: &DataFlowGraph, handle: FlagsHandle) -> FlagsData {
+        handle
+    }
+
+    pub fn flags_handle(_: &mut DataFlowGraph, data: FlagsData) -> FlagsHandle {
+        data
+    }
+
+    pub fn has_many_flags(_: &Function, _: u32) -> bool {
+        false
+    }
 }
 
-/// Whether the function has at least `count` different memory flags, in a version that numbers them.
-pub(super) fn has_many_flags(func: &Function, count: u32) -> bool {
-    FlagsHandle::with_number(count).is_some_and(|handle| func.dfg.mem_flags.is_valid(handle))
+mod flag_switches {
+    use super::FlagsData;
+
+    /// Sets those of the three flags that are true. `flags` has none of them.
+    #[cfg(cranelift_since = "138")]
+    #[inline]
+    pub fn switched(flags: FlagsData, aligned: bool, readonly: bool, can_move: bool) -> FlagsData {
+        flags.with_aligned(aligned).with_readonly(readonly).with_can_move(can_move)
+    }
+
+    #[cfg(not(cranelift_since = "138"))]
+    #[inline]
+    pub fn switched(flags: FlagsData, aligned: bool, readonly: bool, can_move: bool) -> FlagsData {
+        let flags = if aligned { flags.with_aligned() } else { flags };
+        let flags = if readonly { flags.with_readonly() } else { flags };
+        if can_move { flags.with_can_move() } else { flags }
+    }
+}
+
+/// `stack_load`, `iadd_imm`, `global_value` and their like stand for several instructions. The passes know only those.
+#[cfg(not(cranelift_since = "134"))]
+mod legacy_opcodes {
+    use cranelift_codegen::Context;
+    use cranelift_codegen::ir::{Function, Opcode};
+    use cranelift_codegen::isa::TargetIsa;
+
+    fn is_legacy(opcode: Opcode) -> bool {
+        use Opcode::*;
+        #[cfg(not(cranelift_since = "133"))]
+        {
+            use cranelift_codegen::ir::instructions::InstructionFormat;
+            if matches!(opcode.format(), InstructionFormat::BinaryImm64 | InstructionFormat::IntCompareImm) {
+                return true;
+            }
+        }
+        matches!(
+            opcode,
+            StackLoad | StackStore | DynamicStackLoad | DynamicStackStore | GlobalValue | BandNot | BorNot | BxorNot
+        )
+    }
+
+    pub fn count_legacy_instructions(func: &Function) -> usize {
+        let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+        insts.filter(|&inst| is_legacy(func.dfg.insts[inst].opcode())).count()
+    }
+
+    /// Expands them, as Cranelift would do first anyway.
+    pub fn legalize(func: &mut Function, isa: &dyn TargetIsa) {
+        let mut context = Context::for_function(std::mem::replace(func, Function::new()));
+        // Only the verifier can fail, and compiling will report that.
+        _ = context.legalize(isa);
+        *func = context.func;
+    }
+}
+
+#[cfg(cranelift_since = "134")]
+mod legacy_opcodes {
+    use cranelift_codegen::ir::Function;
+    use cranelift_codegen::isa::TargetIsa;
+
+    pub fn count_legacy_instructions(_: &Function) -> usize {
+        0
+    }
+
+    pub fn legalize(_: &mut Function, _: &dyn TargetIsa) {}
 }

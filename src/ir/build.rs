@@ -2,6 +2,7 @@
 
 use super::uses::Read;
 use super::{Edge, Ir};
+use crate::host::version::SlotAddress;
 use crate::host::{Flags, Inspect, ones};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
@@ -192,7 +193,7 @@ impl At<'_, '_> {
     }
 
     pub fn slot_address(&mut self, pointer: Type, stack_slot: StackSlot) -> Value {
-        self.value(InstructionData::StackAddr { opcode: Opcode::StackAddr, stack_slot, offset: 0.into() }, pointer)
+        self.value(SlotAddress { opcode: Opcode::StackAddr, stack_slot, offset: 0.into() }, pointer)
     }
 
     pub fn load(&mut self, ty: Type, flags: Flags, address: Value, offset: i32) -> Value {

@@ -10,6 +10,8 @@ pub(crate) enum Kind {
     Vector,
     Cast,
     FloatSelect,
+    /// A `select` of two integer constants.
+    BoxedCondition,
     Call,
     /// Is a call on some machines.
     LibraryCall,
@@ -108,7 +110,7 @@ impl Ir<'_> {
 
     #[inline]
     pub(super) fn note_operand_changed(&mut self, inst: Inst) {
-        if matches!(self.opcode(inst), Opcode::Load | Opcode::Store) {
+        if matches!(self.opcode(inst), Opcode::Load | Opcode::Store | Opcode::Select) {
             self.enroll(inst, true);
         } else {
             self.list(inst, Kind::Foldable);
@@ -125,7 +127,7 @@ impl Ir<'_> {
     }
 
     /// Enters an instruction in the lists that it belongs to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enroll(&mut self, inst: Inst, is_foldable: bool) {
         let mut kinds = self.classify(inst);
         if is_foldable {
@@ -140,7 +142,7 @@ impl Ir<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, inst: Inst) -> Kinds {
         use Opcode::*;
         let mut kinds = Kinds::default();
@@ -150,6 +152,7 @@ impl Ir<'_> {
             Bitcast => kinds.add(Kind::Cast),
             Extractlane => kinds.add(Kind::Vector),
             Select if ty.is_float() => kinds.add(Kind::FloatSelect),
+            Select if self.args(inst).skip(1).all(|arm| self.is_literal(arm)) => kinds.add(Kind::BoxedCondition),
             Call | CallIndirect | TryCall | TryCallIndirect => kinds.add(Kind::Call),
             Ireduce | Isplit => kinds.add(Kind::Unpack),
             StackAddr => kinds.add(Kind::SlotAddress),
@@ -182,10 +185,9 @@ impl Ir<'_> {
 
     #[inline]
     fn is_movable_with_derived_address(&self, load: Inst) -> bool {
-        let address = self.arg(load, 0);
-        let cranelift_codegen::ir::InstructionData::Load { flags, .. } = *self.data(load) else { return false };
+        let cranelift_codegen::ir::InstructionData::Load { flags, arg, .. } = *self.data(load) else { return false };
         crate::host::Flags::of(&self.dfg, flags).can_move()
-            && (self.def(address).is_some() || self.def_block(address) != self.entry())
+            && (self.def(arg).is_some() || self.def_block(arg) != self.entry())
             && Access::of(self, load).is_some()
     }
 }

@@ -94,7 +94,8 @@ impl Ir<'_> {
     /// Whether the edge leads from a `try_call` to a handler. The normal return is its last destination.
     pub fn throws(&self, edge: Edge) -> bool {
         let EdgeData { from, branch, slot, .. } = self[edge];
-        self.data(branch).exception_table().is_some() && slot as usize + 1 != self.outgoing(from).len()
+        matches!(self.opcode(branch), Opcode::TryCall | Opcode::TryCallIndirect)
+            && slot as usize + 1 != self.outgoing(from).len()
     }
 
     /// Whether the edge closes a cycle.
@@ -278,6 +279,7 @@ impl Ir<'_> {
         self.unlink_operands(branch);
         let destination = self.destinations(branch)[slot as usize];
         self.func.dfg.insts[branch] = InstructionData::Jump { opcode: Opcode::Jump, destination };
+        self.tables.insts[branch].opcode = Some(Opcode::Jump);
         self.tables.edges[kept].slot = 0;
         self.tables.blocks[from].outgoing = kept.0..kept.0 + 1;
         self.invalidate_analyses();
@@ -379,7 +381,7 @@ impl Ir<'_> {
         }
         self.charge(self.incoming(block).len());
         let param = self.func.dfg.append_block_param(block, ty);
-        self.define(param, None);
+        self.define_param(param);
         self.tables.orphans.push(param);
         param
     }
@@ -387,7 +389,7 @@ impl Ir<'_> {
     /// Puts a new parameter in the place of `old`, whose uses and arguments must then be given values of that type.
     pub fn replace_param(&mut self, old: Value, ty: Type) -> Value {
         let new = self.func.dfg.replace_block_param(old, ty);
-        self.define(new, None);
+        self.define_param(new);
         self.tables.values[old].is_removed = true;
         self.tables.orphans.push(new);
         new

@@ -34,7 +34,7 @@ pub(crate) use uses::{Place, Use};
 
 use crate::host::Inspect;
 use cranelift_codegen::entity::{EntitySet, ListPool, PrimaryMap, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use std::cell::{Cell, OnceCell};
 use std::ops::Deref;
@@ -55,6 +55,7 @@ struct ValueInfo {
 struct InstInfo {
     /// The first of the instruction's uses, which are numbered in a row.
     first_operand: u32,
+    opcode: Option<Opcode>,
     first_result: PackedOption<Value>,
     /// `None` once it is erased.
     block: PackedOption<Block>,
@@ -254,6 +255,11 @@ impl Inspect for Ir<'_> {
     #[inline]
     fn func(&self) -> &Function {
         self.func
+    }
+
+    #[inline]
+    fn opcode(&self, inst: Inst) -> Opcode {
+        self.tables.insts[inst].opcode.expect("the instruction has been placed")
     }
 
     #[inline]

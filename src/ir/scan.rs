@@ -3,9 +3,9 @@
 use super::uses::{Owner, Read};
 use super::{Ir, Kind, Tables, ValueInfo};
 use crate::BlockCounts;
-use crate::host::{Inspect, Map};
+use crate::host::{Inspect, Map, operands_of};
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Constant, ConstantPool, Function, Inst, InstructionData, Value};
+use cranelift_codegen::ir::{Block, Constant, ConstantPool, Function, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 use std::cell::Cell;
 
@@ -75,7 +75,7 @@ impl<'a> Ir<'a> {
 
     fn scan_block(&mut self, block: Block, resolved: &mut Map<Value, Value>) {
         for index in 0..self.func.dfg.num_block_params(block) {
-            self.define(self.func.dfg.block_params(block)[index], None);
+            self.define_param(self.func.dfg.block_params(block)[index]);
             self.touch(block);
         }
         let mut next = self.func.layout.first_inst(block);
@@ -102,50 +102,60 @@ impl<'a> Ir<'a> {
     #[inline]
     fn scan_inst(&mut self, block: Block, inst: Inst, resolved: &mut Map<Value, Value>) {
         self.tables.insts[inst].first_operand = self.tables.uses.len() as u32;
-        let (mut is_foldable, mut previous) = (false, None);
-        for index in 0..self.operands(inst).len() {
-            let mut operand = self.arg(inst, index);
+        let data = *self.data(inst);
+        let (mut is_foldable, mut previous, mut index) = (false, None, 0);
+        while let Some(mut operand) = operands_of(&data, &self.func.dfg).get(index).copied() {
             if self.is_alias(operand) {
                 self.tables.aliases.push((inst, index as u32, operand));
                 operand = self.resolve(operand, resolved);
                 self.func.dfg.inst_args_mut(inst)[index] = operand;
             }
             is_foldable |= self.is_literal(operand) || previous == Some(operand);
-            previous = Some(operand);
+            (previous, index) = (Some(operand), index + 1);
             self.push_node(Owner::Operand(inst), Read::Value(operand));
         }
-        if self.data(inst).exception_table().is_some() {
-            let contexts: Vec<Value> = self.contexts(inst).collect();
-            let contexts: Vec<Value> = contexts.into_iter().map(|context| self.resolve(context, resolved)).collect();
-            let mut contexts = contexts.into_iter();
-            self.map_contexts(inst, |old| contexts.next().unwrap_or(old));
-            self.link_contexts(inst);
+        if matches!(data, InstructionData::TryCall { .. } | InstructionData::TryCallIndirect { .. }) {
+            self.scan_contexts(inst, resolved);
         }
-        self.place(block, inst);
+        self.place_as(block, inst, data.opcode());
         self.enroll(inst, is_foldable);
     }
 
+    fn scan_contexts(&mut self, inst: Inst, resolved: &mut Map<Value, Value>) {
+        let contexts: Vec<Value> = self.contexts(inst).collect();
+        let contexts: Vec<Value> = contexts.into_iter().map(|context| self.resolve(context, resolved)).collect();
+        let mut contexts = contexts.into_iter();
+        self.map_contexts(inst, |old| contexts.next().unwrap_or(old));
+        self.link_contexts(inst);
+    }
+
     /// Notes where an instruction is, and what it defines.
-    #[inline]
     pub(super) fn place(&mut self, block: Block, inst: Inst) {
+        self.place_as(block, inst, self.data(inst).opcode());
+    }
+
+    #[inline(always)]
+    fn place_as(&mut self, block: Block, inst: Inst, opcode: Opcode) {
+        use Opcode::*;
+        let is_literal = match opcode {
+            Iconst | F16const | F32const | F64const => true,
+            Vconst | F128const => self.inst_literal(inst).is_some(),
+            _ => false,
+        };
         let results = self.func.dfg.inst_results(inst);
-        let (first, count) = (results.first().copied(), results.len());
         let info = &mut self.tables.insts[inst];
-        (info.block, info.first_result) = (block.into(), first.into());
-        if let Some(first) = first {
-            self.define(first, Some(inst));
-        }
-        for index in 1..count {
-            self.define(self.results(inst)[index], Some(inst));
+        (info.block, info.opcode, info.first_result) = (block.into(), Some(opcode), results.first().copied().into());
+        for &result in results {
+            let info = &mut self.tables.values[result];
+            (info.def, info.ty, info.is_literal) = (inst.into(), self.func.dfg.value_type(result), is_literal);
+            info.is_removed = false;
         }
     }
 
     #[inline]
-    pub(super) fn define(&mut self, value: Value, def: Option<Inst>) {
-        let is_literal = def.is_some_and(|inst| self.inst_literal(inst).is_some());
-        let ty = self.func.dfg.value_type(value);
-        let info = &mut self.tables.values[value];
-        *info = ValueInfo { def: def.into(), ty, is_literal, is_removed: false, ..*info };
+    pub(super) fn define_param(&mut self, param: Value) {
+        let info = &mut self.tables.values[param];
+        *info = ValueInfo { ty: self.func.dfg.value_type(param), ..ValueInfo::default() };
     }
 
     /// In reverse postorder every definition comes before its uses, so a value that has none yet is an alias.
@@ -214,15 +224,18 @@ impl<'a> Ir<'a> {
 
 impl Tables {
     fn clear(&mut self, func: &Function) {
+        // The first edit should not have to move a whole table.
+        let with_room = |count: usize| count + count / 16 + 8;
         self.values.clear();
-        self.values.resize(func.dfg.num_values());
+        self.values.resize(with_room(func.dfg.num_values()));
         self.insts.clear();
-        self.insts.resize(func.dfg.num_insts());
+        self.insts.resize(with_room(func.dfg.num_insts()));
         self.blocks.clear();
-        self.blocks.resize(func.dfg.num_blocks());
+        self.blocks.resize(with_room(func.dfg.num_blocks()));
         self.uses.clear();
-        self.uses.reserve(func.dfg.num_insts() * 3 / 2);
+        self.uses.reserve(2 * func.dfg.num_insts());
         self.edges.clear();
+        self.edges.reserve(2 * func.dfg.num_blocks());
         self.edge_lists.clear();
         self.census.clear();
         self.orphans.clear();

@@ -209,7 +209,8 @@ impl Ir<'_> {
 
     pub(super) fn unlink_operands(&mut self, inst: Inst) {
         let first = self.tables.insts[inst].first_operand as usize;
-        for index in 0..self.operands(inst).len() + self.contexts(inst).count() {
+        let contexts = if self.opcode(inst).is_call() { self.contexts(inst).count() } else { 0 };
+        for index in 0..self.operands(inst).len() + contexts {
             self.relink(Node::new(first + index), Read::Nothing);
         }
     }

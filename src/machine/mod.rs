@@ -166,5 +166,5 @@ impl Target {
     }
 }
 
-#[cfg(all(test, feature = "cli"))]
+#[cfg(all(test, feature = "testing"))]
 mod tests;

@@ -4,13 +4,19 @@ use super::cost::INSTRUCTION;
 use super::instructions::price;
 use super::shuffles::{Mask, Want, single_instruction};
 use super::{Bank, Item, Machine, Registers, Target, Tier};
+use crate::host::Flags;
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::instructions::InstructionFormat;
 use cranelift_codegen::ir::types::*;
+use cranelift_codegen::ir::{AbiParam, ExtFuncData, ExternalName, Function, InstBuilder, Signature, Value};
+use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_reader::{ParseOptions, parse_test};
+
+#[path = "../../tests/support/targets.rs"]
+mod targets;
 use std::array::from_fn;
 
 const TIERS: [(Machine, &str); 7] = [
@@ -24,16 +30,54 @@ const TIERS: [(Machine, &str); 7] = [
 ];
 const VECTORS: [Type; 6] = [I8X16, I16X8, I32X4, I64X2, F32X4, F64X2];
 
-/// The instructions for `v9 = ...`, apart from the frame and copies between registers. `None` if the function does
-/// not verify. `v0`, `v1` and `v2` have type `ty`, and `v3` is a lane of it.
-fn emitted((tier, target): (Machine, &str), ty: Type, result: Type, body: &str) -> Option<Vec<String>> {
-    let lane = ty.lane_type();
-    let text = format!(
-        "set opt_level=none\ntarget {target}\nfunction %f({ty}, {ty}, {ty}, {lane}) -> {result} system_v {{
-         block0(v0: {ty}, v1: {ty}, v2: {ty}, v3: {lane}):\n{body}\nreturn v9\n}}"
-    );
-    let mut file = parse_test(&text, ParseOptions::default()).ok()?;
-    let (isa, mut context) = (file.isa_spec.unique_isa().unwrap(), Context::for_function(file.functions.remove(0).0));
+/// A function of one block, which `body` fills and returns from.
+fn function(signature: Signature, body: impl FnOnce(&mut FuncCursor<'_>, &[Value])) -> Function {
+    let mut func = Function::with_name_signature(Default::default(), signature.clone());
+    let entry = func.dfg.make_block();
+    func.layout.append_block(entry);
+    let params: Vec<Value> =
+        signature.params.iter().map(|param| func.dfg.append_block_param(entry, param.value_type)).collect();
+    body(&mut FuncCursor::new(&mut func).at_bottom(entry), &params);
+    func
+}
+
+type Body<'a> = &'a dyn Fn(&mut FuncCursor<'_>, &[Value]) -> Option<Value>;
+
+fn vconst(at: &mut FuncCursor<'_>, bits: u128) -> Value {
+    let handle = at.func.dfg.constants.insert(bits.to_le_bytes().as_slice().into());
+    at.ins().vconst(I8X16, handle)
+}
+
+/// `opcode` on the parameters of [`emitted`], if it takes those.
+fn apply(at: &mut FuncCursor<'_>, opcode: Opcode, ty: Type, params: &[Value]) -> Option<Value> {
+    let constraints = opcode.constraints();
+    if constraints.ctrl_typeset().is_some_and(|types| !types.contains(ty)) {
+        return None;
+    }
+    let amount = at.ins().iconst(I32, 3);
+    let (inst, dfg) = match (opcode, opcode.format()) {
+        (Opcode::Splat | Opcode::ScalarToVector, _) => at.ins().Unary(opcode, ty, params[3]),
+        (Opcode::Ishl | Opcode::Ushr | Opcode::Sshr, _) => at.ins().Binary(opcode, ty, params[0], amount),
+        (_, InstructionFormat::Unary) => at.ins().Unary(opcode, ty, params[0]),
+        (_, InstructionFormat::Binary) => at.ins().Binary(opcode, ty, params[0], params[1]),
+        (_, InstructionFormat::Ternary) => at.ins().Ternary(opcode, ty, params[0], params[1], params[2]),
+        _ => return None,
+    };
+    dfg.inst_results(inst).first().copied()
+}
+
+/// The instructions for what `body` makes, apart from the frame and copies between registers. `None` if the function
+/// does not verify. Three parameters have type `ty`, and the fourth is a lane of it.
+fn emitted((tier, target): (Machine, &str), ty: Type, result: Type, body: Body<'_>) -> Option<Vec<String>> {
+    let mut signature = Signature::new(CallConv::SystemV);
+    signature.params.extend([ty, ty, ty, ty.lane_type()].map(AbiParam::new));
+    signature.returns.push(AbiParam::new(result));
+    let func = function(signature, |at, params| {
+        let made = body(at, params);
+        at.ins().return_(made.as_slice());
+    });
+    let (text, isa) = (func.to_string(), &*targets::isa("opt_level=none", target));
+    let mut context = Context::for_function(func);
     assert_eq!(Machine::of(isa), tier);
     context.verify(isa).ok()?;
     context.set_disasm(true);
@@ -55,28 +99,24 @@ fn emitted((tier, target): (Machine, &str), ty: Type, result: Type, body: &str) 
 fn instructions_cost_what_the_tables_say() {
     let (mut wrong, mut checked) = (Vec::new(), 0);
     for (tier, ty) in TIERS.into_iter().flat_map(|tier| VECTORS.map(|ty| (tier, ty))) {
-        let mut check = |item: Item, ty: Type, result: Type, body: String| {
+        let mut check = |item: Item, ty: Type, result: Type, body: Body<'_>| {
             let Some(cost) = price(tier.0, item) else { return };
-            let Some(code) = emitted(tier, ty, result, &body) else { return };
+            let Some(code) = emitted(tier, ty, result, body) else { return };
             checked += 1;
             if code.len() as i32 != cost / INSTRUCTION {
                 wrong.push(format!("{:?} {item:?}: the table says {}, but {code:?}", tier.0, cost / INSTRUCTION));
             }
         };
         for &opcode in Opcode::all() {
-            let body = match (opcode, opcode.format()) {
-                (Opcode::Splat | Opcode::ScalarToVector, _) => format!("v9 = {opcode}.{ty} v3"),
-                (Opcode::Ishl | Opcode::Ushr | Opcode::Sshr, _) => format!("v8 = iconst.i32 3\nv9 = {opcode} v0, v8"),
-                (_, InstructionFormat::Unary) => format!("v9 = {opcode} v0"),
-                (_, InstructionFormat::Binary) => format!("v9 = {opcode} v0, v1"),
-                (_, InstructionFormat::Ternary) => format!("v9 = {opcode} v0, v1, v2"),
-                _ => continue,
-            };
-            [ty, ty.lane_type()].into_iter().for_each(|ty| check(Item::Op(opcode, ty), ty, ty, body.clone()));
+            for ty in [ty, ty.lane_type()] {
+                check(Item::Op(opcode, ty), ty, ty, &|at, params| apply(at, opcode, ty, params));
+            }
         }
-        for lane in 0..ty.lane_count() as usize {
-            check(Item::Insert(ty, lane), ty, ty, format!("v9 = insertlane v0, v3, {lane}"));
-            check(Item::Extract(ty, lane), ty, ty.lane_type(), format!("v9 = extractlane v0, {lane}"));
+        for lane in 0..ty.lane_count() as u8 {
+            let insert: Body<'_> = &|at, params| Some(at.ins().insertlane(params[0], params[3], lane));
+            check(Item::Insert(ty, lane.into()), ty, ty, insert);
+            let extract: Body<'_> = &|at, params| Some(at.ins().extractlane(params[0], lane));
+            check(Item::Extract(ty, lane.into()), ty, ty.lane_type(), extract);
         }
     }
     assert!(checked > 1000, "only {checked} entries were checked");
@@ -91,17 +131,15 @@ fn constants_and_blends_cost_no_more_than_the_tables_say() {
         for width in [8, 16, 32, 64, 128].repeat(12) {
             let lane = random.u128(..) >> (128 - width) >> random.u32(..width);
             for bits in [lane, crate::eval::splat(lane, width)] {
-                let code = emitted(tier, I8X16, I8X16, &format!("v9 = vconst.i8x16 {bits:#034x}")).unwrap();
+                let code = emitted(tier, I8X16, I8X16, &|at, _| Some(vconst(at, bits))).unwrap();
                 assert!(code.len() as i32 <= most(Item::Constant(I8X16, bits)), "{tier:?} {bits:#x} {code:?}");
             }
         }
-        let blend = emitted(
-            tier,
-            I8X16,
-            I8X16,
-            "v8 = vconst.i8x16 0xff00ff0000ff0000ffff00ff000000ff\nv9 = bitselect v8, v0, v1",
-        )
-        .unwrap();
+        let body: Body<'_> = &|at, params| {
+            let mask = vconst(at, 0xff00ff0000ff0000ffff00ff000000ff);
+            Some(at.ins().bitselect(mask, params[0], params[1]))
+        };
+        let blend = emitted(tier, I8X16, I8X16, body).unwrap();
         assert_eq!(blend.len() as i32, 1 + most(Item::Blend), "{tier:?} {blend:?}");
     }
 }
@@ -120,8 +158,11 @@ fn shuffles_cost_what_the_tables_say() {
         assert!(special.is_none_or(|mask| want.accepts(&mask)));
         let mask = special.unwrap_or(any);
 
-        let body = format!("v9 = shuffle v0, v{}, {:#034x}", u8::from(!same), u128::from_le_bytes(mask));
-        let code = emitted(tier, I8X16, I8X16, &body).unwrap();
+        let body: Body<'_> = &|at, params| {
+            let handle = at.func.dfg.immediates.push(mask.as_slice().into());
+            Some(at.ins().shuffle(params[0], params[usize::from(!same)], handle))
+        };
+        let code = emitted(tier, I8X16, I8X16, body).unwrap();
         let context = format!("{:?} {mask:?} {code:?}", tier.0);
         match price(tier.0, Item::Shuffle { mask, same }) {
             None => assert!(code.iter().any(|line| line.contains("call")), "{context}"),
@@ -136,15 +177,20 @@ fn shuffles_cost_what_the_tables_say() {
 /// How many lines other than their loads come before a call that `count` values live across, and what the table
 /// says of that call.
 fn survive_call(isa: &dyn TargetIsa, convention: &str, ty: Type, count: u32) -> (u32, Registers) {
-    let each = |line: &dyn Fn(u32) -> String| (0..count).map(line).collect::<String>();
+    let signature = Signature::new(convention.parse().unwrap());
     // They come from one constant address and go to another, so that no pointer lives across the call.
-    let text = format!(
-        "function %f() {convention} {{\nfn0 = colocated %g() {convention}\nblock0:\nv0 = iconst.i64 64\n{}\
-         call fn0()\nv1 = iconst.i64 1024\n{}return\n}}",
-        each(&|index| format!("v{} = load.{ty} v0+{}\n", 10 + index, 8 * index)),
-        each(&|index| format!("store v{}, v1+{}\n", 10 + index, 8 * index)),
-    );
-    let func = cranelift_reader::parse_functions(&text).unwrap().remove(0);
+    let func = function(signature.clone(), |at, _| {
+        let (flags, from) = (Flags::NONE.data(), at.ins().iconst(I64, 64));
+        let values: Vec<Value> = (0..count as i32).map(|index| at.ins().load(ty, flags, from, 8 * index)).collect();
+        let (name, signature) = (ExternalName::testcase("g"), at.func.import_signature(signature));
+        let callee = at.func.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
+        at.ins().call(callee, &[]);
+        let to = at.ins().iconst(I64, 1024);
+        for (index, value) in (0..).zip(values) {
+            at.ins().store(flags, value, to, 8 * index);
+        }
+        at.ins().return_(&[]);
+    });
     let mut insts = func.layout.block_insts(func.layout.entry_block().unwrap());
     let call = insts.find(|&inst| func.dfg.insts[inst].opcode() == Opcode::Call).unwrap();
     let claimed = Target::new(isa).survivors(&func, call);
@@ -166,10 +212,9 @@ fn registers_survive_calls_as_the_table_says() {
         ("riscv64", "system_v"),
         ("s390x", "system_v"),
     ];
-    for (target, convention) in machines {
-        let text = format!("set opt_level=none preserve_frame_pointers\ntarget {target}\n");
-        let file = parse_test(&text, ParseOptions::default()).unwrap();
-        let isa = file.isa_spec.unique_isa().unwrap();
+    // The packages for other versions of Cranelift are tested with two back ends.
+    for &(target, convention) in &machines[..if cfg!(feature = "cli") { machines.len() } else { 4 }] {
+        let isa = &*targets::isa("opt_level=none preserve_frame_pointers", target);
         for (bank, ty) in [(Bank::Integer, I64), (Bank::Float, F64)] {
             let claimed = survive_call(isa, convention, ty, 0).1[bank];
             let overhead = |count| survive_call(isa, convention, ty, count).0;

@@ -114,6 +114,7 @@ impl<M: Module> FoldingModule<M> {
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
         if let Some(inliner) = &mut self.inliner {
+            crate::host::version::legalize(&mut context.func, self.inner.isa());
             inliner.inline(context)?;
             if self.inner.declarations().get_function_decl(id).linkage.is_final() && !self.loans.is_defined(id) {
                 inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);

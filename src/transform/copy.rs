@@ -11,31 +11,44 @@ use cranelift_codegen::ir::{Block, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
 
+/// Repairs that cannot take more steps than this need no estimate.
+const NEGLIGIBLE_REPAIR: usize = 60_000;
+
 /// What a pass may still spend on copies, in instructions and in the work of repairing SSA form after them.
 pub(crate) struct Allowance {
     instructions: usize,
     pub budget: Budget,
     ssa: Ssa,
+    /// The steps that repairs would take at worst, for the regions that have not been looked at closely.
+    assumed: usize,
 }
 
 impl Allowance {
     pub fn new(ir: &Ir<'_>, instructions: usize) -> Self {
-        Self { instructions, budget: ir.budget(), ssa: Ssa::default() }
+        Self { instructions, budget: ir.budget(), ssa: Ssa::default(), assumed: 0 }
     }
 
     /// Says whether copies of `region` with this many instructions in all fit, and if so, counts them.
     pub fn spend(&mut self, ir: &Ir<'_>, region: &[Block], instructions: usize) -> bool {
         let Some(left) = self.instructions.checked_sub(instructions) else { return false };
-        for &block in region {
-            for value in ir.params(block).chain(ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied())) {
-                let uses = distant_uses(ir, &[value]);
-                if !uses.is_empty() && self.ssa.prepare(ir, &roles(ir, &[value], &uses), self.budget).is_none() {
+        let values = || {
+            let results = |block| ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied());
+            region.iter().flat_map(move |&block| ir.params(block).chain(results(block)))
+        };
+        let shared =
+            || values().filter(|&value| ir.uses(value).any(|user| ir.block_of(user.inst) != ir.def_block(value)));
+        let at_worst = shared().count() * ir.num_edges();
+        if self.assumed + at_worst <= NEGLIGIBLE_REPAIR {
+            self.assumed += at_worst;
+        } else {
+            for value in shared() {
+                if self.ssa.prepare(ir, &roles(ir, &[value], &distant_uses(ir, &[value])), self.budget).is_none() {
                     return false;
                 }
             }
         }
         self.instructions = left;
-        crate::host::limits::has_room_for_values(ir, instructions + self.ssa.merges_seen())
+        crate::host::limits::has_room_for_values(ir, instructions + self.assumed + self.ssa.merges_seen())
     }
 
     /// The same, for one copy of the whole region.
@@ -48,8 +61,9 @@ impl Allowance {
 pub(crate) struct Copier {
     /// The value of the input that each copy stands for.
     originals: SecondaryMap<Value, PackedOption<Value>>,
-    /// Every original with each of its copies.
-    versions: Vec<(Value, Value)>,
+    /// The originals, and for each value its next copy, in a list that starts at the original.
+    copied: Vec<Value>,
+    next_copy: SecondaryMap<Value, PackedOption<Value>>,
     /// The copies that the latest call made.
     values: Map<Value, Value>,
     blocks: Map<Block, Block>,
@@ -90,7 +104,12 @@ impl Copier {
     }
 
     fn make_blocks(&mut self, ir: &mut Ir<'_>, region: &[Block]) {
-        (self.values, self.blocks) = Default::default();
+        // Clearing a map takes as long as the largest region that it has held.
+        const KEPT: usize = 256;
+        self.values.clear();
+        self.values.shrink_to(KEPT);
+        self.blocks.clear();
+        self.blocks.shrink_to(KEPT);
         let mut last = region[region.len() - 1];
         for &block in region {
             debug_assert!(Self::can_copy(ir, block));
@@ -126,7 +145,10 @@ impl Copier {
     fn note(&mut self, value: Value, copy: Value) {
         let original = self.original(value);
         self.originals[copy] = original.into();
-        self.versions.push((original, copy));
+        self.next_copy[copy] = std::mem::replace(&mut self.next_copy[original], copy.into());
+        if self.next_copy[copy].is_none() {
+            self.copied.push(original);
+        }
         self.values.insert(value, copy);
     }
 
@@ -145,12 +167,12 @@ impl Copier {
     }
 
     /// Restores SSA form, and removes the blocks that have lost their way in. Some new parameters may have one input.
-    pub fn repair(mut self, ir: &mut Ir<'_>) {
+    pub fn repair(self, ir: &mut Ir<'_>) {
         ir.remove_unreachable_blocks();
-        self.versions.sort_unstable();
-        let mut ssa = Ssa::default();
-        for versions in self.versions.chunk_by(|a, b| a.0 == b.0) {
-            let values: SmallVec<[Value; 4]> = versions.iter().map(|pair| pair.1).chain([versions[0].0]).collect();
+        let (mut ssa, mut values) = (Ssa::default(), Vec::new());
+        for &original in &self.copied {
+            values.clear();
+            values.extend(std::iter::successors(Some(original), |&value| self.next_copy[value].expand()));
             let uses = distant_uses(ir, &values);
             if !uses.is_empty() {
                 repair_one(ir, &mut ssa, &values, &uses);
@@ -163,6 +185,9 @@ impl Copier {
 fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
     let mut uses = Vec::new();
     for &value in versions {
+        if ir.use_count(value) == 0 {
+            continue;
+        }
         let home = if ir.is_defined(value) { Some(ir.def_block(value)) } else { None };
         uses.extend(
             ir.uses(value).map(|user| (ir.block_of(user.inst), user)).filter(|&(block, _)| Some(block) != home),

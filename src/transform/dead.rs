@@ -40,7 +40,7 @@ fn dead_loop_params(ir: &Ir<'_>) -> Vec<Value> {
         if !seen.insert(value) {
             continue;
         }
-        if ir.uses(value).any(|user| ir.param_fed_by(user).is_none() && ir.has_effect(user.inst)) {
+        if soon_has_effect(ir, value) {
             needed.push(value);
             continue;
         }
@@ -61,4 +61,24 @@ fn dead_loop_params(ir: &Ir<'_>) -> Vec<Value> {
         }
     }
     doubtful.iter().filter(|&value| ir.def(value).is_none()).collect()
+}
+
+/// Whether an effect reads the value, or reads what the first few of its earliest users in a row make of it.
+fn soon_has_effect(ir: &Ir<'_>, mut value: Value) -> bool {
+    const STEPS: usize = 8;
+    const USES: usize = 8;
+    for step in 0..STEPS {
+        let mut next = None;
+        for user in ir.uses(value).take(if step == 0 { usize::MAX } else { USES }) {
+            if ir.param_fed_by(user).is_none() {
+                if ir.has_effect(user.inst) {
+                    return true;
+                }
+                next = ir.only_result(user.inst);
+            }
+        }
+        let Some(next) = next else { break };
+        value = next;
+    }
+    false
 }

@@ -32,7 +32,9 @@ pub(crate) struct Ssa {
     /// The stamp of the last variable written inside each loop.
     written_in_loop: SecondaryMap<Block, u32>,
     stamp: u32,
-    blocks: Vec<Block>,
+    /// Those that the current variable touches or is live in, each with room for a key to sort by.
+    blocks: Vec<(u32, Block)>,
+    pending: Vec<Block>,
     merges_seen: usize,
 }
 
@@ -41,7 +43,8 @@ impl Ssa {
     pub fn prepare(&mut self, ir: &Ir<'_>, roles: &[Role], budget: Budget) -> Option<()> {
         self.stamp += 1;
         self.blocks.clear();
-        let mut pending = Vec::new();
+        self.nodes.resize(ir.dfg.num_blocks());
+        let mut pending = std::mem::take(&mut self.pending);
         for (index, role) in (0..).zip(roles) {
             let node = self.node(role.block);
             (node.role, node.live_in) = (Some(index), role.reads);
@@ -66,7 +69,7 @@ impl Ssa {
                 }
             }
         }
-        self.blocks.sort_unstable_by_key(|&block| ir.order().position(block));
+        self.pending = pending;
         Some(())
     }
 
@@ -77,7 +80,10 @@ impl Ssa {
 
     /// The blocks with several predecessors that the prepared variable is live into.
     pub fn merges<'a>(&'a self, ir: &'a Ir<'_>) -> impl Iterator<Item = Block> + 'a {
-        self.blocks.iter().copied().filter(|&block| self.nodes[block].live_in && ir.incoming(block).len() > 1)
+        self.blocks
+            .iter()
+            .map(|entry| entry.1)
+            .filter(|&block| self.nodes[block].live_in && ir.incoming(block).len() > 1)
     }
 
     /// Calls `visit` with the index of each role and the value that its block is entered with, if it needs one.
@@ -90,8 +96,13 @@ impl Ssa {
         mut visit: impl FnMut(&mut Ir<'_>, usize, Option<Value>) -> Option<Value>,
     ) -> Vec<Value> {
         let mut params = Vec::new();
+        let order = ir.order();
+        for (position, block) in &mut self.blocks {
+            *position = order.position(*block);
+        }
+        self.blocks.sort_unstable_by_key(|&(position, _)| position);
         for index in 0..self.blocks.len() {
-            let block = self.blocks[index];
+            let (_, block) = self.blocks[index];
             let Node { role, live_in, .. } = self.nodes[block];
             let mut value = if live_in { Some(self.entering(ir, block, ty, &mut params)) } else { None };
             if let Some(role) = role {
@@ -127,7 +138,7 @@ impl Ssa {
         let node = &mut self.nodes[block];
         if node.stamp != self.stamp {
             *node = Node { stamp: self.stamp, ..Node::default() };
-            self.blocks.push(block);
+            self.blocks.push((0, block));
         }
         node
     }

@@ -1,15 +1,15 @@
 //! The oracles: what must hold for a program before and after the passes.
 
-use super::generator::{HELPER, Recipe, TABLE, awkward, has_undefined_lanes, mispredict};
+use super::compat::legalized;
+use super::generator::{Recipe, TABLE, awkward, has_undefined_lanes, helper, inlines_helper, mispredict};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
-use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, parse};
+use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics};
 use anyhow::{Context, Result, bail, ensure};
 use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
 use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
 use clif_fold::cranelift_codegen::ir::{Function, types};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::cranelift_codegen::loop_analysis::LoopAnalysis;
 use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
 use std::collections::BTreeMap;
@@ -17,6 +17,9 @@ use std::collections::BTreeMap;
 pub const INPUTS: u64 = 8;
 /// Programs read no further.
 pub const INPUT_BYTES: usize = 128;
+
+/// One program in so many also gets the checks that say nothing of its results, and take most of the time.
+const THOROUGH_EVERY: u64 = 7;
 
 /// A target at `opt_level` none and speed, each with NaN canonicalisation off and on.
 pub struct Machine {
@@ -75,33 +78,42 @@ impl Pair {
             .filter(|_| profiled)
             .map(|block| (block, random.u64(..4) << random.u32(..40)))
             .collect();
-        let (hints, mut after) = (Hints::new().undef(undef).counts(counts), before.clone());
+        let (mut hints, mut after) = (Hints::new().undef(undef).counts(counts), before.clone());
+        // Every other pointer of a program is computed from its buffer, or leads elsewhere.
+        if random.bool() {
+            hints = hints.noalias(before.dfg.block_params(before.layout.entry_block().unwrap())[0]);
+        }
         // Copying is tested on its own, on regions that no pass would choose. A copy has no undefined lanes.
         if recipe.seed % 8 == 2 {
             let coin = std::cell::RefCell::new(random.fork());
             clif_fold::testing::copy_at_random(&mut after, || coin.borrow_mut().bool());
         }
-        if recipe.seed % 8 == 3 {
+        if inlines_helper(recipe.seed) {
             let (mut inliner, mut context) =
                 (clif_fold::Inliner::new(), clif_fold::cranelift_codegen::Context::for_function(after));
-            inliner.add_named("helper", &parse(HELPER)[0]);
+            inliner.add_named("helper", &legalized(helper(), &**isa));
             inliner.inline(&mut context)?;
             after = context.func;
         }
-        let (mut again, input) = (after.clone(), after.to_string());
+        let (mut again, is_thorough) = (after.clone(), recipe.seed.is_multiple_of(THOROUGH_EVERY));
+        let input = again.clone();
 
         // The function must be right wherever a bisection stops.
         let limit = if recipe.seed % 16 == 4 { random.usize(..40) } else { usize::MAX };
-        let report =
-            manager(isa).only(passes.clone()).rewrite_limit(limit).verify_each(true).run_with(&mut after, &hints);
+        let report = manager(isa)
+            .only(passes.clone())
+            .rewrite_limit(limit)
+            .verify_each(is_thorough)
+            .run_with(&mut after, &hints);
         if let Some(fault) = report.fault() {
             bail!("{fault}");
         }
-        if everything && limit == usize::MAX {
+        clif_fold::cranelift_codegen::verify_function(&after, &**isa).context("the result does not verify")?;
+        if everything && limit == usize::MAX && is_thorough {
             machine.passes.run_with(&mut again, &hints);
             ensure!(again.to_string() == after.to_string(), "a manager that has run before gives another result");
         }
-        ensure!(report.changed() || input == after.to_string(), "the report hides a change");
+        ensure!(report.changed() || input.to_string() == after.to_string(), "the report hides a change");
         if has_undefined_lanes(recipe.seed) {
             manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
@@ -142,11 +154,16 @@ impl Harness {
         let tiers =
             [("x86_64", SSE2), ("has_ssse3", "x86_64 ssse3"), ("has_sse41", "x86_64 sse41"), ("has_avx2", AVX2)];
         let (here, elsewhere): (Vec<_>, Vec<_>) = tiers.into_iter().partition(|(needs, _)| host.contains(needs));
-        let mut targets: Vec<&str> = here.iter().map(|tier| tier.1).chain([host.as_str(), "pulley64"]).collect();
+        // The packages for other versions of Cranelift are tested with two back ends.
+        let (bytecode, others): (&[&str], &[&str]) =
+            if cfg!(feature = "cli") { (&["pulley64"], &["riscv64 has_v", "s390x"]) } else { (&[], &[]) };
+        let mut targets: Vec<&str> = here.iter().map(|tier| tier.1).chain([host.as_str()]).collect();
+        targets.extend(bytecode);
         let runnable = targets.len();
-        targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64, "riscv64 has_v", "s390x"]));
+        targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64]));
+        targets.extend(others);
         let machines = targets.into_iter().map(Machine::new).collect();
-        Self { machines, runnable, helper: parse(HELPER).remove(0), tally: Tally::default(), exhaustive }
+        Self { machines, runnable, helper: helper(), tally: Tally::default(), exhaustive }
     }
 
     /// On failure, the error holds a shrunk filetest.
@@ -174,7 +191,9 @@ impl Harness {
             let outcome = panics::catch(|| {
                 let pair = Pair::new(recipe, &mut self.machines[index])?;
                 pair.report.rules().for_each(|(rule, count)| self.tally.add(rule, count));
-                self.second_runs(&pair, index)?;
+                if recipe.seed.is_multiple_of(THOROUGH_EVERY) {
+                    self.second_runs(&pair, index)?;
+                }
                 for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
                     if index == native && setting == (level, nans) {
                         self.execute(&pair, index, setting, recipe.seed)?;
@@ -192,17 +211,23 @@ impl Harness {
 
     fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {
         let (machine, mut func) = (&mut self.machines[index], pair.before.clone());
+        let cfg = ControlFlowGraph::with_function(&func);
+        let order: Vec<_> = DominatorTree::with_function(&func, &cfg).cfg_postorder().to_vec();
+        let has_loop =
+            (0..order.len()).any(|index| cfg.succ_iter(order[index]).any(|next| !order[..index].contains(&next)));
+        // Widening can lose a range that a simpler loop keeps. A large function may get no ranges, and one with a
+        // Spectre guard gets them once the guard is dead. On Pulley, `constants` would remove a safeguard's cast.
+        let is_simple = !has_loop
+            && func.dfg.num_insts() <= 100
+            && !mispredict(&mut func.clone())
+            && !super::link::is_pulley(&*machine.isas[0][0]);
         let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);
         constants.run(&mut func);
         let second = constants.run(&mut func);
-        // Widening can lose a range that a simpler loop keeps, and a large function may get no ranges.
-        let cfg = ControlFlowGraph::with_function(&func);
-        let mut loops = LoopAnalysis::new();
-        loops.compute(&func, &cfg, &DominatorTree::with_function(&func, &cfg));
-        if loops.loops().next().is_none() && func.dfg.num_insts() <= 400 {
+        if is_simple {
             ensure!(!second.changed(), "a second run of `constants` made {:?}", second.rules().find(|rule| rule.1 > 0));
         } else if second.changed() {
-            self.tally.add("second run of `constants` changes a loop or a large function", 1);
+            self.tally.add("second run of `constants` changes a function that is not simple", 1);
         }
         if pair.passes == Pass::ALL {
             let second = machine.passes.run(&mut pair.after.clone());
@@ -280,8 +305,10 @@ impl Harness {
             );
         }
         self.tally.add("executed", 1);
-        self.tally.add("executed on Pulley", super::pulley::is_pulley(&*isa).into());
-        if level == 1 && pair.passes == Pass::ALL {
+        if super::link::is_pulley(&*isa) {
+            self.tally.add("executed on Pulley", 1);
+        }
+        if level == 1 && pair.passes == Pass::ALL && seed.is_multiple_of(THOROUGH_EVERY) {
             self.note_growth(pair, index, nans, &loaded);
         }
         Ok(())

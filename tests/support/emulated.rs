@@ -1,9 +1,9 @@
 //! Runs generated programs for another architecture, in one executable under qemu-user.
 
 use super::differential::{INPUTS, Machine, Pair, input};
-use super::generator::{HELPER, Recipe, TABLE};
+use super::generator::{Recipe, TABLE, helper};
 use super::listing::Listing;
-use super::{link, panics, parse};
+use super::{link, panics};
 use anyhow::{Context, Result, bail, ensure};
 use cranelift_module::{DataDescription, Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
@@ -16,7 +16,7 @@ pub fn check(architecture: &str, seeds: Range<u64>) -> Result<usize> {
     let mut machine = Machine::new(&format!("{architecture}-unknown-linux-gnu"));
     // Canonical NaNs leave no freedom, so every bit must agree.
     let isa = machine.isas[usize::from(!seeds.start.is_multiple_of(3))][1].clone();
-    let (mut functions, mut kept) = (parse(HELPER), Vec::new());
+    let (mut functions, mut kept) = (vec![helper()], Vec::new());
     for seed in seeds {
         let Pair { before, after, .. } =
             Pair::new(&Recipe::new(seed), &mut machine).with_context(|| format!("seed {seed}"))?;

@@ -1,9 +1,9 @@
 //! Writes a generated program as a filetest that `clif-fold test` can run.
 
 use super::differential::{INPUT_BYTES, Machine, input, input_seeds, manager};
-use super::generator::{BUFFER, HELPER, Recipe, TABLE, has_undefined_lanes};
+use super::generator::{BUFFER, Recipe, TABLE, has_undefined_lanes, helper};
 use super::native::Loaded;
-use super::{panics, parse};
+use super::panics;
 use clif_fold::Pass;
 use target_lexicon::Triple;
 
@@ -15,17 +15,18 @@ pub fn of(recipe: &Recipe, machine: &Machine, level: usize) -> String {
     if has_undefined_lanes(recipe.seed) {
         _ = panics::catch(|| manager(isa).only([Pass::Freeze]).run_with_undef(&mut func, undef));
     }
+    let helper = helper();
     let table: String = TABLE.1.iter().map(|byte| format!("{byte:02x}")).collect();
     let mut text = format!(
         "as a filetest:\n\ntest compile\ntest run\nset opt_level={} enable_nan_canonicalization enable_llvm_abi_extensions \
-         preserve_frame_pointers\ntarget {}\n; readonly: %{} {table}\n{HELPER}\n\n{func}\n{}",
+         preserve_frame_pointers\ntarget {}\n; readonly: %{} {table}\n{helper}\n\n{func}\n{}",
         isa.flags().opt_level(),
         machine.target,
         TABLE.0,
         checker(),
     );
     let runs_here = isa.triple().architecture == Triple::host().architecture;
-    let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, vec![func, parse(HELPER).remove(0)])) else {
+    let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, vec![func, helper])) else {
         return text;
     };
     for (mut buffer, n) in input_seeds(recipe.seed).map(input) {

@@ -1,8 +1,10 @@
 //! What the tests, the benchmarks and the fuzz targets share.
 #![allow(dead_code, reason = "each of them uses a part")]
 
+pub mod compat;
 pub mod constants;
 pub mod differential;
+#[cfg(feature = "cli")]
 pub mod emulated;
 mod filetest;
 pub mod generator;
@@ -14,27 +16,19 @@ pub mod listing;
 pub mod native;
 #[path = "../../src/bin/clif-fold/panics.rs"]
 pub mod panics;
+#[cfg(feature = "cli")]
 #[path = "../../src/bin/clif-fold/filetest/pulley.rs"]
 pub mod pulley;
+#[cfg(feature = "cli")]
 pub mod sizes;
+mod targets;
 
-use clif_fold::cranelift_codegen::ir::Function;
-use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_reader::{IsaSpec, ParseOptions};
 use std::path::{Path, PathBuf};
+pub use targets::isa;
 
 pub const SSE2: &str = "x86_64";
 pub const AVX2: &str = "x86_64 haswell has_avx has_avx2";
 pub const AARCH64: &str = "aarch64";
-
-/// `settings` and `target` are spelled as on `set` and `target` lines.
-pub fn isa(settings: &str, target: &str) -> OwnedTargetIsa {
-    let text = format!("set enable_llvm_abi_extensions enable_multi_ret_implicit_sret {settings}\ntarget {target}\n");
-    match cranelift_reader::parse_test(&text, ParseOptions::default()).unwrap().isa_spec {
-        IsaSpec::Some(mut isas) => isas.remove(0),
-        IsaSpec::None(_) => panic!("no back end for {target}"),
-    }
-}
 
 /// The host's target line, with all its features.
 pub fn host() -> String {
@@ -44,7 +38,8 @@ pub fn host() -> String {
     features.fold(isa.triple().to_string(), |line, flag| line + " " + flag.name)
 }
 
-pub fn parse(text: &str) -> Vec<Function> {
+#[cfg(feature = "cli")]
+pub fn parse(text: &str) -> Vec<cranelift_codegen::ir::Function> {
     cranelift_reader::parse_functions(text).unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
 

@@ -1,7 +1,7 @@
 //! Runs `(buffer, n) -> i64` functions on the host, and survives their traps.
 
 use super::generator::{BUFFER, TABLE};
-use super::{link, panics, pulley};
+use super::{link, panics};
 use anyhow::Result;
 use clif_fold::cranelift_codegen::ir::{Function, TrapCode};
 use clif_fold::cranelift_codegen::isa::TargetIsa;
@@ -26,7 +26,7 @@ pub struct Loaded {
 impl Loaded {
     pub fn new(isa: &dyn TargetIsa, functions: Vec<Function>) -> Result<Self> {
         let (ids, traps, code_sizes) = Default::default();
-        let mut loaded = Self { module: None, ids, traps, code_sizes, is_bytecode: pulley::is_pulley(isa) };
+        let mut loaded = Self { module: None, ids, traps, code_sizes, is_bytecode: link::is_pulley(isa) };
         let module = loaded.module.insert(link::jit_module(link::for_host(isa)?));
         let define = || {
             link::define_all(module, functions, [TABLE].into_iter(), |context| {
@@ -49,7 +49,11 @@ impl Loaded {
     pub fn call(&self, index: usize, buffer: &mut Buffer, n: i64) -> Result<i64, Option<TrapCode>> {
         let kernel = self.kernel(index);
         BYTECODE.set((kernel as *const u8, None));
-        let entry = if self.is_bytecode { interpret } else { kernel };
+        let entry = match self.is_bytecode {
+            #[cfg(feature = "cli")]
+            true => interpret,
+            _ => kernel,
+        };
         let outcome = guarded::before_guard_page(buffer, |buffer| guarded::call(entry, buffer, n));
         BYTECODE.get().1.map_or(outcome, Err).map_err(|address| {
             let mut traps = self.traps[index].iter();
@@ -63,10 +67,11 @@ thread_local! {
     static BYTECODE: Cell<(*const u8, Option<usize>)> = const { Cell::new((std::ptr::null(), None)) };
 }
 
+#[cfg(feature = "cli")]
 unsafe extern "C" fn interpret(buffer: *mut u8, n: i64) -> i64 {
     let code = BYTECODE.get().0;
     // SAFETY: the bytecode has a kernel's signature.
-    let outcome = unsafe { pulley::call(code, &[buffer as i64, n]) };
+    let outcome = unsafe { super::pulley::call(code, &[buffer as i64, n]) };
     BYTECODE.set((code, outcome.err()));
     outcome.unwrap_or(0)
 }

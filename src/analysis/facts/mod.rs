@@ -20,7 +20,6 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value, t
 use implications::{Implications, condition_of, having_truth, trace_back};
 use relations::Comparison;
 use scopes::{Finding, Scopes};
-use smallvec::SmallVec;
 
 /// What is known of a value wherever it is defined. The commonest facts need no room in the table.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -85,11 +84,12 @@ impl Facts {
         self.entries.clear();
         self.entries.resize(ir.dfg.num_values());
         self.table.clear();
-        self.scopes.reset();
+        self.scopes.reset(if effort == Effort::Ranges { ir.dfg.num_values() } else { 0 });
         self.edge_scopes.clear();
         self.edge_scopes.resize(ir.num_edges());
         self.trap_scopes.clear();
         self.verdicts.clear();
+        self.verdicts.resize(ir.dfg.num_insts());
         self.notable_insts.clear();
         self.notable_params.clear();
         self.changed.clear();
@@ -271,20 +271,26 @@ impl Facts {
             return;
         }
         let Some(operation) = Operation::of(ir, inst) else { return };
-        let args: SmallVec<[Fact; 3]> = operands.iter().map(|&operand| self.at(ir, scope, operand)).collect();
-        let mut fact = operation.transfer(&args);
+        let fact_of = |index: usize| self.at(ir, scope, operands[index]);
+        let args: &[Fact] = match operands.len() {
+            0 => &[],
+            1 => &[fact_of(0)],
+            2 => &[fact_of(0), fact_of(1)],
+            _ => &[fact_of(0), fact_of(1), fact_of(2)],
+        };
+        let mut fact = operation.transfer(args);
         if opcode == Opcode::Icmp && is_scalar(operation.input) && fact.constant().is_none() {
-            fact = Fact::boolean(self.decide_by_relations(ir, scope, inst, &args));
+            fact = Fact::boolean(self.decide_by_relations(ir, scope, inst, args));
         }
         let mut is_constant = self.set(result, &fact) && fact.constant().is_some();
         if shape == Shape::Overflow || opcode == Opcode::Isplit {
-            let second = operation.transfer_second(&args);
+            let second = operation.transfer_second(args);
             is_constant |= self.set(ir.results(inst)[1], &second) && second.constant().is_some();
         }
         if is_constant {
             self.notable_insts.push(inst);
         }
-        let verdict = verdict(&operation, &args).or_else(|| self.path_constant(ir, opcode, operands, &args));
+        let verdict = verdict(&operation, args).or_else(|| self.path_constant(ir, opcode, operands, args));
         self.pronounce(inst, verdict);
     }
 

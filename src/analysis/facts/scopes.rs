@@ -54,12 +54,13 @@ pub(super) struct Scopes {
 }
 
 impl Scopes {
-    pub fn reset(&mut self) {
+    pub fn reset(&mut self, values: usize) {
         self.nodes.clear();
         self.nodes.push(Node::default());
         self.entries.clear();
         self.findings.clear();
         self.latest_fact.clear();
+        self.latest_fact.resize(values);
         self.latest_relation.clear();
     }
 

@@ -15,6 +15,10 @@ use std::collections::BinaryHeap;
 
 /// After this many visits to a loop header, a parameter that still changes is unknown.
 const MOST_VISITS: u8 = 12;
+/// How many merges before a loop parameter are searched for a call.
+const CALL_DEPTH: u32 = 2;
+/// The numbers and the canonical NaN, each of either sign.
+const FLOAT_INTERVALS: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -34,6 +38,8 @@ pub(crate) struct Solver {
     joined: EntitySet<Value>,
     narrowed: EntitySet<Value>,
     is_optimistic: bool,
+    /// Spares the rounds that would find out that a loop's slow calls can be reached.
+    pub expects_slow_calls: bool,
 }
 
 impl Solver {
@@ -146,6 +152,14 @@ impl Solver {
             }
             let passed = self.facts.passed(ir, live, index);
             let fact = match passed {
+                Some(_)
+                    if is_header
+                        && visits == 1
+                        && self.expects_slow_calls
+                        && comes_from_call(ir, param, CALL_DEPTH) =>
+                {
+                    None
+                }
                 Some(passed) if is_header && visits == 1 => Some(first_guess(ir, block, param, index, &passed)),
                 Some(passed) if is_header => self.approach_fixed_point(ir, param, &passed, visits),
                 other => other,
@@ -174,7 +188,9 @@ impl Solver {
         if visits > MOST_VISITS {
             return None;
         }
-        let new = if self.joined.insert(param) { old.join(passed) } else { old.widen(passed) };
+        // Widening would fill the gaps where the NaNs are, and the floats are as wide as they will get already.
+        let joins = self.joined.insert(param) || passed.range.intervals().len() >= FLOAT_INTERVALS;
+        let new = if joins { old.join(passed) } else { old.widen(passed) };
         debug_assert!(new.includes(&old) && new.includes(passed), "the lattice goes one way");
         Some(new)
     }
@@ -213,6 +229,16 @@ impl Solver {
             }
         }
     }
+}
+
+/// Whether some input of the parameter, or of a merge a little before it, is what a call returns.
+fn comes_from_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
+    const INPUTS: usize = 4;
+    let mut inputs = ir.inputs(param).take(INPUTS).filter_map(|(_, input)| input);
+    inputs.any(|input| match ir.def(input) {
+        Some(inst) => ir.opcode(inst).is_call(),
+        None => depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_call(ir, input, depth - 1),
+    })
 }
 
 fn reads_facts(ir: &Ir<'_>, inst: cranelift_codegen::ir::Inst) -> bool {

@@ -1,5 +1,6 @@
 //! `clif-fold compile`.
 
+use crate::hot_loop::hot_loop;
 use crate::input::{Source, TargetSpec};
 use crate::listing::Listing;
 use crate::selection::{Selection, fold};
@@ -49,10 +50,10 @@ pub fn run(options: &Options) -> Result<()> {
                     continue;
                 }
             };
-            let (instructions, crossings) =
-                ([&stock, &ours].map(Listing::instructions), [&stock, &ours].map(Listing::crossings));
-            write!(text, "; {name} on {triple}: {} -> {} instructions, ", instructions[0], instructions[1])?;
-            writeln!(text, "{} -> {} cross-bank moves", crossings[0], crossings[1])?;
+            writeln!(text, "; {name} on {triple}: {}", counts([&stock, &ours]))?;
+            if let [Some(before), Some(after)] = [&stock, &ours].map(|listing| hot_loop(&listing.0).map(Listing)) {
+                writeln!(text, "; its hot loop: {}", counts([&before, &after]))?;
+            }
             if options.diff {
                 let diff =
                     TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(&stock.0, &ours.0);
@@ -67,4 +68,9 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(failures.join("\n"));
     }
     Ok(())
+}
+
+fn counts(listings: [&Listing; 2]) -> String {
+    let ([old, new], [old_moves, new_moves]) = (listings.map(Listing::instructions), listings.map(Listing::crossings));
+    format!("{old} -> {new} instructions, {old_moves} -> {new_moves} cross-bank moves")
 }

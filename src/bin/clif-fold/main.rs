@@ -2,6 +2,7 @@
 
 mod compile;
 mod filetest;
+mod hot_loop;
 mod input;
 mod listing;
 mod opt;

@@ -15,7 +15,8 @@ const MOST_ENTRIES: usize = 64;
 const LOOK_AHEAD: usize = 4;
 
 pub(super) enum Evidence {
-    Strong(&'static str),
+    TagTest,
+    Poll,
     Weak,
 }
 
@@ -47,19 +48,27 @@ impl<'a, 'u> Judge<'a, 'u> {
     /// Strong evidence names the start of a slow path, and weak evidence the block of its call.
     pub fn verdicts(&self) -> Vec<(Block, Evidence)> {
         let mut verdicts = Vec::new();
-        let mut seen = EntitySet::new();
+        let (mut seen, mut doubtful) = (EntitySet::new(), Vec::new());
         for &call in self.calls {
             let block = self.ir.block_of(call);
             if !self.ir.opcode(call).is_call() || !seen.insert(block) || self.ir.is_cold(block) {
                 continue;
             }
             let Some(detour) = self.detour(call) else { continue };
-            if self.is_behind_tag_test(&detour) {
-                verdicts.push((detour.start, Evidence::Strong("its call is behind a tag test or an overflow check")));
+            if self.is_behind_tag_test(&detour, false) {
+                verdicts.push((detour.start, Evidence::TagTest));
             } else if self.is_poll(&detour) {
-                verdicts.push((detour.start, Evidence::Strong("its call answers a poll")));
+                verdicts.push((detour.start, Evidence::Poll));
             } else {
-                verdicts.push((block, Evidence::Weak));
+                doubtful.push(detour);
+            }
+        }
+        let has_tags = verdicts.iter().any(|(_, evidence)| matches!(evidence, Evidence::TagTest));
+        for detour in doubtful {
+            if has_tags && self.is_behind_tag_test(&detour, true) {
+                verdicts.push((detour.start, Evidence::TagTest));
+            } else {
+                verdicts.push((self.ir.block_of(detour.call), Evidence::Weak));
             }
         }
         verdicts
@@ -96,7 +105,8 @@ impl<'a, 'u> Judge<'a, 'u> {
         Some(self.ir[self.ir.other_arm(edge)?].to)
     }
 
-    fn is_behind_tag_test(&self, detour: &Detour) -> bool {
+    /// Less will do where the function `has_tags` elsewhere.
+    fn is_behind_tag_test(&self, detour: &Detour, has_tags: bool) -> bool {
         let ir = self.ir;
         let mut tests = SmallVec::<[TagTest; 4]>::new();
         for edge in &detour.entries {
@@ -117,7 +127,7 @@ impl<'a, 'u> Judge<'a, 'u> {
             TagPlace::HighBits => true,
             TagPlace::LowBits => results > 0 && self.rejoins(detour),
             // The callee returns a tag and a payload in turn.
-            TagPlace::Apart => results > 1 && self.rejoins(detour),
+            TagPlace::Apart => results > usize::from(!has_tags) && self.rejoins(detour),
         };
         tests.iter().any(is_convincing) && self.is_small(detour)
     }

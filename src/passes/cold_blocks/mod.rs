@@ -73,7 +73,11 @@ fn mark_slow_calls(unit: &mut Unit<'_>, calls: &[Inst]) -> Vec<Block> {
     let mut unlikely = Vec::new();
     for (block, evidence) in verdicts {
         match evidence {
-            Evidence::Strong(reason) => mark(unit, block, reason),
+            Evidence::TagTest => {
+                unit.tag_tests += 1;
+                mark(unit, block, "its call is behind a tag test or an overflow check");
+            }
+            Evidence::Poll => mark(unit, block, "its call answers a poll"),
             Evidence::Weak => unlikely.push(block),
         }
     }

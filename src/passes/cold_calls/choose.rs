@@ -4,11 +4,13 @@ use super::scopes::{Scope, Scopes, is_rare, scope_of};
 use crate::analysis::invariance::is_rematerialized;
 use crate::analysis::live_range::CallCrossings;
 use crate::host::{Inspect, Map};
+use crate::ir::Ir;
 use crate::machine::{Bank, Registers};
 use crate::unit::Unit;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
+use std::cell::LazyCell;
 
 /// In a function of more instructions than this, the prologue is too small a part to matter.
 pub(super) const LARGEST_LEAF: usize = 256;
@@ -37,14 +39,38 @@ fn hot_blocks<'a>(unit: &'a Unit<'_>, value: Value) -> impl Iterator<Item = Bloc
     blocks.filter(|&block| !unit.ir.frequency().is_cold(block))
 }
 
+/// What the hot blocks of the scopes that save anything define or read.
+fn values_in_scopes(unit: &Unit<'_>, scopes: &Scopes) -> EntitySet<Value> {
+    let ir = &unit.ir;
+    let (mut values, mut is_saving) =
+        (EntitySet::with_capacity(ir.dfg.num_values()), SecondaryMap::<Block, bool>::new());
+    for &block in ir.blocks() {
+        let around = ir.loops().parent(block).unwrap_or(ir.entry());
+        is_saving[block] = is_saving[around] || scopes.saves(block, Bank::Float);
+        if is_saving[block] && !ir.frequency().is_cold(block) {
+            values.extend(ir.params(block));
+            values.extend(ir.incoming(block).iter().flat_map(|&edge| ir.edge_args(edge).flatten()));
+            values.extend(ir.outgoing(block).flat_map(|edge| ir.edge_args(edge).flatten()));
+            for inst in ir.insts(block) {
+                values.extend(ir.args(inst));
+                values.extend(ir.results(inst).iter().copied().filter(|&result| ir.use_count(result) > 0));
+            }
+        }
+    }
+    values
+}
+
 /// When registers run out, a spilled invariant costs only a load, so what inner loops define comes first.
 fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
     let ir = &unit.ir;
     let entry = unit.ir.entry();
     let any_integers = unit.ir.loops().headers.iter().chain([&entry]).any(|&scope| scopes.saves(scope, Bank::Integer));
     let mut candidates = Vec::new();
-    for value in ir.dfg.values().filter(|&value| unit.ir.use_count(value) > 0) {
+    for value in values_in_scopes(unit, scopes).iter().filter(|&value| unit.ir.use_count(value) > 0) {
         let Some(bank) = Bank::of(ir.ty(value)).filter(|&bank| any_integers || bank == Bank::Float) else { continue };
+        if is_brief(ir, scopes, value) {
+            continue;
+        }
         let is_flag = ir.def(value).is_some_and(|inst| matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp));
         if is_rematerialized(ir, value) || unit.target.is_half_a_pattern(ir, value) || is_flag && bank == Bank::Integer
         {
@@ -59,9 +85,14 @@ fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
     candidates
 }
 
+/// Whether the value lives and dies in one block that has no rare call.
+fn is_brief(ir: &Ir<'_>, scopes: &Scopes, value: Value) -> bool {
+    let home = ir.def_block(value);
+    !scopes.has_rare_call(home) && ir.uses(value).all(|user| ir.block_of(user.inst) == home)
+}
+
 fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value, Bank)]) -> Vec<Saved> {
-    let calls = unit.target.calls(&unit.ir);
-    let mut crossings = CallCrossings::new(&unit.ir, &calls);
+    let mut crossings = CallCrossings::new(&unit.ir, &scopes.calls);
     let budget = unit.ir.budget();
     let mut plan = Vec::new();
     for &(value, bank) in candidates {
@@ -69,22 +100,32 @@ fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value
             unit.journal.limit(format_args!("{value} and later values are not saved"));
             break;
         };
-        // Saving at some of a scope's calls is no use, so each scope gets one verdict.
-        let mut verdicts = Map::<Scope, bool>::default();
-        let frequent: SmallVec<[Inst; 4]> = crossed.iter().copied().filter(|&call| !is_rare(unit, call)).collect();
+        let frequent = LazyCell::new(|| {
+            scopes_round(
+                &unit.ir,
+                crossed.iter().filter(|&&call| !is_rare(unit, call)).map(|&call| unit.ir.block_of(call)),
+            )
+        });
+        let used = LazyCell::new(|| scopes_round(&unit.ir, hot_blocks(unit, value)));
+        let mut spilled_for = None;
         let mut calls = Vec::new();
         for &call in crossed {
             let scope = scope_of(unit, unit.ir.block_of(call));
             if !is_rare(unit, call) || !scopes.saves(scope, bank) {
                 continue;
             }
-            let pays = *verdicts.entry(scope).or_insert_with(|| {
-                unit.ir.charge(frequent.len());
-                unit.ir.is_within(budget) && pays_in(unit, value, scope, &frequent)
-            });
-            if pays {
+            // Saving at some of a scope's calls is no use, and a value that only passes through a loop is best spilled
+            // once, before it.
+            if let Some(&block) = frequent.get(&scope) {
+                spilled_for = Some(block);
+            } else if used.contains_key(&scope) {
                 calls.push(call);
             }
+        }
+        drop((frequent, used));
+        if let Some(block) = spilled_for {
+            unit.journal
+                .declined(format_args!("{value} is not saved round cold calls: it is spilled for the call in {block}"));
         }
         if !calls.is_empty() {
             plan.push(Saved { value, bank, calls });
@@ -93,16 +134,18 @@ fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value
     plan
 }
 
-/// Whether the scope's hot path would keep `value` in a register if no rare call stood in the way.
-fn pays_in(unit: &mut Unit<'_>, value: Value, scope: Scope, frequent_calls: &[Inst]) -> bool {
-    let is_inside = |block| scope == unit.ir.entry() || unit.ir.loops().contains(scope, block);
-    if let Some(block) = frequent_calls.iter().map(|&call| unit.ir.block_of(call)).find(|&block| is_inside(block)) {
-        unit.journal
-            .declined(format_args!("{value} is not saved round cold calls: it is spilled for the call in {block}"));
-        return false;
+/// The scopes that hold any of the blocks, each with the first that it holds.
+fn scopes_round(ir: &Ir<'_>, blocks: impl Iterator<Item = Block>) -> Map<Scope, Block> {
+    let mut scopes = Map::default();
+    for block in blocks {
+        for scope in ir.loops().nest(block).chain([ir.entry()]) {
+            if scopes.contains_key(&scope) {
+                break;
+            }
+            scopes.insert(scope, block);
+        }
     }
-    // A value that only passes through a loop is best spilled once, before it.
-    hot_blocks(unit, value).any(is_inside)
+    scopes
 }
 
 /// Leaves a bank alone where its surviving registers will do, and saves no more values than there are registers.

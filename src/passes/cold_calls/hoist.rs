@@ -46,7 +46,9 @@ fn banks_saved_in_loops(unit: &Unit<'_>, scopes: &Scopes) -> Map<Block, bool> {
         if scopes.is_call_free(header) && scopes.saves(header, Bank::Float) {
             *saved.entry(header).or_default() |= scopes.saves(header, Bank::Integer);
         }
-        if let (Some(&integers), Some(parent)) = (saved.get(&header), unit.ir.loops().parent(header)) {
+        if let (Some(&integers), Some(parent)) = (saved.get(&header), unit.ir.loops().parent(header))
+            && scopes.is_call_free(parent)
+        {
             *saved.entry(parent).or_default() |= integers;
         }
     }

@@ -1,9 +1,10 @@
 //! Sorts the calls into rare and frequent ones, and finds the loops where saving round the rare ones can pay.
 
 use crate::host::Inspect;
+use crate::ir::Kind;
 use crate::machine::Bank;
 use crate::unit::Unit;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst};
 
 /// The innermost hot loop round a block, by its header; or the entry block, for code in no hot loop.
@@ -16,7 +17,12 @@ struct Calls {
     frequent: bool,
 }
 
-pub(super) struct Scopes(SecondaryMap<Scope, Calls>);
+pub(super) struct Scopes {
+    /// In reverse postorder.
+    pub calls: Vec<Inst>,
+    kinds: SecondaryMap<Scope, Calls>,
+    rare_blocks: EntitySet<Block>,
+}
 
 pub(super) fn scope_of(unit: &Unit<'_>, block: Block) -> Scope {
     let mut nest = unit.ir.loops().nest(block).take(crate::analysis::invariance::HOIST_LIMIT);
@@ -33,22 +39,19 @@ impl Scopes {
     pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
         let ir = &unit.ir;
         let is_marked = |block| ir.has_counts() || ir.layout.is_cold(block) || ir.is_unlikely(block);
-        if !unit
-            .target
-            .calls(ir)
-            .into_iter()
-            .map(|call| ir.block_of(call))
-            .any(|block| is_marked(block) && ir.outgoing(block).len() > 0)
-        {
+        let returns_from_rare_code = |call| is_marked(ir.block_of(call)) && ir.outgoing(ir.block_of(call)).len() > 0;
+        if !ir.unordered(Kind::Call).chain(ir.unordered(Kind::LibraryCall)).any(returns_from_rare_code) {
             return None;
         }
+        let (all, mut rare_blocks) = (unit.target.calls(ir), EntitySet::new());
         let mut scopes = SecondaryMap::<Scope, Calls>::new();
-        for call in unit.target.calls(&unit.ir) {
+        for &call in &all {
             let block = unit.ir.block_of(call);
             let calls = &mut scopes[scope_of(unit, block)];
             if !is_rare(unit, call) {
                 calls.frequent = true;
             } else if unit.ir.outgoing(block).len() > 0 {
+                rare_blocks.insert(block);
                 calls.cold |= unit.ir.frequency().is_cold(block);
                 calls.unlikely |= !unit.ir.frequency().is_cold(block);
             }
@@ -66,19 +69,23 @@ impl Scopes {
             scopes[unit.ir.entry()] = Calls { frequent: true, ..Calls::default() };
         }
         let any_rare = scopes.values().any(|calls| calls.cold || calls.unlikely);
-        any_rare.then_some(Self(scopes))
+        any_rare.then_some(Self { calls: all, kinds: scopes, rare_blocks })
+    }
+
+    pub fn has_rare_call(&self, block: Block) -> bool {
+        self.rare_blocks.contains(block)
     }
 
     /// Whether the hot path through a scope makes no call.
     pub fn is_call_free(&self, scope: Scope) -> bool {
-        !self.0[scope].frequent
+        !self.kinds[scope].frequent
     }
 
     /// Whether values of this bank are saved round the scope's own calls.
     ///
     /// Integers have registers that survive, so a mere guess or a frequent call leaves them alone.
     pub fn saves(&self, scope: Scope, bank: Bank) -> bool {
-        let calls = self.0[scope];
+        let calls = self.kinds[scope];
         match bank {
             Bank::Float => calls.cold || calls.unlikely,
             Bank::Integer => calls.cold && !calls.unlikely && !calls.frequent,

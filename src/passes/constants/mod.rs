@@ -15,42 +15,24 @@
 //! [`crate::analysis::facts`] proves of the whole function.
 //!
 //! It is sound because the evaluator gives the machine's exact bits or nothing: it declines what would trap, and
-//! arithmetic that yields NaN. It costs one visit to each block, and a few to each block of a loop.
+//! arithmetic that yields NaN. It costs a look at each instruction with a constant operand. Where [`prospects`] are good,
+//! it also costs one visit to each block, and a few to each block of a loop.
 
 mod conclude;
 mod memory;
+mod prospects;
 mod simplify;
 mod spelling;
 
 use super::Scratch;
 use crate::analysis::facts::Effort;
-use crate::host::Inspect;
-use crate::ir::Kind;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Inst, types};
+use cranelift_codegen::ir::Inst;
 
 /// A further round is needed only when a fact depends on two values having become one, which in turn depends on an
 /// earlier fact. The bound keeps the work on each value constant.
 const ROUNDS: usize = 16;
-
-/// A function of more instructions than this gets ranges only if it looks like a JIT's: one instruction in so many
-/// boxes a float, or is a conditional trap. An optimising compiler has left them nothing to decide.
-const SMALL_FUNCTION: usize = 400;
-const INSTRUCTIONS_PER_CHECK: usize = 50;
-
-fn effort(unit: &Unit<'_>) -> Effort {
-    let (ir, size) = (&unit.ir, unit.ir.dfg.num_insts());
-    let boxes = || ir.unordered(Kind::Cast).filter(|&cast| ir.ty(ir.result(cast)) == types::F64).count();
-    if unit.needs_ranges
-        || size <= SMALL_FUNCTION
-        || (boxes() + ir.unordered(Kind::Check).count()) * INSTRUCTIONS_PER_CHECK >= size
-    {
-        Effort::Ranges
-    } else {
-        Effort::Constants
-    }
-}
 
 /// The state of one run.
 struct Folder<'a, 'u> {
@@ -63,22 +45,40 @@ struct Folder<'a, 'u> {
     has_merged: bool,
 }
 
+/// Folds what constants alone decide.
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    fold(unit, scratch, Effort::Constants);
+}
+
+/// Folds what bits and ranges decide too, where they are likely to decide anything.
+pub(crate) fn run_with_ranges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    if prospects::favour_ranges(unit) {
+        fold(unit, scratch, Effort::Ranges);
+    } else if unit.exposed_constants {
+        fold(unit, scratch, Effort::Constants);
+    }
+}
+
+fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, effort: Effort) {
     unit.exposed_constants = false;
+    scratch.solver.expects_slow_calls = unit.needs_ranges;
     let has_loops = !unit.ir.loops().headers.is_empty();
-    let effort = effort(unit);
     let mut folder = Folder { unit, has_loops, respell: Vec::new(), has_news: false, has_merged: false };
     folder.read_symbols();
     folder.simplify_and_forward(scratch);
     for round in 1..=ROUNDS {
+        if effort == Effort::Constants && !folder.has_news && !prospects::has_constant_merge(&folder.unit.ir) {
+            break;
+        }
         (folder.has_news, folder.has_merged) = (false, false);
         if !scratch.solver.solve(&folder.unit.ir, effort) {
             folder.unit.journal.limit(format_args!("what loops carry is not followed"));
         }
         folder.conclude(&scratch.solver);
         folder.simplify_and_forward(scratch);
-        // Only what a branch shows of one value can be news about another that it has merged with.
-        if !(folder.has_news || folder.has_merged && effort == Effort::Ranges) {
+        // What a branch shows of one value can be news about another that it has merged with. That is too rare to
+        // be worth going round loops again for.
+        if !(folder.has_news || folder.has_merged && effort == Effort::Ranges && !has_loops) {
             break;
         }
         if round == ROUNDS {

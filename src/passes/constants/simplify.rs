@@ -6,7 +6,7 @@ use crate::analysis::facts::{Verdict, taken_edge};
 use crate::eval::algebra::{Law, OnItself, chain, law};
 use crate::eval::{Fact, Known, Operation, shape};
 use crate::host::{Inspect, is_scalar, is_v128, ones};
-use crate::ir::Budget;
+use crate::ir::{Budget, Ir};
 use crate::rule::Rule;
 use crate::transform::only_input;
 use cranelift_codegen::entity::SecondaryMap;
@@ -30,6 +30,7 @@ impl Folder<'_, '_> {
                 }
                 match self.unit.ir.opcode(inst) {
                     Opcode::Iadd | Opcode::Isub if self.fold_offsets(inst) => {}
+                    _ if is_plainly_needed(&self.unit.ir, inst) => {}
                     Opcode::Brif | Opcode::BrTable => self.simplify_branch(inst, &mut positions, budget),
                     Opcode::Trapz | Opcode::Trapnz => self.simplify_trap(inst),
                     opcode if shape(opcode).is_some() => self.simplify_operation(inst),
@@ -191,4 +192,27 @@ impl Folder<'_, '_> {
         }
         Some(())
     }
+}
+
+/// The commonest case by far: scalar arithmetic on a variable and a constant that is no identity and joins no other.
+#[inline]
+fn is_plainly_needed(ir: &Ir<'_>, inst: Inst) -> bool {
+    let (InstructionData::Binary { args: [variable, constant], .. }
+    | InstructionData::IntCompare { args: [variable, constant], .. }) = *ir.data(inst)
+    else {
+        return false;
+    };
+    let Some(def) = ir.def_by(constant, Opcode::Iconst) else { return false };
+    let is_variable = ir.def(variable).is_none_or(|def| match ir.opcode(def) {
+        Opcode::Iadd | Opcode::Isub => !matches!(ir.opcode(inst), Opcode::Iadd | Opcode::Isub),
+        opcode => opcode.can_load() || matches!(opcode, Opcode::Band | Opcode::Bor | Opcode::Ishl | Opcode::Ushr),
+    });
+    let is_ordinary = |bits: u128| {
+        let is_shift =
+            matches!(ir.opcode(inst), Opcode::Ishl | Opcode::Ushr | Opcode::Sshr | Opcode::Rotl | Opcode::Rotr);
+        (2..if is_shift { ir.ty(variable).bits().into() } else { ones(ir.ty(constant).bits() - 1) }).contains(&bits)
+    };
+    is_variable
+        && is_scalar(ir.ty(variable))
+        && (ir.opcode(inst) == Opcode::Icmp || ir.inst_literal(def).is_some_and(is_ordinary))
 }

@@ -142,7 +142,7 @@ impl Search<'_, '_, '_> {
         let vectorized = self.vectorized(bytes);
         self.consider(vectorized, Rule::Vectorize, false);
         self.fuel = FUEL;
-        if self.meets_a_move(bytes) {
+        if self.moves_added(bytes).is_some_and(|added| added <= 0) {
             self.fuel = FUEL;
             let permuted = self.permuted(bytes);
             self.consider(permuted, Rule::PermuteOperands, false);
@@ -223,7 +223,7 @@ impl Search<'_, '_, '_> {
     fn sole_operation(&self, bytes: &Bytes) -> Option<(Value, Inst, LaneOp)> {
         let ir = self.gather.ir;
         let source = bytes.0.iter().find(|&&source| source != Source::FREE)?.value()?;
-        let def = ir.def(source).filter(|_| is_v128(ir.ty(source)) && self.gather.ir.use_count(source) <= 2)?;
+        let def = ir.def(source).filter(|_| is_v128(ir.ty(source)) && has_one_reader(ir, source))?;
         let (op, width) = (LaneOp::of(ir, def)?, lane_width(ir, def)?);
         let mut read = (0..16 / width).filter(|&index| bytes.read() & lane_bytes(width, index) != 0);
         read.all(|index| whole_lane(bytes, width, index).is_some_and(|lane| lane.0 == source))
@@ -243,20 +243,27 @@ impl Search<'_, '_, '_> {
         sources
     }
 
-    /// Whether pushing this permutation through the arithmetic would reach another move that it could merge with.
-    fn meets_a_move(&mut self, bytes: &Bytes) -> bool {
-        let Some((_, def, op)) = self.sole_operation(bytes).filter(|_| self.fuel > 0) else { return false };
+    /// How many more moves the operands would need, if this permutation were pushed through the arithmetic.
+    fn moves_added(&mut self, bytes: &Bytes) -> Option<i32> {
+        let (_, def, op) = self.sole_operation(bytes).filter(|_| self.fuel > 0)?;
         self.fuel -= 1;
-        (0..op.arity).any(|position| {
-            let operand = self.gather.ir.uncast(self.gather.ir.arg(def, position));
-            match self.provenance.traced(operand) {
-                Some(_) => {
-                    self.gather.ir.use_count(operand) == 1
-                        || self.provenance.deepen(&self.through(bytes, def, position)).in_place().is_some()
-                }
-                None => self.meets_a_move(&self.through(bytes, def, position)),
+        let (ir, mut added) = (self.gather.ir, 0);
+        for position in 0..op.arity {
+            let operand = ir.uncast(ir.arg(def, position));
+            if ir.is_literal(operand) || position > 0 && operand == ir.uncast(ir.arg(def, 0)) {
+                continue;
             }
-        })
+            let near = self.through(bytes, def, position);
+            added += match self.provenance.traced(operand) {
+                Some(own) => {
+                    let (deep, dies) = (self.provenance.deepen(&near), has_one_reader(ir, operand));
+                    let is_free = deep.in_place().is_some_and(|value| is_v128(ir.ty(value)));
+                    if deep == own.only(deep.read()) { 0 } else { i32::from(!is_free) - i32::from(dies) }
+                }
+                None => self.moves_added(&near).unwrap_or(1).min(1),
+            };
+        }
+        Some(added)
     }
 
     /// The operation, on operands that are permuted in place of its result.
@@ -267,5 +274,17 @@ impl Search<'_, '_, '_> {
             (0..op.arity).map(|position| self.operand(&self.through(bytes, def, position))).collect::<Option<_>>()?;
         let result = self.apply(op, Item::Reused(op.opcode, self.gather.ir.ty(source)), operands);
         Some(self.gather.plan.discount(result))
+    }
+}
+
+/// Whether one instruction reads the vector, directly or through one cast, so that it dies with that one.
+fn has_one_reader(ir: &Ir<'_>, value: Value) -> bool {
+    let only_user = |value| {
+        let mut users = ir.uses(value).map(|user| user.inst);
+        users.next().filter(|&first| ir.use_count(value) <= 2 && users.all(|other| other == first))
+    };
+    match only_user(value) {
+        Some(cast) if ir.opcode(cast) == Opcode::Bitcast => only_user(ir.result(cast)).is_some(),
+        user => user.is_some(),
     }
 }

@@ -28,7 +28,8 @@ pub(super) fn permutations(unit: &mut Unit<'_>) {
         let Some(uses) = inputs(ir, source, &mask) else { continue };
         let undone: Option<Vec<Undone>> = uses.iter().map(|&user| undo(ir, ir.read_by(user)?, &mask)).collect();
         // A loop's parameter that comes round permuted would lose the very permutation that it needs.
-        let is_source = |input: &Undone| matches!(*input, Undone::Value(value) if ir.uncast(value) == ir.uncast(source));
+        let is_source =
+            |input: &Undone| matches!(*input, Undone::Value(value) if ir.uncast(value) == ir.uncast(source));
         if let Some(undone) = undone.filter(|undone| !undone.iter().any(is_source) && unit.journal.permits()) {
             for (user, input) in uses.into_iter().zip(undone) {
                 replace(&mut unit.ir, user, input);

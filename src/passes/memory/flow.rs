@@ -1,7 +1,8 @@
-//! Where each field's value is known, and where its latest store can still wait. Both must hold on every path.
+//! Where each field's value is known, where its latest store can still wait, and where that store is not needed at all.
+//! Each must hold on every path.
 
 use super::fields::{FieldSet, Step, Survey};
-use crate::ir::{Edge, Ir};
+use crate::ir::{Budget, Edge, Ir};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;
 
@@ -10,13 +11,15 @@ pub(super) struct State {
     pub known: FieldSet,
     /// A part of `known`.
     pub pending: FieldSet,
+    /// Those that will be stored again before anything sees them. This is worked out for the start of a block only.
+    pub overwritten: FieldSet,
 }
 
 impl State {
-    const ALL: Self = Self { known: FieldSet::MAX, pending: FieldSet::MAX };
+    const ALL: Self = Self { known: FieldSet::MAX, pending: FieldSet::MAX, overwritten: FieldSet::MAX };
 
     pub fn after(self, step: &Step) -> Self {
-        Self { known: self.known & !step.changed | step.own, pending: self.pending & !step.seen | step.stored }
+        Self { known: self.known & !step.changed | step.own, pending: self.pending & !step.seen | step.stored, ..self }
     }
 }
 
@@ -37,6 +40,38 @@ pub(super) fn solve(ir: &Ir<'_>, survey: &Survey) -> Option<SecondaryMap<Block, 
             ir.charge(ir.incoming(block).len() + survey.steps(block).len());
             state = survey.steps(block).iter().fold(state, State::after);
             has_changed |= std::mem::replace(&mut on_exit[block], state) != state;
+        }
+        if !has_changed {
+            return find_overwritten(ir, survey, on_entry, budget);
+        }
+    }
+    None
+}
+
+fn find_overwritten(
+    ir: &Ir<'_>,
+    survey: &Survey,
+    mut on_entry: SecondaryMap<Block, State>,
+    budget: Budget,
+) -> Option<SecondaryMap<Block, State>> {
+    // For each block, the fields that it stores before it sees them, and those that it sees first.
+    let mut firsts = SecondaryMap::<Block, (FieldSet, FieldSet)>::new();
+    for &block in ir.blocks() {
+        let (mut state, mut stored, mut seen) = (on_entry[block], 0, 0);
+        for step in survey.steps(block) {
+            seen |= (step.seen | step.own & !step.stored & !state.known) & !stored;
+            stored |= step.stored & !seen;
+            state = state.after(step);
+        }
+        firsts[block] = (stored, seen);
+        on_entry[block].overwritten = FieldSet::MAX;
+    }
+    while ir.is_within(budget) {
+        let mut has_changed = false;
+        for &block in ir.blocks().iter().rev() {
+            let later = ir.successors(block).map(|next| on_entry[next].overwritten).reduce(|a, b| a & b);
+            let overwritten = firsts[block].0 | later.unwrap_or(0) & !firsts[block].1;
+            has_changed |= std::mem::replace(&mut on_entry[block].overwritten, overwritten) != overwritten;
         }
         if !has_changed {
             return Some(on_entry);

@@ -132,7 +132,8 @@ fn carried_fields(
         {
             continue;
         }
-        let writers = accesses.iter().filter(|other| other.2.stored.is_some() && aliasing.may_overlap(other.1, location));
+        let writers =
+            accesses.iter().filter(|other| other.2.stored.is_some() && aliasing.may_overlap(other.1, location));
         let mut writers = writers.peekable();
         let is_on_every_path = |from| {
             !ir.loops().contains(header, from)

@@ -33,8 +33,10 @@ use crate::passes::Scratch;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
 
-/// A function with fewer stores than one in so many instructions does not keep its state in memory.
-const INSTRUCTIONS_PER_STORE: usize = 64;
+/// A function with fewer stores than one in so many instructions does not keep its state in memory. A store in a loop
+/// counts for several.
+const INSTRUCTIONS_PER_STORE: usize = 16;
+const WEIGHT_IN_LOOP: usize = 4;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     if keeps_state_in_memory(&unit.ir) {
@@ -56,15 +58,16 @@ fn promote_fields(unit: &mut Unit<'_>) {
     overwritten::remove(unit);
 }
 
-/// One field, in no loop, is a stack pointer or the like, and Cranelift deals with that.
+/// One field that is written twice, in no loop, is a stack pointer or the like, and Cranelift deals with that.
 fn keeps_state_in_memory(ir: &Ir<'_>) -> bool {
-    if ir.unordered(Kind::FieldStore).count() * INSTRUCTIONS_PER_STORE < ir.dfg.num_insts() {
+    let weight = |store| if ir.loops().depth(ir.block_of(store)) > 0 { WEIGHT_IN_LOOP } else { 1 };
+    if ir.unordered(Kind::FieldStore).map(weight).sum::<usize>() * INSTRUCTIONS_PER_STORE < ir.dfg.num_insts() {
         return false;
     }
     let mut first: Option<Location> = None;
-    for store in ir.unordered(Kind::FieldStore) {
+    for (earlier, store) in ir.unordered(Kind::FieldStore).enumerate() {
         if let Effect::Access(location, _) = Effect::of(ir, store)
-            && (*first.get_or_insert(location) != location || ir.loops().depth(ir.block_of(store)) > 0)
+            && (*first.get_or_insert(location) != location || earlier >= 2 || ir.loops().depth(ir.block_of(store)) > 0)
         {
             return true;
         }

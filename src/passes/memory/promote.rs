@@ -98,7 +98,8 @@ fn plans(ir: &Ir<'_>, survey: &Survey, states: &SecondaryMap<Block, State>) -> V
             state = state.after(step);
         }
         for edge in ir.outgoing(block) {
-            for index in indices(state.pending & !states[ir[edge].to].pending) {
+            let next = states[ir[edge].to];
+            for index in indices(state.pending & !next.pending & !next.overwritten) {
                 plans[index].deadlines.push(Deadline::On(edge));
             }
         }

@@ -1,10 +1,11 @@
 //! Finds the slots that nothing else can observe, and divides them into fields.
 
+use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect, is_scalar, is_v128};
 use crate::ir::{Kind, Place};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, DebugTag, Inst, InstructionData, StackSlot, Type, Value, types};
+use cranelift_codegen::ir::{Block, DebugTag, Inst, StackSlot, Type, Value, types};
 
 /// A block that runs less often than this share of its loop, or of the function, is off the usual path.
 const USUAL_SHARE: f64 = 0.9;
@@ -95,7 +96,7 @@ fn survey(unit: &Unit<'_>) -> SecondaryMap<StackSlot, Survey> {
         }
     }
     for inst in ir.unordered(Kind::SlotAddress) {
-        if let InstructionData::StackAddr { stack_slot, offset, .. } = *ir.data(inst) {
+        if let SlotAddress { stack_slot, offset, .. } = *ir.data(inst) {
             let survey = &mut surveys[stack_slot];
             let size = ir.sized_stack_slots[stack_slot].size;
             if let Err(reason) = follow(unit, ir.result(inst), offset.into(), size, &mut survey.touches) {

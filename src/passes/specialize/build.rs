@@ -12,8 +12,8 @@
 
 use super::class::Class;
 use super::guess::Guess;
-use crate::host::{Inspect, Map};
 use crate::host::Set;
+use crate::host::{Inspect, Map};
 use crate::ir::{Edge, Ir};
 use crate::transform::Copier;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};

@@ -26,7 +26,7 @@ mod peel;
 use super::Scratch;
 use crate::analysis::facts::{Effort, may_use_paths};
 use crate::analysis::tag_tests::tag_tests;
-use crate::host::{Inspect};
+use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, remove_dead_code};

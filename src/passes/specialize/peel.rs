@@ -4,8 +4,8 @@
 //! iteration it is redundant, and Cranelift removes it.
 
 use super::guess::Guess;
-use crate::analysis::polls::may_be_poll;
 use crate::analysis::invariance::is_invariant;
+use crate::analysis::polls::may_be_poll;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::transform::{Allowance, Copier};

@@ -99,6 +99,13 @@ pub(super) fn dispatch(ir: &Ir<'_>, header: Block) -> Option<Vec<Way>> {
     Some(ways)
 }
 
+/// Whether the dispatch is only what an optimising compiler has given a large loop, so that it has one entry. Without
+/// it, most of the loop would have to be copied, and none of the copy would be cold.
+pub(super) fn joins_entries(ir: &Ir<'_>, header: Block, ways: &[Way]) -> bool {
+    const LARGEST_COPIED: usize = 64;
+    ways.len() == ir.incoming(header).len() && ir.loops().body(header).len() > LARGEST_COPIED
+}
+
 /// A block that only passes its parameters on.
 fn is_relay(ir: &Ir<'_>, block: Block) -> bool {
     let jump = ir.first_inst(block);
@@ -148,17 +155,16 @@ pub(super) fn expose(ir: &mut Ir<'_>, header: Block, ways: &[Way]) -> Vec<Decide
 }
 
 /// A branch on a comparison that a `select` of two constants has boxed becomes a branch on the comparison.
-pub(super) fn test_condition_of_select(unit: &mut Unit<'_>, block: Block) {
+pub(super) fn test_condition_of_select(unit: &mut Unit<'_>, select: Inst) {
     let ir = &unit.ir;
-    if ir.outgoing(block).len() != 2 || ir.opcode(ir.terminator(block)) != Opcode::Brif || ir.is_pinned(block) {
+    let (block, boxed) = (ir.block_of(select), ir.result(select));
+    let branch = ir.terminator(block);
+    if ir.opcode(branch) != Opcode::Brif
+        || ir.is_pinned(block)
+        || slice::find(ir, block, ir.arg(branch, 0), |value| value == boxed).is_none()
+    {
         return;
     }
-    let branch = ir.terminator(block);
-    let is_boxed = |value| {
-        ir.def_by(value, Opcode::Select).is_some_and(|select| ir.args(select).skip(1).all(|arm| ir.is_literal(arm)))
-    };
-    let Some(boxed) = slice::find(ir, block, ir.arg(branch, 0), is_boxed) else { return };
-    let select = ir.def(boxed).expect("it is a select");
     let [when_true, when_false] =
         [1, 2].map(|arm| target(ir, block, |value| (value == boxed).then(|| evident(ir, ir.arg(select, arm)))));
     let (Some(when_true), Some(when_false), condition) = (when_true, when_false, ir.arg(select, 0)) else { return };

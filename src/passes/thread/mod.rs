@@ -21,7 +21,7 @@ mod natural;
 
 use super::Scratch;
 use crate::host::Inspect;
-use crate::ir::Ir;
+use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, remove_dead_code};
 use crate::unit::Unit;
@@ -48,6 +48,7 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             && !ir.predecessors(header).any(|from| planned.contains(from))
             && !planned.contains(header)
             && let Some(ways) = decide::dispatch(ir, header)
+            && !decide::joins_entries(ir, header, &ways)
             && allowance.spend(ir, &[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header))
         {
             planned.extend(ir.predecessors(header).chain([header]));
@@ -65,12 +66,13 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     finish(unit, scratch, copier);
     natural::loops(unit, scratch);
+    natural::rotate_innermost(unit, scratch);
 }
 
 pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let mut allowance = allowance(&unit.ir);
-    for block in unit.ir.blocks().to_vec() {
-        decide::test_condition_of_select(unit, block);
+    for select in unit.ir.all(Kind::BoxedCondition) {
+        decide::test_condition_of_select(unit, select);
     }
     for _ in 0..ROUNDS {
         let ir = &unit.ir;
@@ -94,7 +96,6 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             copy_for_each_target(unit, &mut copier, block, decided);
         }
         finish(unit, scratch, copier);
-        unit.exposed_constants |= unit.needs_ranges;
     }
 }
 

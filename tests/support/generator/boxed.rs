@@ -206,7 +206,7 @@ impl Generator<'_> {
         if scheme.marks_cold {
             self.b.set_cold_block(slow);
         }
-        let call = self.b.ins().call(self.helper, &[self.buffer]);
+        let call = self.b.ins().call(self.helper, &[self.buffer; 2]);
         let float = self.b.inst_results(call)[0];
         let float = self.b.ins().bitcast(F64, MemFlagsData::new(), float);
         let boxed = self.box_float(scheme, float);

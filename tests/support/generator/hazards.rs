@@ -46,11 +46,11 @@ impl Generator<'_> {
     }
 
     /// The same value, by a way that only the passes see through.
-    fn disguised(&mut self, value: Value) -> Value {
+    pub fn disguised(&mut self, value: Value) -> Value {
         let (ty, flags) = (self.ty(value), MemFlagsData::trusted());
         let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 16, 4));
         let address = self.b.ins().stack_addr(I64, slot, 0);
-        self.b.ins().store(flags, value, address, 0);
+        stack_store(&mut self.b, value, slot);
         self.b.ins().fence();
         self.b.ins().load(ty, flags, address, 0)
     }
@@ -82,7 +82,7 @@ impl Generator<'_> {
     /// A loop with a load whose address is good wherever it is available, and bad if a path's facts are put into it.
     fn movable_load_statement(&mut self) {
         const FAR: i64 = 1 << 37;
-        let (table, flags) = (self.table(), MemFlagsData::trusted().with_readonly().with_can_move());
+        let (table, flags) = (self.table(), movable());
         let (odd, null) = (self.b.ins().band_imm_u(self.n, 1), self.exactly(I64, 0));
         let nullable = self.b.ins().select(odd, table, null);
         let [header, exit] = [(); 2].map(|()| self.b.create_block());

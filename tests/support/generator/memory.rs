@@ -43,7 +43,7 @@ impl Generator<'_> {
             _ => (Load, ty, ty),
         };
         let (offset, flags) = (offset(self, read), self.flags());
-        let flags = self.b.func.dfg.mem_flags.insert(flags).unwrap();
+        let flags = flags_handle(self.b.func, flags);
         let (inst, dfg) = self.b.ins().Load(opcode, result, flags, offset.into(), address);
         dfg.first_result(inst)
     }
@@ -84,7 +84,7 @@ impl Generator<'_> {
                 let new = self.boxed_arithmetic(old);
                 self.b.ins().store(flags, new, address, offset);
             }
-            22 => _ = self.b.ins().call(self.helper, &[base]),
+            22 => _ = self.b.ins().call(self.helper, &[base, self.buffer]),
             _ => {
                 let index = self.get(I64);
                 let index = self.b.ins().band_imm_u(index, 4);
@@ -180,14 +180,14 @@ impl Generator<'_> {
                     [ExceptionTableItem::Default(handler)],
                 );
                 let table = dfg.exception_tables.push(table);
-                self.b.ins().try_call(self.helper, &[self.buffer], table);
+                self.b.ins().try_call(self.helper, &[self.buffer; 2], table);
                 enter(self, caught);
                 self.set(thrown);
                 self.b.ins().jump(merge, &[]);
                 enter(self, returned);
                 result
             } else {
-                let call = self.b.ins().call(self.helper, &[self.buffer]);
+                let call = self.b.ins().call(self.helper, &[self.buffer; 2]);
                 self.b.inst_results(call)[0]
             };
             match (root, self.random.u8(..3)) {

@@ -6,24 +6,26 @@
 mod boxed;
 mod control;
 mod hazards;
+mod helper;
 mod idioms;
 mod memory;
 mod scalars;
 mod state;
 mod vectors;
 
+use super::compat::*;
 pub use hazards::mispredict;
+pub use helper::helper;
 
 use clif_fold::UndefLanes;
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
 use clif_fold::cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use clif_fold::cranelift_codegen::ir::types::*;
 use clif_fold::cranelift_codegen::ir::*;
-use clif_fold::cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
+use clif_fold::cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use fastrand::Rng;
 use std::collections::HashMap;
-use target_lexicon::PointerWidth;
 
 /// Programs read the first half of the buffer, and leave their variables in the second. A guard page follows.
 pub const BUFFER: usize = 1024;
@@ -31,22 +33,14 @@ pub const TABLE: (&str, &[u8]) =
     ("table", b"\x01\x80\xff\x7f\0\0\xc0\x3fread-only bytes\xa0\x7f\xf8\xff, and some more of them");
 const VECTORS: [Type; 6] = [I8X16, I16X8, I32X4, I64X2, F32X4, F64X2];
 
-/// What every program may call: it changes a word of memory, and overwrites the float registers.
-pub const HELPER: &str = "
-function %helper(i64) -> i64 system_v {
-block0(v0: i64):
-    v1 = load.i64 notrap v0
-    v2 = fcvt_from_sint.f64 v1
-    v3 = fmul v2, v2
-    v4 = bitcast.i64 v3
-    v5 = bxor v1, v4
-    store notrap v5, v0
-    return v4
-}";
-
 /// Whether the program of this seed may declare lanes undefined.
 pub fn has_undefined_lanes(seed: u64) -> bool {
     seed % 8 == 1
+}
+
+/// Whether the program of this seed has the helper inlined.
+pub fn inlines_helper(seed: u64) -> bool {
+    seed % 8 == 3
 }
 
 #[derive(Clone, Debug)]
@@ -86,22 +80,27 @@ impl Recipe {
     }
 
     pub fn build(&self) -> (Function, UndefLanes) {
-        let mut signature = Signature::new(CallConv::SystemV);
-        signature.params = vec![AbiParam::new(I64); 2];
-        signature.returns.push(AbiParam::new(I64));
-        let mut func = Function::with_name_signature(UserFuncName::testcase("generated"), signature);
+        let mut func = new_function("generated");
         let mut context = FunctionBuilderContext::new();
         let mut generator = Generator::new(FunctionBuilder::new(&mut func, &mut context), self.seed);
         generator.body(self);
-        let Generator { mut b, undef, .. } = generator;
-        b.seal_all_blocks();
-        b.finalize(TargetFrontendConfig {
-            default_call_conv: CallConv::SystemV,
-            pointer_width: PointerWidth::U64,
-            page_size_align_log2: 12,
-        });
+        let Generator { b, undef, .. } = generator;
+        finish(b);
         (func, undef)
     }
+}
+
+/// An empty function of the signature `(i64, i64) -> i64`.
+pub fn new_function(name: &str) -> Function {
+    let mut signature = Signature::new(CallConv::SystemV);
+    signature.params = vec![AbiParam::new(I64); 2];
+    signature.returns.push(AbiParam::new(I64));
+    Function::with_name_signature(UserFuncName::testcase(name), signature)
+}
+
+fn import_helper(b: &mut FunctionBuilder<'_>) -> FuncRef {
+    let (name, signature) = (ExternalName::testcase("helper"), b.import_signature(b.func.signature.clone()));
+    b.import_function(ExtFuncData { name, signature, colocated: true, patchable: false })
 }
 
 struct Generator<'a> {
@@ -130,15 +129,7 @@ impl<'a> Generator<'a> {
         let entry = b.create_block();
         b.append_block_params_for_function_params(entry);
         b.switch_to_block(entry);
-        let mut signature = b.func.signature.clone();
-        signature.params.pop();
-        let signature = b.import_signature(signature);
-        let helper = b.import_function(ExtFuncData {
-            name: ExternalName::testcase("helper"),
-            signature,
-            colocated: true,
-            patchable: false,
-        });
+        let helper = import_helper(&mut b);
         let (buffer, n) = (b.block_params(entry)[0], b.block_params(entry)[1]);
         let (word, vector, themes) =
             ([I32, I64][random.usize(..2)], VECTORS[random.usize(..6)], [(); 3].map(|()| random.u8(..)));

@@ -3,26 +3,45 @@
 use super::*;
 
 /// The fields lie here in the buffer. The second region lies after the first, and nothing else touches either.
-const STATE: i32 = 320;
+pub const STATE: i32 = 320;
+pub const STATE_BYTES: i32 = 2 * REGION_BYTES;
 const REGION_BYTES: i32 = 32;
 
 impl Generator<'_> {
     pub fn state_statement(&mut self) {
-        let has_regions = self.seed.is_multiple_of(3);
+        // The helper names no region, so it must not be inlined beside them.
+        let has_regions = self.seed.is_multiple_of(3) && !inlines_helper(self.seed);
         let accesses = |generator: &mut Self| {
             for _ in 0..generator.random.usize(1..6) {
                 generator.update_field(has_regions);
             }
         };
-        if self.one_in(2) { self.counted_loop(|generator, _| accesses(generator)) } else { accesses(self) }
+        match self.random.u8(..4) {
+            0 => self.counted_loop(|generator, _| accesses(generator)),
+            1 => self.while_loop(accesses),
+            _ => accesses(self),
+        }
+    }
+
+    /// A loop that is tested at its top, and may not run at all.
+    fn while_loop(&mut self, body: impl FnOnce(&mut Self)) {
+        let [header, first, exit] = [(); 3].map(|()| self.b.create_block());
+        let left = self.b.append_block_param(header, I64);
+        self.b.ins().jump(header, &[self.n.into()]);
+        self.b.switch_to_block(header);
+        self.b.ins().brif(left, first, &[], exit, &[]);
+        self.b.switch_to_block(first);
+        body(self);
+        let next = self.b.ins().iadd_imm_s(left, -1);
+        self.b.ins().jump(header, &[next.into()]);
+        self.b.switch_to_block(exit);
     }
 
     fn field(&mut self, has_regions: bool) -> (MemFlagsData, Value, i32) {
         let region = self.random.u32(..2);
         let mut flags = if self.one_in(16) { MemFlagsData::new() } else { MemFlagsData::new().with_notrap() };
         if has_regions {
-            let data = AliasRegionData { user_id: region, description: "state".into() };
-            flags = flags.with_alias_region(Some(self.b.func.dfg.alias_regions.insert(data)));
+            flags = flags.with_alias_region(Some(alias_region(self.b.func, region)));
         }
         let mut address = self.buffer;
         if self.one_in(8) {
@@ -53,10 +72,33 @@ impl Generator<'_> {
                 self.b.ins().trapnz(fails, TrapCode::unwrap_user(10));
                 store(self);
             }
-            // The helper reads and writes the word that it is given.
-            3 if !has_regions => {
-                let word = self.b.ins().iadd_imm_s(address, i64::from(offset));
-                self.b.ins().call(self.helper, &[word]);
+            // The helper reads all the state, and writes the word that it is given.
+            3 | 5 | 6 if !has_regions => {
+                let (condition, is_cold) = (self.condition(), !self.one_in(4));
+                store(self);
+                self.only_if(condition, |generator| {
+                    if is_cold {
+                        generator.b.set_cold_block(generator.b.current_block().unwrap());
+                    }
+                    let word = generator.b.ins().iadd_imm_s(address, i64::from(offset));
+                    generator.b.ins().call(generator.helper, &[word, generator.buffer]);
+                });
+            }
+            // A store through a pointer that is not computed from the buffer's.
+            7 => {
+                let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 16, 4));
+                let other = self.b.ins().stack_addr(I64, slot, 0);
+                let other = if self.one_in(2) || has_regions {
+                    other
+                } else {
+                    {
+                        let state = self.b.ins().iadd_imm_s(self.buffer, i64::from(STATE));
+                        self.b.ins().select(self.n, other, state)
+                    }
+                };
+                let other = if self.one_in(4) { self.disguised(other) } else { other };
+                self.b.ins().store(MemFlagsData::new().with_notrap(), value, other, 0);
+                store(self);
             }
             4 => self.set(value),
             _ => store(self),

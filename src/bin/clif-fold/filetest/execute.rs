@@ -90,7 +90,7 @@ pub fn run(
         });
         calls.collect::<Result<Vec<Call>>>()
     };
-    if pulley::is_pulley(&**isa) && link::imports_a_function(section.units.iter().map(|unit| &unit.func)) {
+    if link::is_pulley(&**isa) && link::imports_a_function(section.units.iter().map(|unit| &unit.func)) {
         tally.skip(lines.len(), "Pulley cannot call the C library".to_owned());
         return Ok(());
     }
@@ -155,7 +155,7 @@ fn natively(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result
         // SAFETY: a trampoline has this signature, and has a slot for each argument and result. What it calls is
         // the user's own code, which they asked to run.
         unsafe {
-            if !pulley::is_pulley(isa) {
+            if !link::is_pulley(isa) {
                 std::mem::transmute::<*const u8, extern "C" fn(*mut Slot)>(code)(slots.as_mut_ptr());
             } else if pulley::call(code, &[slots.as_mut_ptr() as i64]).is_err() {
                 std::process::abort();

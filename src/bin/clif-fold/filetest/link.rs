@@ -10,6 +10,10 @@ use cranelift_module::{DataDescription, FuncId, Linkage, Module, default_libcall
 use std::collections::{HashMap, HashSet};
 use target_lexicon::Triple;
 
+pub fn is_pulley(isa: &dyn TargetIsa) -> bool {
+    isa.name().starts_with("pulley")
+}
+
 /// The same settings and features, for another triple of the architecture.
 pub fn retarget(isa: &dyn TargetIsa, triple: Triple) -> Result<OwnedTargetIsa> {
     let mut builder = isa::lookup(triple)?;
@@ -98,7 +102,7 @@ pub fn define_all<'a>(
         let name = func.name.to_string();
         rename_references(module, &mut func, &names)?;
         // Pulley takes any other callee for a function of the host.
-        if super::pulley::is_pulley(module.isa()) {
+        if is_pulley(module.isa()) {
             func.dfg.ext_funcs.values_mut().for_each(|callee| callee.colocated = true);
         }
         let mut context = Context::for_function(func);

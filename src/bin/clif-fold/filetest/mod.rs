@@ -242,7 +242,7 @@ fn render(kind: &str, func: Function, isa: &OwnedTargetIsa, precise: bool) -> Re
         _ => {
             let (Listing(vcode), context) = Listing::compile(&func, &**isa)?;
             let Some(code) = context.compiled_code().filter(|_| precise) else { return Ok(vcode) };
-            let disassembly = if pulley::is_pulley(&**isa) {
+            let disassembly = if link::is_pulley(&**isa) {
                 pulley::disassemble(code.code_buffer())?
             } else {
                 let disassembler = isa.to_capstone().map_err(|error| anyhow!("cannot disassemble: {error}"))?;

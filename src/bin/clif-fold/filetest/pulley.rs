@@ -8,14 +8,10 @@ use pulley_interpreter::interp::{DoneReason, RegType, Val, Vm};
 use std::ptr::NonNull;
 use target_lexicon::Triple;
 
-pub fn is_pulley(isa: &dyn TargetIsa) -> bool {
-    isa.name().starts_with("pulley")
-}
-
 /// The bytecode shares memory with the host, so their pointers must be alike.
 pub fn runs_here(isa: &dyn TargetIsa) -> bool {
     let (own, host) = (isa.triple(), Triple::host());
-    is_pulley(isa) && own.pointer_width() == host.pointer_width() && own.endianness() == host.endianness()
+    super::link::is_pulley(isa) && own.pointer_width() == host.pointer_width() && own.endianness() == host.endianness()
 }
 
 /// The integer result, or the address of the instruction that trapped or called the host.

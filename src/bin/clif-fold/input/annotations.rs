@@ -26,7 +26,9 @@ pub fn noalias(func: &Function, comment: &str) -> Result<Vec<Value>, String> {
     let Some(list) = body(comment).strip_prefix("noalias:") else { return Ok(Vec::new()) };
     let params = func.layout.entry_block().map_or(&[][..], |entry| func.dfg.block_params(entry));
     let mut named = Vec::new();
-    for word in list.split([' ', '\t', '\r', ',']).filter(|word| !word.is_empty()).take_while(|word| !word.starts_with(';')) {
+    for word in
+        list.split([' ', '\t', '\r', ',']).filter(|word| !word.is_empty()).take_while(|word| !word.starts_with(';'))
+    {
         match params.iter().find(|param| param.to_string() == word) {
             Some(&param) => named.push(param),
             None => return Err(format!("`{word}` in `; noalias:` is not a parameter of {}", func.name)),

@@ -148,7 +148,8 @@ impl Source {
             while let Some((func, details)) = functions.next_if(|(_, details)| details.location.line_number < end) {
                 let place = format!("{name}:{}", details.location.line_number);
                 let mut unit = Unit { func, details, hints: Hints::new(), place };
-                unit.hints = unit.read_hints().map_err(|(entity, cause)| anyhow!("{name}:{}: {cause}", unit.line_of(entity)))?;
+                unit.hints =
+                    unit.read_hints().map_err(|(entity, cause)| anyhow!("{name}:{}: {cause}", unit.line_of(entity)))?;
                 units.push(unit);
             }
             if !units.is_empty() {

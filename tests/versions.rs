@@ -1,0 +1,52 @@
+//! What only some versions of Cranelift have. `versions/test` runs this on each.
+
+mod support;
+
+use clif_fold::PassManager;
+use cranelift_codegen::ir::types::*;
+use cranelift_codegen::ir::*;
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use support::compat::*;
+
+/// The text, after the passes, of a function whose `body` is given a pointer, a number and a slot.
+fn folded(body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value, StackSlot) -> Value) -> String {
+    let (mut func, mut context) = (support::generator::new_function("f"), FunctionBuilderContext::new());
+    let mut b = FunctionBuilder::new(&mut func, &mut context);
+    let (entry, slot) =
+        (b.create_block(), b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3)));
+    b.append_block_params_for_function_params(entry);
+    b.switch_to_block(entry);
+    let (pointer, number) = (b.block_params(entry)[0], b.block_params(entry)[1]);
+    let result = body(&mut b, pointer, number, slot);
+    b.ins().return_(&[result]);
+    finish(b);
+    let report = PassManager::new(&*support::isa("", support::AVX2)).verify_each(true).run(&mut func);
+    assert_eq!(report.fault(), None);
+    func.to_string()
+}
+
+#[test]
+fn a_slot_is_promoted_however_it_is_written() {
+    let text = folded(|b, _, number, slot| {
+        stack_store(b, number, slot);
+        let address = b.ins().stack_addr(I64, slot, 0);
+        b.ins().load(I64, MemFlagsData::trusted(), address, 0)
+    });
+    assert!(text.contains("return v1") && !text.contains("store"), "{text}");
+}
+
+#[cfg(cranelift_since = "138")]
+#[test]
+fn a_volatile_access_stays_as_it_is() {
+    let text = folded(|b, pointer, number, slot| {
+        let (flags, address) = (MemFlagsData::trusted().with_volatile(true), b.ins().stack_addr(I64, slot, 0));
+        for place in [pointer, pointer, pointer, address] {
+            b.ins().store(flags, number, place, 0);
+            b.ins().load(I64, flags, place, 0);
+        }
+        let vector = b.ins().load(I64X2, flags, pointer, 16);
+        b.ins().extractlane(vector, 1)
+    });
+    let count = |words| text.matches(words).count();
+    assert_eq!((count("volatile"), count("store"), count("load.i64 "), count("load.i64x2")), (9, 4, 4, 1), "{text}");
+}
