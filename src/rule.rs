@@ -43,6 +43,7 @@ rules! {
     UnreadBits "unread-bits",
     WideMultiply "wide-multiply",
     CheckedMultiply "checked-multiply",
+    ProductAsSum "product-as-sum",
     FloatToIndex "float-to-index",
     PackedPair "packed-pair",
     CancelPermutation "cancel-permutation",

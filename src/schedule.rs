@@ -65,7 +65,9 @@ const FOLDS: &[Row] = {
         Row(SelectShuffle, After(Lanes), |unit, scratch| passes::select_shuffle::run(unit, &mut scratch.searches)),
         // Gives `retype` parameters of a float's width.
         Row(Split, Always, |unit, _| passes::split::run(unit)),
-        Row(Constants, Exposed, passes::constants::run),
+        Row(Constants, Exposed, passes::constants::run_last),
+        // Lanes that have become scalars are new to it.
+        Row(Idioms, After(Lanes), |unit, _| passes::idioms::run(unit)),
         // After everything that makes or removes casts.
         Row(Retype, Always, |unit, _| passes::retype::run(unit)),
         // These two work on the floats that `retype` leaves, and go by its name.

@@ -10,6 +10,9 @@ pub(crate) use cranelift_codegen::ir::InstructionData::StackAddr as SlotAddress;
 #[cfg(not(cranelift_since = "134"))]
 pub(crate) use cranelift_codegen::ir::InstructionData::StackLoad as SlotAddress;
 
+/// Whether x86-64 lowers a shuffle that reads one of two different operands as if both were that one.
+pub(crate) const DROPS_UNREAD_SHUFFLE_OPERAND: bool = cfg!(cranelift_since = "138");
+
 /// An instruction holds a handle, and the function has a table of flags.
 #[cfg(cranelift_since = "133")]
 mod flag_storage {

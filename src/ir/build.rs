@@ -41,6 +41,7 @@ impl<'a> Ir<'a> {
         if !location.is_default() {
             self.func.set_srcloc(inst, location);
         }
+        self.size += 1;
         self.link_operands(inst);
         self.place(block, inst);
         self.enroll(inst, !self.operands(inst).is_empty());

@@ -160,6 +160,9 @@ impl Ir<'_> {
             SequencePoint => kinds.add(Kind::SequencePoint),
             Trapz | Trapnz | UaddOverflowTrap => kinds.add(Kind::Check),
             Band | Bor | Imul | Smulhi | FcvtToUintSat if is_scalar(ty) && ty.is_int() => kinds.add(Kind::Idiom),
+            Fmul if is_scalar(ty) && self.args(inst).any(|arg| self.is_literal(self.uncast(arg))) => {
+                kinds.add(Kind::Idiom)
+            }
             Store if self.is_field_store(inst) => kinds.add(Kind::FieldStore),
             SelectSpectreGuard => kinds.add(Kind::SpectreGuard),
             GetExceptionHandlerAddress => kinds.add(Kind::HandlerAddress),

@@ -137,6 +137,7 @@ impl Ir<'_> {
     pub(super) fn unplace(&mut self, inst: Inst) {
         self.func.layout.remove_inst(inst);
         self.tables.insts[inst].block = None.into();
+        self.size -= 1;
     }
 
     /// Ends the block at a conditional trap that always fires.

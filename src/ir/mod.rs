@@ -121,6 +121,7 @@ pub(crate) struct Ir<'a> {
     unlikely: EntitySet<Block>,
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
+    size: usize,
     has_lost_edges: bool,
     has_queued_unused: bool,
     work: Cell<u64>,
@@ -190,6 +191,11 @@ impl Ir<'_> {
     #[inline]
     pub fn is_literal(&self, value: Value) -> bool {
         self.tables.values[value].is_literal
+    }
+
+    /// How many instructions the function has now.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn count(&self, block: Block) -> Option<f64> {

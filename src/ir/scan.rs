@@ -21,6 +21,7 @@ impl<'a> Ir<'a> {
             counts: SecondaryMap::new(),
             unlikely: EntitySet::new(),
             pinned: EntitySet::new(),
+            size: 0,
             has_lost_edges: false,
             has_queued_unused: false,
             work: Cell::new(0),
@@ -82,6 +83,7 @@ impl<'a> Ir<'a> {
         while let Some(inst) = next {
             next = self.func.layout.next_inst(inst);
             self.scan_inst(block, inst, resolved);
+            self.size += 1;
         }
         let mut args = SmallVec::<[Read; 16]>::new();
         for edge in self.outgoing(block) {

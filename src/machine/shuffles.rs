@@ -2,6 +2,7 @@
 
 use super::cost::{INSTRUCTION, MEMORY};
 use super::{Machine, Tier};
+use crate::host::version::DROPS_UNREAD_SHUFFLE_OPERAND;
 use std::array::from_fn;
 use std::sync::LazyLock;
 
@@ -177,7 +178,9 @@ pub(super) fn price(machine: Machine, mask: Mask, same: bool) -> Option<i32> {
         Tier::Aarch64 if same => 3 * INSTRUCTION + MEMORY,
         Tier::Aarch64 => 2 * INSTRUCTION + INSTRUCTION * 3 / 4,
         _ if mask == [0; 16] => 2 * INSTRUCTION,
-        _ if same => INSTRUCTION + MEMORY,
+        _ if same || DROPS_UNREAD_SHUFFLE_OPERAND && mask.iter().all(|index| index / 16 == mask[0] / 16) => {
+            INSTRUCTION + MEMORY
+        }
         // `vpermi2b` overwrites its mask, which often takes a move.
         _ if machine.has_vpermi2b => 2 * INSTRUCTION + INSTRUCTION * 3 / 4,
         _ => 3 * INSTRUCTION + 2 * MEMORY,

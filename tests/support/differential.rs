@@ -218,7 +218,7 @@ impl Harness {
         // Widening can lose a range that a simpler loop keeps. A large function may get no ranges, and one with a
         // Spectre guard gets them once the guard is dead. On Pulley, `constants` would remove a safeguard's cast.
         let is_simple = !has_loop
-            && func.dfg.num_insts() <= 100
+            && func.dfg.num_insts() <= 80
             && !mispredict(&mut func.clone())
             && !super::link::is_pulley(&*machine.isas[0][0]);
         let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);

@@ -59,6 +59,11 @@ pub(crate) fn run_with_ranges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
 }
 
+/// Folds what later passes have exposed. Only a small function gets ranges a second time.
+pub(crate) fn run_last(unit: &mut Unit<'_>, scratch: &mut Scratch) {
+    fold(unit, scratch, if prospects::is_small(&unit.ir) { Effort::Ranges } else { Effort::Constants });
+}
+
 fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, effort: Effort) {
     unit.exposed_constants = false;
     scratch.solver.expects_slow_calls = unit.needs_ranges;

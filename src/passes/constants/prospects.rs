@@ -10,16 +10,20 @@ use cranelift_codegen::ir::{Opcode, Value, types};
 
 /// A function of more instructions than this gets ranges only if it looks like a JIT's: one instruction in so many
 /// unboxes a float, or is a conditional trap.
-const SMALL_FUNCTION: usize = 100;
+const SMALL_FUNCTION: usize = 80;
 const INSTRUCTIONS_PER_CHECK: usize = 50;
 /// How many instructions lie between a parameter and what is looked for.
 const DEPTH: u32 = 3;
 
+pub(super) fn is_small(ir: &Ir<'_>) -> bool {
+    ir.size() <= SMALL_FUNCTION
+}
+
 pub(super) fn favour_ranges(unit: &Unit<'_>) -> bool {
-    let (ir, size) = (&unit.ir, unit.ir.dfg.num_insts());
+    let (ir, size) = (&unit.ir, unit.ir.size());
     let boxes = || ir.unordered(Kind::Cast).filter(|&cast| ir.ty(ir.result(cast)) == types::F64).count();
     unit.needs_ranges
-        || size <= SMALL_FUNCTION
+        || is_small(ir)
         || (boxes() + ir.unordered(Kind::Check).count() + unit.tag_tests) * INSTRUCTIONS_PER_CHECK >= size
 }
 

@@ -13,6 +13,9 @@ const DEPTH: usize = 16;
 pub(super) fn skip_unread_bits(unit: &mut Unit<'_>, mask: Inst) {
     let ir = &unit.ir;
     let Some(mut demanded) = ir.literal(ir.arg(mask, 1)) else { return };
+    if ir.opcode(mask) == Opcode::Bor {
+        demanded ^= ones(ir.ty(ir.result(mask)).bits());
+    }
     let (mut reader, word) = (mask, ir.arg(mask, 0));
     if let Some(shift) = ir.def_by(word, Opcode::Ushr).filter(|_| ir.use_count(word) == 1) {
         let Some(amount) = ir.literal(ir.arg(shift, 1)) else { return };
@@ -39,6 +42,10 @@ fn supplier(ir: &Ir<'_>, value: Value, demanded: u128) -> Option<Value> {
     let is_neutral = |other| match opcode {
         Opcode::Bor | Opcode::Bxor => evident(ir, other).known.possible() & demanded == 0,
         Opcode::Band => ir.literal(other).is_some_and(|kept| demanded & !kept == 0),
+        // A carry goes only upwards.
+        Opcode::Iadd | Opcode::Isub => {
+            other == b && ir.literal(b).is_some_and(|addend| addend & ones(u128::BITS - demanded.leading_zeros()) == 0)
+        }
         _ => false,
     };
     [(a, b), (b, a)].into_iter().find(|&(_, other)| is_neutral(other)).map(|(kept, _)| kept)

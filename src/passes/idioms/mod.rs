@@ -26,7 +26,10 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     for inst in unit.ir.unordered(Kind::Idiom).collect::<Vec<_>>() {
         match unit.ir.opcode(inst) {
             Opcode::Band => masks::skip_unread_bits(unit, inst),
+            Opcode::Bor if unit.ir.is_literal(unit.ir.arg(inst, 1)) => masks::skip_unread_bits(unit, inst),
             Opcode::Bor if unit.target.has_tables() => pairs::compute_together(unit, inst),
+            Opcode::Fmul => multiply::by_two(unit, inst),
+            Opcode::Imul if unit.ir.is_literal(unit.ir.arg(inst, 1)) => multiply::by_shift_and_add(unit, inst),
             Opcode::Imul if unit.target.has_tables() => multiply::high_word(unit, inst),
             Opcode::Smulhi if is_x64 => multiply::overflow(unit, inst),
             Opcode::FcvtToUintSat if is_x64 => float_to_index(unit, inst),

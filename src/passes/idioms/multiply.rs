@@ -1,7 +1,8 @@
-//! Wide and checked multiplication, as languages without them write it.
+//! Wide and checked multiplication, as languages without them write it, and products that are cheaper as sums.
 
 use crate::host::Inspect;
 use crate::ir::Ir;
+use crate::machine::Tier;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -102,4 +103,37 @@ fn comparison_with_sign(ir: &Ir<'_>, high: Inst) -> Option<(Inst, Inst)> {
     let low = ir.def_by(ir.arg(sign, 0), Opcode::Imul)?;
     let has_same_factors = ir.args(low).eq(ir.args(high)) || ir.args(low).rev().eq(ir.args(high));
     (has_same_factors && ir.literal(ir.arg(sign, 1)) == Some((ty.bits() - 1).into())).then_some((compare, low))
+}
+
+/// `x * 2.0` rounds as `x + x` does, and that needs no constant.
+pub(super) fn by_two(unit: &mut Unit<'_>, product: Inst) {
+    let ir = &mut unit.ir;
+    let two = if ir.ty(ir.result(product)) == types::F32 { 2f32.to_bits().into() } else { 2f64.to_bits().into() };
+    let constant = (0..2).find(|&index| ir.literal(ir.uncast(ir.arg(product, index))) == Some(two));
+    if let Some(index) = constant.filter(|_| unit.journal.permits()) {
+        ir.rewrite_binary(product, Opcode::Fadd, [ir.arg(product, 1 - index); 2]);
+        unit.journal.count(Rule::ProductAsSum);
+    }
+}
+
+/// On aarch64 a factor must be put in a register first, and an addition can shift its operand.
+pub(super) fn by_shift_and_add(unit: &mut Unit<'_>, product: Inst) {
+    let ir = &mut unit.ir;
+    let (value, factor) = (ir.arg(product, 0), ir.literal(ir.arg(product, 1)).unwrap_or(0));
+    // A product that is added to something is one `madd` already.
+    let is_added = || {
+        ir.uses(ir.result(product)).any(|user| {
+            matches!(ir.opcode(user.inst), Opcode::Iadd | Opcode::Isub) && !ir.is_literal(ir.arg(user.inst, 1))
+        })
+    };
+    if unit.target.tiers().all(|tier| tier == Tier::Aarch64)
+        && factor > 2
+        && (factor - 1).is_power_of_two()
+        && !is_added()
+        && unit.journal.permits()
+    {
+        let shifted = ir.before(product).binary_with(Opcode::Ishl, value, factor.ilog2().into());
+        ir.rewrite_binary(product, Opcode::Iadd, [value, shifted]);
+        unit.journal.count(Rule::ProductAsSum);
+    }
 }

@@ -89,7 +89,7 @@ fn commit(unit: &mut Unit<'_>, plan: &mut Plan<'_>, inst: Inst, root: Id, rule: 
         return Vec::new();
     }
     let (first_new, result) = (unit.ir.dfg.num_insts() as u32, unit.ir.result(inst));
-    unit.exposed_constants |= plan.as_constant(root).is_some() || rule == Rule::Vectorize;
+    unit.exposed_constants |= plan.as_constant(root).is_some() || matches!(rule, Rule::Vectorize | Rule::Scalarize);
     let value = plan.carry_out(&mut unit.ir, root, inst);
     Ledger::replace(&mut unit.ir, unit.journal, inst, value);
     unit.journal.did(rule, format_args!("{result}: {}", describe(rule)));

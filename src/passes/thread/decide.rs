@@ -99,11 +99,11 @@ pub(super) fn dispatch(ir: &Ir<'_>, header: Block) -> Option<Vec<Way>> {
     Some(ways)
 }
 
-/// Whether the dispatch is only what an optimising compiler has given a large loop, so that it has one entry. Without
-/// it, most of the loop would have to be copied, and none of the copy would be cold.
+/// Whether the dispatch only gives a large loop its one entry, as an optimising compiler's does. Without it, most of
+/// the loop would have to be copied, for the sake of a few edges.
 pub(super) fn joins_entries(ir: &Ir<'_>, header: Block, ways: &[Way]) -> bool {
-    const LARGEST_COPIED: usize = 64;
-    ways.len() == ir.incoming(header).len() && ir.loops().body(header).len() > LARGEST_COPIED
+    const MOST_BLOCKS_PER_EDGE: usize = 64;
+    ir.loops().body(header).len() > MOST_BLOCKS_PER_EDGE * ways.len()
 }
 
 /// A block that only passes its parameters on.

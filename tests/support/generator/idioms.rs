@@ -5,8 +5,9 @@ use Opcode::*;
 
 impl Generator<'_> {
     pub fn idiom_statement(&mut self) {
-        let value = match self.random.u8(..7) {
+        let value = match self.random.u8(..8) {
             0 => self.high_word(),
+            6 => self.small_product(),
             1 => self.checked_product(),
             2 => self.bit_field(),
             3 => self.packed_arithmetic(),
@@ -18,6 +19,18 @@ impl Generator<'_> {
             }
         };
         self.set(value);
+    }
+
+    fn small_product(&mut self) -> Value {
+        if self.one_in(2) {
+            let (float, two) = (self.get(F64), self.or_slip(2f64.to_bits() as i64));
+            let two = self.exactly(F64, two as u128);
+            return self.op(Fmul, &[float, two]);
+        }
+        let (word, factor, addend) = (self.get(self.word), self.or_slip(9), self.or_slip(16));
+        let product = self.b.ins().imul_imm_u(word, factor);
+        let sum = self.b.ins().iadd_imm_u(product, addend);
+        if self.one_in(2) { self.b.ins().band_imm_u(sum, 13) } else { self.b.ins().bor_imm_u(sum, 0x7fff_fff2) }
     }
 
     fn or_slip(&mut self, right: i64) -> i64 {

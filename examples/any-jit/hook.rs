@@ -1,0 +1,118 @@
+//! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
+//! through the environment. Each line that it logs is a word, a tab, and the rest.
+
+use clif_fold::{Inliner, Pass, PassManager};
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::{Function, UserExternalName};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::{FuncId, ModuleDeclarations, ModuleResult};
+use std::env::{var, var_os};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+/// One module's passes. The lock only keeps the module `Sync`.
+#[derive(Default)]
+pub(crate) struct Hook(Mutex<Option<Folder>>);
+
+struct Folder {
+    passes: PassManager,
+    /// With a pass that legalises, which the inliner needs on the older Cranelifts.
+    inliner: Option<(Inliner, PassManager)>,
+}
+
+/// Logs a function's lines, and the time since the hook was entered, once the function has been compiled.
+pub(crate) struct Entry {
+    start: Instant,
+    lines: String,
+}
+
+impl Hook {
+    pub(crate) fn run(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        isa: &dyn TargetIsa,
+        declarations: &ModuleDeclarations,
+    ) -> ModuleResult<Entry> {
+        let mut entry = Entry { start: Instant::now(), lines: String::new() };
+        if var_os("CLIF_FOLD_TRY_ON").is_none() {
+            return Ok(entry);
+        }
+        context.verify_if(isa)?;
+        let folder = self.0.get_mut().expect("it is never locked").get_or_insert_with(|| Folder::new(isa));
+        let declaration = declarations.get_function_decl(id);
+        let file = dump_name(&declaration.linkage_name(id));
+        dump("before", &file, &context.func);
+        if let Some((inliner, sweep)) = &mut folder.inliner {
+            sweep.run(&mut context.func);
+            inliner.inline(context)?;
+            if declaration.linkage.is_final() {
+                inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);
+            }
+        }
+        let report = folder.passes.run(&mut context.func);
+        context.cfg.clear();
+        context.domtree.clear();
+        dump("after", &file, &context.func);
+        for remark in report.remarks().iter().filter(|remark| !remark.applied) {
+            entry.lines += &format!("declined\t{remark}\n");
+        }
+        Ok(entry)
+    }
+}
+
+impl Folder {
+    fn new(isa: &dyn TargetIsa) -> Self {
+        let mut passes = PassManager::new(isa).explain(var_os("CLIF_FOLD_TRY_EXPLAIN").is_some());
+        if var_os("CLIF_FOLD_TRY_PASSES").is_some() {
+            passes = passes.only(named_in("CLIF_FOLD_TRY_PASSES"));
+        }
+        Self {
+            passes: named_in("CLIF_FOLD_TRY_WITHOUT").into_iter().fold(passes, PassManager::without),
+            inliner: var_os("CLIF_FOLD_TRY_INLINE")
+                .map(|_| (Inliner::new(), PassManager::new(isa).only([Pass::Sweep]))),
+        }
+    }
+}
+
+fn named_in(variable: &str) -> Vec<Pass> {
+    let (names, mut passes) = (var(variable).unwrap_or_default(), Vec::new());
+    for name in names.split(',').filter(|name| !matches!(*name, "" | "none")) {
+        match name.parse() {
+            Ok(pass) => passes.push(pass),
+            Err(error) => log(&format!("error\t{error}\n")),
+        }
+    }
+    passes
+}
+
+/// Modules may use one name, so each function also gets a number.
+fn dump_name(symbol: &str) -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    let name: String = symbol.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    format!("{:04}-{name}.clif", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+fn dump(stage: &str, file: &str, func: &Function) {
+    let Some(folder) = var_os("CLIF_FOLD_TRY_DUMP") else { return };
+    let path = PathBuf::from(folder).join(stage).join(file);
+    if let Err(error) = std::fs::write(&path, func.to_string()) {
+        log(&format!("error\tcannot write {}: {error}\n", path.display()));
+    }
+}
+
+fn log(lines: &str) {
+    if let Some(path) = var_os("CLIF_FOLD_TRY_LOG") {
+        let file = std::fs::OpenOptions::new().append(true).open(path);
+        file.and_then(|mut file| file.write_all(lines.as_bytes())).expect("`try` has made the log");
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        log(&format!("{}compiled\t{}\n", self.lines, self.start.elapsed().as_secs_f64()));
+    }
+}
