@@ -23,8 +23,10 @@ fn seeds(default: u64) -> Range<u64> {
 #[test]
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn results_are_equal_and_every_rule_fires() {
-    let Tally(counts) = check(0..4000, false, 1);
-    assert!(counts["executed"] > 3200, "{counts:#?}");
+    // The packages for other versions of Cranelift build it unoptimised, and run fewer.
+    let programs = if cfg!(feature = "cli") { 4000 } else { 2000 };
+    let Tally(counts) = check(0..programs, false, 1);
+    assert!(counts["executed"] > programs as usize * 4 / 5, "{counts:#?}");
     assert_eq!(counts.contains_key("executed on Pulley"), cfg!(feature = "cli"));
     let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
     assert!(silent.is_empty(), "these never happened, so they are untested: {silent:?}");

@@ -16,6 +16,8 @@ impl Ir<'_> {
         self.place(self.block_of(inst), inst);
         self.enroll(inst, true);
         if let Some(result) = self.only_result(inst) {
+            // It may have been kept only for an effect that it no longer has.
+            self.tables.orphans.push(result);
             for user in self.uses(result).map(|user| user.inst).collect::<smallvec::SmallVec<[Inst; 8]>>() {
                 self.note_operand_changed(user);
             }

@@ -1,14 +1,16 @@
 //! The oracles: what must hold for a program before and after the passes.
 
 use super::compat::legalized;
-use super::generator::{Recipe, TABLE, awkward, has_undefined_lanes, helper, inlines_helper, mispredict};
+use super::generator::{
+    Recipe, TABLE, awkward, has_undefined_lanes, helper, inlines_helper, mispredict, throw_now_and_then,
+};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
 use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics};
 use anyhow::{Context, Result, bail, ensure};
 use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
 use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
-use clif_fold::cranelift_codegen::ir::{Function, types};
+use clif_fold::cranelift_codegen::ir::{Function, InstructionData, Opcode, types};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
@@ -103,7 +105,7 @@ impl Pair {
         let report = manager(isa)
             .only(passes.clone())
             .rewrite_limit(limit)
-            .verify_each(is_thorough)
+            .verify_each(is_thorough || cfg!(debug_assertions))
             .run_with(&mut after, &hints);
         if let Some(fault) = report.fault() {
             bail!("{fault}");
@@ -197,7 +199,7 @@ impl Harness {
                 for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
                     if index == native && setting == (level, nans) {
                         self.execute(&pair, index, setting, recipe.seed)?;
-                        self.execute_mispredicted(&pair, index, setting, recipe.seed)?;
+                        self.execute_disturbed(&pair, index, setting, recipe.seed)?;
                     } else if self.exhaustive || setting == (level, nans) {
                         self.compile(&pair, index, setting)?;
                     }
@@ -259,20 +261,30 @@ impl Harness {
         }
     }
 
-    fn execute_mispredicted(&mut self, pair: &Pair, index: usize, setting: (usize, usize), seed: u64) -> Result<()> {
-        let (mut before, mut after) = (pair.before.clone(), pair.after.clone());
-        if !mispredict(&mut before) {
-            return Ok(());
+    /// Runs both sides again with what cannot be made to happen otherwise.
+    fn execute_disturbed(&mut self, pair: &Pair, index: usize, setting: (usize, usize), seed: u64) -> Result<()> {
+        type Disturbance = fn(&mut Function) -> bool;
+        let disturbances: [(Disturbance, &str); 2] =
+            [(mispredict, "mispredicted in front of a Spectre guard"), (throw_now_and_then, "with callees that throw")];
+        for (disturb, name) in disturbances {
+            let mut before = pair.before.clone();
+            if disturb(&mut before) {
+                let mut after = pair.after.clone();
+                disturb(&mut after);
+                self.tally.add(name, 1);
+                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
+                self.execute(&pair, index, setting, seed).context(name)?;
+            }
         }
-        mispredict(&mut after);
-        self.tally.add("mispredicted in front of a Spectre guard", 1);
-        let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
-        self.execute(&pair, index, setting, seed)
-            .context("a Spectre guard no longer holds when its branch is mispredicted")
+        Ok(())
     }
 
     fn execute(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize), seed: u64) -> Result<()> {
         let isa = self.machines[index].isas[level][nans].clone();
+        if super::link::is_pulley(&*isa) && is_beyond_pulley(&pair.before) {
+            self.tally.add("skipped: Cranelift's Pulley back end gets it wrong", 1);
+            return Ok(());
+        }
         let load = |functions: &[&Function]| {
             Loaded::new(&*isa, functions.iter().copied().chain([&self.helper]).cloned().collect())
         };
@@ -333,4 +345,15 @@ impl Harness {
         self.tally.add(&format!("code grows: {cause}"), 1);
         log::info!("grows: {cause}\n{}\n{}\n{}", self.machines[index].target, pair.before, pair.after);
     }
+}
+
+/// Cranelift drops the offset of an `i128` store there. It cannot lower checked multiplication either, so such a
+/// function compiles only while Cranelift happens to find that dead.
+fn is_beyond_pulley(func: &Function) -> bool {
+    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).any(|inst| match func.dfg.insts[inst] {
+        InstructionData::Store { args, offset, .. } => {
+            func.dfg.value_type(args[0]) == types::I128 && i32::from(offset) != 0
+        }
+        data => matches!(data.opcode(), Opcode::SmulOverflow | Opcode::UmulOverflow),
+    })
 }

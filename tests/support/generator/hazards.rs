@@ -3,6 +3,7 @@
 
 use super::*;
 use Opcode::*;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 
 /// The source location of the branches that [`mispredict`] turns round.
 const GUARDED_BRANCH: u32 = 1;
@@ -20,6 +21,33 @@ pub fn mispredict(func: &mut Function) -> bool {
             blocks.swap(0, 1);
             found = true;
         }
+    }
+    found
+}
+
+/// Makes each callee of a `try_call` throw its result, if a certain bit of that is set. Says whether there was one.
+///
+/// Nothing here can unwind, so the instruction becomes a call and a branch along the same two edges.
+pub fn throw_now_and_then(func: &mut Function) -> bool {
+    const THROWING_BIT: i64 = 1 << 52;
+    let branches: Vec<Inst> = func.layout.blocks().filter_map(|block| func.layout.last_inst(block)).collect();
+    let mut found = false;
+    for branch in branches {
+        let InstructionData::TryCall { func_ref, exception, .. } = func.dfg.insts[branch] else { continue };
+        let (args, edges) =
+            (func.dfg.inst_args(branch).to_vec(), func.dfg.exception_tables[exception].all_branches().to_vec());
+        let mut at = FuncCursor::new(func).at_inst(branch);
+        let call = at.ins().call(func_ref, &args);
+        let result = at.func.dfg.first_result(call);
+        let [handler, normal] = [edges[0], edges[1]].map(|edge| {
+            let pool = &at.func.dfg.value_lists;
+            let args: Vec<BlockArg> = edge.args(pool).map(|arg| arg.as_value().unwrap_or(result).into()).collect();
+            (edge.block(pool), args)
+        });
+        let throws = at.ins().band_imm_u(result, THROWING_BIT);
+        at.ins().brif(throws, handler.0, &handler.1, normal.0, &normal.1);
+        at.func.layout.remove_inst(branch);
+        found = true;
     }
     found
 }

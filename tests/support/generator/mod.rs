@@ -14,7 +14,7 @@ mod state;
 mod vectors;
 
 use super::compat::*;
-pub use hazards::mispredict;
+pub use hazards::{mispredict, throw_now_and_then};
 pub use helper::helper;
 
 use clif_fold::UndefLanes;

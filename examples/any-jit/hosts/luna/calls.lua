@@ -1,6 +1,6 @@
-local function paths(right, down)
-  if right == 0 or down == 0 then return 1 end
-  return paths(right - 1, down) + paths(right, down - 1)
+local function stairs(steps)
+  if steps < 3 then return steps end
+  return stairs(steps - 1) + stairs(steps - 2)
 end
 
-print(paths(12, 12))
+for _ = 1, 10 do print(stairs(30)) end

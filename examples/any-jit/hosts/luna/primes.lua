@@ -1,10 +1,11 @@
 local function count(limit)
-  local composite, found = {}, 0
-  for n = 1, limit do composite[n] = false end
+  local marks = {}
+  for n = 1, limit do marks[n] = 0 end
+  local found = 0
   for n = 2, limit do
-    if not composite[n] then
+    if marks[n] == 0 then
       found = found + 1
-      for multiple = n + n, limit, n do composite[multiple] = true end
+      for multiple = n + n, limit, n do marks[multiple] = 1 end
     end
   end
   return found
