@@ -22,6 +22,8 @@ enum When {
     After(Pass),
     /// If a pass since the last `constants` has made something that may fold.
     Exposed,
+    /// If a branch has become a jump.
+    BranchFolded,
 }
 
 struct Row(Pass, When, fn(&mut Unit<'_>, &mut Scratch));
@@ -44,6 +46,8 @@ const FOLDS: &[Row] = {
         // With offsets folded, accesses to one field have one base.
         Row(Memory, Always, |unit, _| passes::memory::run(unit)),
         Row(Constants, Exposed, passes::constants::run),
+        // What is left of a folded test would hide the shape of a slow path.
+        Row(Sweep, BranchFolded, passes::sweep::run),
         // Once dead branches are gone, and before anything weighs blocks.
         Row(ColdBlocks, Always, |unit, _| passes::cold_blocks::run(unit)),
         // Needs the slow paths marked, and leaves the tests that it has decided for `constants`.
@@ -163,6 +167,7 @@ impl Run<'_> {
             journal,
             promises,
             exposed_constants: false,
+            has_folded_branch: false,
             tag_tests: 0,
             needs_ranges: false,
         };
@@ -195,6 +200,7 @@ impl Run<'_> {
                 When::Always => true,
                 When::After(other) => changed_since[pass as usize].contains(other),
                 When::Exposed => unit.exposed_constants,
+                When::BranchFolded => unit.has_folded_branch,
             };
             if !is_due {
                 continue;

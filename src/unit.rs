@@ -25,6 +25,7 @@ pub(crate) struct Unit<'a> {
     pub promises: MovableLoads,
     /// Set by a pass whose rewrites may let earlier passes fold more.
     pub exposed_constants: bool,
+    pub has_folded_branch: bool,
     /// How many slow paths have been found behind a tag test.
     pub tag_tests: usize,
     /// Set by a pass that leaves tests which only ranges decide.

@@ -5,7 +5,7 @@ use super::{Fact, Known, Operation, Shape, integer};
 use crate::host::{is_scalar, ones};
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
-use cranelift_codegen::ir::types;
+use cranelift_codegen::ir::{Type, types};
 
 impl Operation {
     /// What is known of the first result. That of an instruction which may trap is unknown.
@@ -68,7 +68,7 @@ impl Operation {
 
     fn float_result(&self, args: &[Fact]) -> Fact {
         let is_canonical = match self.opcode {
-            FcvtFromSint | FcvtFromUint => return Fact::floats(self.ty, false),
+            FcvtFromSint | FcvtFromUint => return converted_integers(self.ty),
             Fneg | Fabs | Fcopysign => args[0].is_canonical_float(),
             Fadd | Fsub | Fmul | Fdiv | Fma | Sqrt | Fmin | Fmax | Ceil | Floor | Trunc | Nearest | Fpromote
             | Fdemote => args.iter().all(Fact::is_canonical_float),
@@ -122,6 +122,14 @@ impl Operation {
             _ => return None,
         })
     }
+}
+
+/// No integer of up to 64 bits rounds to more than two to the 64, of either sign.
+fn converted_integers(ty: Type) -> Fact {
+    let limit = u64::MAX as f64;
+    let greatest = if ty == types::F32 { (limit as f32).to_bits().into() } else { limit.to_bits() };
+    let sign = 1 << (ty.bits() - 1);
+    Fact::of_range(ty, &Range::between(0, greatest).union(&Range::between(sign, sign | greatest)))
 }
 
 /// The opcode that gives the same first result, and checks nothing.

@@ -2,13 +2,14 @@
 
 use super::choose::Saved;
 use super::frame::{Cell, Frame};
-use crate::host::Inspect;
-use crate::ir::Use;
+use crate::host::{Inspect, Map};
+use crate::ir::{Ir, Use};
+use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::transform::{Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::ir::{Block, Inst, Value};
 
 /// Something that happens to the value in a block. At one instruction, they happen in this order.
 #[derive(Clone, Copy)]
@@ -51,7 +52,7 @@ pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved])
 }
 
 pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
-    let (mut ssa, budget) = (Ssa::default(), unit.ir.budget());
+    let (mut ssa, budget, mut first_reloads) = (Ssa::default(), unit.ir.budget(), Map::default());
     for saved in plan.iter().filter(|saved| has_landing_blocks(unit, saved)).collect::<Vec<_>>() {
         if !unit.journal.permits() {
             return;
@@ -76,7 +77,10 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
                     Event::Use(user) => ir.set_use(user, value?),
                     Event::Call(cell, stores) => {
                         if stores {
-                            cell.store(ir, inst, value?);
+                            cell.store(ir, first_reloads.get(&inst).copied().unwrap_or(inst), value?);
+                        }
+                        if saved.bank == Bank::Integer {
+                            reload_arguments(ir, inst, value, cell, &mut first_reloads);
                         }
                         if let Some(next) = ir.layout.next_inst(inst) {
                             value = Some(cell.load(ir, next));
@@ -88,6 +92,27 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
         });
         unit.journal
             .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
+    }
+}
+
+/// An argument must be in one fixed register, and the allocator would move it there and back on the hot path too. So
+/// the call gets a copy from the slot. `first_reloads` has the first of those for each call. Every store goes before
+/// that, so that Cranelift can forward only the last.
+fn reload_arguments(
+    ir: &mut Ir<'_>,
+    call: Inst,
+    value: Option<Value>,
+    cell: Cell,
+    first_reloads: &mut Map<Inst, Inst>,
+) {
+    for index in 0..ir.operands(call).len() {
+        if Some(ir.arg(call, index)) == value {
+            let before = ir.layout.prev_inst(call);
+            let reload = cell.load(ir, call);
+            let first = before.and_then(|before| ir.layout.next_inst(before));
+            first_reloads.entry(call).or_insert(first.unwrap_or_else(|| ir.first_inst(ir.block_of(call))));
+            ir.set_operand(call, index, reload);
+        }
     }
 }
 
