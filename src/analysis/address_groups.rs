@@ -41,12 +41,13 @@ impl AddressGroups {
     }
 }
 
-fn shape(ir: &Ir<'_>, value: Value, depth: u32) -> u64 {
+/// Equal for expressions that are written alike, to this depth, and almost never for others.
+pub(crate) fn shape(ir: &Ir<'_>, value: Value, depth: u32) -> u64 {
     let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
     match ir.opcode(inst) {
         Opcode::Iconst => mix(1, ir.inst_literal(inst).unwrap_or(0) as u64),
-        opcode @ (Opcode::Iadd | Opcode::Uextend) => {
+        opcode @ (Opcode::Iadd | Opcode::Uextend | Opcode::Ireduce | Opcode::Ishl | Opcode::Imul | Opcode::Band) => {
             ir.args(inst).fold(opcode as u64, |hash, arg| mix(hash, shape(ir, arg, depth - 1)))
         }
         Opcode::Load => match Access::of(ir, inst).filter(|access| access.flags.readonly()) {

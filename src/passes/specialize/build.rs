@@ -18,10 +18,9 @@ use crate::ir::{Edge, Ir};
 use crate::transform::Copier;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};
 
-/// The copy is tried after 0 to 3 slow iterations, after 32 to 35, and so on. So a variable may settle and a few slow
-/// events cost nothing more, no event costs more than 28 iterations, and a wrong guess costs an eighth of what trying
-/// always would.
-const RETRY_MASK: u128 = 0b1_1100;
+/// The copy is tried after 0, 1, 32, 33, 64, 65 and so on slow iterations. So a variable may settle in its first
+/// iteration, and one slow event costs at most 30 more. A third try in each period made a wrong guess cost over 5%.
+const RETRY_MASK: u128 = 0b1_1110;
 
 /// Returns the copy's parameters that hold a float plus an offset.
 pub(super) fn fast_copy(ir: &mut Ir<'_>, copier: &mut Copier, mut guess: Guess) -> Vec<(Value, u64)> {

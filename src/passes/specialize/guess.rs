@@ -4,10 +4,11 @@
 //! If that choice later forces a slow call, the walk starts again without it. Nothing here has to be true.
 
 use super::class::Class;
+use crate::analysis::address_groups::shape;
 use crate::analysis::facts::{Facts, Scope};
-use crate::analysis::locations::{Effect, Location};
 use crate::analysis::tag_tests::{is_overflow_flag, tag_tests};
 use crate::eval::Fact;
+use crate::host::Access;
 use crate::host::{Inspect, Map, Set};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
@@ -15,6 +16,8 @@ use smallvec::SmallVec;
 use std::fmt;
 
 const ATTEMPTS: usize = 3;
+/// An element's address is this many instructions away from a boxed array and a boxed index.
+const ADDRESS_DEPTH: u32 = 5;
 /// How many blocks of an arm are followed to see whether it is bound for a slow call.
 const LOOK_AHEAD: u32 = 6;
 /// How many values are searched for the guess that led to a slow call.
@@ -53,7 +56,7 @@ struct Walk<'a, 'u> {
     /// Those of them that only arithmetic reads.
     untested: Set<Value>,
     /// The last value seen in each place.
-    memory: Map<Location, Value>,
+    memory: Map<(u64, i32), Value>,
     has_regrets: bool,
 }
 
@@ -149,11 +152,12 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Takes each load for what the path last had in its place, as `memory` will probably prove.
+    /// Takes each load for what the path last had in its place, as `memory` or Cranelift will probably prove.
     fn recall(&mut self, block: Block, scope: Scope) {
         let ir = self.ir;
         for inst in ir.insts(block) {
-            let Effect::Access(location, access) = Effect::of(ir, inst) else { continue };
+            let Some(access) = Access::of(ir, inst) else { continue };
+            let location = (shape(ir, access.address, ADDRESS_DEPTH), access.offset);
             let value = access.stored.unwrap_or_else(|| ir.result(inst));
             match self
                 .memory
