@@ -1,7 +1,7 @@
 //! Mid-end passes for Cranelift's IR.
 //!
-//! They keep floats in float registers, fold constants through block parameters and vectors, and find the
-//! cheapest way to move vector lanes. Run them on a function just before Cranelift compiles it:
+//! They find slow paths, test each tag once, keep floats and fields in registers, fold constants and ranges, and find
+//! the cheapest way to move vector lanes. Run them on a function just before Cranelift compiles it:
 //!
 //! ```
 //! use clif_fold::PassManager;

@@ -15,6 +15,6 @@ libfuzzer_sys::fuzz_target!(init: panics::install_hook(), |bytes: &[u8]| {
     let mut passes = PassManager::new(&*file.isas[0]).verify_each(true).explain(true);
     file.sections.iter().flat_map(input::Section::read_only).for_each(|data| passes.add_read_only(data));
     for mut unit in file.sections.into_iter().flat_map(|section| section.units) {
-        assert_eq!(passes.run_with_undef(&mut unit.func, unit.undef).fault(), None);
+        assert_eq!(passes.run_with(&mut unit.func, &unit.hints).fault(), None);
     }
 });

@@ -3,7 +3,7 @@
 //! The facts about the operands are sampled. For each sample, the claim covers every value that those facts allow.
 
 use super::Claims;
-use super::semantics::{float, number};
+use super::semantics::{float, number, part};
 use crate::eval::range::Range;
 use crate::eval::{Fact, Known, Operation};
 use crate::host::{Inspect, ones};
@@ -192,6 +192,28 @@ fn joins_meets_and_widenings() {
                 &format!("(=> (and {in_x} {in_y}) {})", x.meet(&y).map_or("false".into(), |both| allows(&both, "a")));
         }
         claims.add(format!("the lattice of {ty}"), ty.bits(), &["a"], &format!("(and {all})"));
+    }
+    claims.prove();
+}
+
+#[test]
+#[ignore = "needs z3"]
+fn converted_integers() {
+    let mut claims = Claims::default();
+    for (ty, format) in [(F32, "8 24"), (F64, "11 53")] {
+        for (opcode, convert) in [("fcvt_from_sint", "to_fp"), ("fcvt_from_uint", "to_fp_unsigned")] {
+            let source = format!("function %f(i64) {{\nblock0(v0: i64):\nv1 = {opcode}.{ty} v0\nreturn\n}}");
+            let func = cranelift_reader::parse_functions(&source).unwrap().remove(0);
+            let operation = Operation::of(&func, func.first_inst(func.layout.entry_block().unwrap())).unwrap();
+            let (fact, bits) = (operation.transfer(&[Fact::nothing(I64)]), part("b", ty.bits(), 0));
+            let is_result = format!("(= {} ((_ {convert} {format}) RNE a))", float(ty.bits(), &bits));
+            claims.add(
+                format!("{opcode}.{ty}"),
+                64,
+                &["a", "b"],
+                &format!("(=> {is_result} {})", allows(&fact, &bits)),
+            );
+        }
     }
     claims.prove();
 }

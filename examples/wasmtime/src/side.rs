@@ -1,7 +1,7 @@
 //! One compilation of the module, and its runs.
 
-use anyhow::{Context, Result, bail, ensure};
 use crate::session::{self, Settings, Totals};
+use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::time::Instant;
 use wasmtime::{Config, Engine, Inlining, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
