@@ -35,6 +35,8 @@ pub(super) struct Survey {
     pub fields: Vec<Field>,
     /// The fields that each loop must load anew in every iteration, by its header.
     pub polled: SecondaryMap<Block, FieldSet>,
+    /// The fields whose base each block defines. They lie somewhere else each time that it runs.
+    pub moved: SecondaryMap<Block, FieldSet>,
     steps: Vec<Step>,
     spans: SecondaryMap<Block, Range<usize>>,
 }
@@ -72,7 +74,11 @@ impl Survey {
         }
 
         let (aliasing, variables) = (Aliasing::new(ir, unit.hints), own_variables(ir));
-        let mut survey = Self { fields, polled: SecondaryMap::new(), steps: Vec::new(), spans };
+        let mut moved = SecondaryMap::<Block, FieldSet>::new();
+        for (index, field) in fields.iter().enumerate() {
+            moved[ir.def_block(field.location.base)] |= 1 << index;
+        }
+        let mut survey = Self { fields, polled: SecondaryMap::new(), moved, steps: Vec::new(), spans };
         for (inst, effect) in effects {
             let mut step = survey.step(unit, &aliasing, inst, effect);
             // A loop with no store left would let Cranelift hoist the poll.

@@ -54,10 +54,11 @@ fn find_overwritten(
     mut on_entry: SecondaryMap<Block, State>,
     budget: Budget,
 ) -> Option<SecondaryMap<Block, State>> {
-    // For each block, the fields that it stores before it sees them, and those that it sees first.
+    // For each block, the fields that it stores before it sees them, and those that it sees first. A store to a field
+    // that has moved does not overwrite the one before.
     let mut firsts = SecondaryMap::<Block, (FieldSet, FieldSet)>::new();
     for &block in ir.blocks() {
-        let (mut state, mut stored, mut seen) = (on_entry[block], 0, 0);
+        let (mut state, mut stored, mut seen) = (on_entry[block], 0, survey.moved[block]);
         for step in survey.steps(block) {
             seen |= (step.seen | step.own & !step.stored & !state.known) & !stored;
             stored |= step.stored & !seen;

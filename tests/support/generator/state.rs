@@ -9,54 +9,55 @@ const REGION_BYTES: i32 = 32;
 
 impl Generator<'_> {
     pub fn state_statement(&mut self) {
-        // The helper names no region, so it must not be inlined beside them.
-        let has_regions = self.seed.is_multiple_of(3) && !inlines_helper(self.seed);
-        let accesses = |generator: &mut Self| {
+        let has_regions = self.seed.is_multiple_of(3);
+        let accesses = |generator: &mut Self, index: Value| {
             for _ in 0..generator.random.usize(1..6) {
-                generator.update_field(has_regions);
+                generator.update_field(has_regions, index);
             }
         };
         match self.random.u8(..4) {
-            0 => self.counted_loop(|generator, _| accesses(generator)),
+            0 => self.counted_loop(accesses),
             1 => self.while_loop(accesses),
-            _ => accesses(self),
+            _ => accesses(self, self.n),
         }
     }
 
     /// A loop that is tested at its top, and may not run at all.
-    fn while_loop(&mut self, body: impl FnOnce(&mut Self)) {
+    fn while_loop(&mut self, body: impl FnOnce(&mut Self, Value)) {
         let [header, first, exit] = [(); 3].map(|()| self.b.create_block());
         let left = self.b.append_block_param(header, I64);
         self.b.ins().jump(header, &[self.n.into()]);
         self.b.switch_to_block(header);
         self.b.ins().brif(left, first, &[], exit, &[]);
         self.b.switch_to_block(first);
-        body(self);
+        body(self, left);
         let next = self.b.ins().iadd_imm_s(left, -1);
         self.b.ins().jump(header, &[next.into()]);
         self.b.switch_to_block(exit);
     }
 
-    fn field(&mut self, has_regions: bool) -> (MemFlagsData, Value, i32) {
+    /// Some fields move with `index`, which a loop counts.
+    fn field(&mut self, has_regions: bool, index: Value) -> (MemFlagsData, Value, i32) {
         let region = self.random.u32(..2);
         let mut flags = if self.one_in(16) { MemFlagsData::new() } else { MemFlagsData::new().with_notrap() };
         if has_regions {
             flags = flags.with_alias_region(Some(alias_region(self.b.func, region)));
         }
         let mut address = self.buffer;
-        if self.one_in(8) {
-            let offset = self.b.ins().band_imm_u(self.n, 4);
+        if self.one_in(6) {
+            let scaled = self.b.ins().ishl_imm_u(index, 2);
+            let offset = self.b.ins().band_imm_u(scaled, 4);
             address = self.b.ins().iadd(address, offset);
         }
         (flags, address, STATE + REGION_BYTES * region as i32 + self.pick(&[0, 0, 0, 8, 8, 4, 16]))
     }
 
-    fn update_field(&mut self, has_regions: bool) {
+    fn update_field(&mut self, has_regions: bool, index: Value) {
         let rare = self.pick(&[I8, I32, I64, self.float()]);
         let ty = if self.one_in(4) { rare } else { self.word };
-        let source = self.field(has_regions);
-        let (flags, address, offset) = if self.one_in(2) { source } else { self.field(has_regions) };
-        let mut value = self.b.ins().load(ty, source.0, source.1, source.2);
+        let source = self.field(has_regions, index);
+        let (flags, address, offset) = if self.one_in(2) { source } else { self.field(has_regions, index) };
+        let mut value = if self.one_in(4) { self.get(ty) } else { self.b.ins().load(ty, source.0, source.1, source.2) };
         if ty.is_int() {
             let addend = self.get(ty);
             value = self.b.ins().iadd(value, addend);
@@ -73,7 +74,7 @@ impl Generator<'_> {
                 store(self);
             }
             // The helper reads all the state, and writes the word that it is given.
-            3 | 5 | 6 if !has_regions => {
+            3 | 5 | 6 => {
                 let (condition, is_cold) = (self.condition(), !self.one_in(4));
                 store(self);
                 self.only_if(condition, |generator| {
@@ -91,10 +92,8 @@ impl Generator<'_> {
                 let other = if self.one_in(2) || has_regions {
                     other
                 } else {
-                    {
-                        let state = self.b.ins().iadd_imm_s(self.buffer, i64::from(STATE));
-                        self.b.ins().select(self.n, other, state)
-                    }
+                    let state = self.b.ins().iadd_imm_s(self.buffer, i64::from(STATE));
+                    self.b.ins().select(self.n, other, state)
                 };
                 let other = if self.one_in(4) { self.disguised(other) } else { other };
                 self.b.ins().store(MemFlagsData::new().with_notrap(), value, other, 0);
