@@ -1,8 +1,11 @@
 //! Which calls to inline. Cranelift's own inliner does the rest.
+//!
+//! That inliner copies a body as it is. But what a function promises of memory holds within that function, so the
+//! promises of both sides are withdrawn or compared here first.
 
-use crate::BlockCounts;
+use crate::Hints;
 use crate::hints::Base;
-use crate::host::{Inspect, Map, limits, version};
+use crate::host::{Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Kind, Tables};
 use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::{
@@ -16,6 +19,8 @@ const TINY: usize = 40;
 const SMALL: usize = 400;
 /// A caller may grow by twice its size, and by this much.
 const GROWTH_FLOOR: usize = 2000;
+/// In bytes. A body's stack slots stay in the caller's frame for all of its run, and every level of its recursion.
+const LARGEST_FRAME: u64 = 1024;
 
 /// Remembers small function bodies, and inlines them into later callers. Run it before the passes.
 ///
@@ -52,6 +57,33 @@ pub struct Inliner {
 struct Body {
     func: Function,
     size: usize,
+    accesses_memory: bool,
+    names_regions: bool,
+}
+
+impl Body {
+    /// `None` if it is too large, or would not do the same in another frame.
+    fn new(func: &Function) -> Option<Self> {
+        let size = instructions(func).take(SMALL + 1).count();
+        if !(1..=SMALL).contains(&size) || !is_movable(func) || version::count_legacy_instructions(func) > 0 {
+            return None;
+        }
+        let mut body = Self { func: func.clone(), size, accesses_memory: false, names_regions: names_regions(func) };
+        for inst in instructions(func) {
+            let opcode = func.opcode(inst);
+            if needs_own_frame(opcode) {
+                return None;
+            }
+            body.accesses_memory |= opcode.can_load() || opcode.can_store();
+            // The caller may write what the body only reads, and may test a pointer before it calls.
+            if let InstructionData::Load { opcode, arg, flags, offset } = *func.data(inst) {
+                let flags = Some(Flags::of(&func.dfg, flags)).filter(|flags| flags.is_understood())?;
+                let flags = flags.without_promises().handle(&mut body.func.dfg);
+                body.func.dfg.insts[inst] = InstructionData::Load { opcode, arg, flags, offset };
+            }
+        }
+        Some(body)
+    }
 }
 
 impl Inliner {
@@ -74,17 +106,10 @@ impl Inliner {
     }
 
     fn remember(&mut self, name: Base, func: &Function) {
-        let insts = || func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-        let size = insts().take(SMALL + 1).count();
-        if (1..=SMALL).contains(&size)
-            && is_movable(func)
-            && version::count_legacy_instructions(func) == 0
-            && !insts().any(|inst| needs_own_frame(func.opcode(inst)))
-        {
-            self.bodies.insert(name, Body { func: func.clone(), size });
-        } else {
-            self.bodies.remove(&name);
-        }
+        match Body::new(func) {
+            Some(body) => self.bodies.insert(name, body),
+            None => self.bodies.remove(&name),
+        };
     }
 
     /// Inlines into the context's verified function, and says at how many calls. The calls that this brings in stay.
@@ -93,6 +118,17 @@ impl Inliner {
     ///
     /// Those of [`Context::inline`].
     pub fn inline(&self, context: &mut Context) -> CodegenResult<usize> {
+        self.inline_with(context, &mut Hints::new())
+    }
+
+    /// The same, for a function that the passes will get hints for. Its block counts choose the calls.
+    ///
+    /// [`Hints::noalias`] does not bind callees, so it is withdrawn if one that accesses memory is inlined.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Context::inline`].
+    pub fn inline_with(&self, context: &mut Context, hints: &mut Hints) -> CodegenResult<usize> {
         let func = &mut context.func;
         let is_known = |callee| self.body(func, callee).is_some();
         if !func.dfg.ext_funcs.keys().any(is_known)
@@ -101,9 +137,12 @@ impl Inliner {
         {
             return Ok(0);
         }
-        let (ir, _) = Ir::new(func, Tables::default(), &BlockCounts::default());
+        let (ir, _) = Ir::new(func, Tables::default(), &hints.counts);
         let chosen = self.choose(&ir);
         ir.finish(false);
+        if chosen.0.values().any(|body| body.accesses_memory) {
+            hints.noalias.clear();
+        }
         let count = chosen.0.len();
         context.inline(chosen)?;
         Ok(count)
@@ -117,10 +156,14 @@ impl Inliner {
 
     /// The hottest calls first, and among those, the ones whose arguments the passes can make something of.
     fn choose(&self, ir: &Ir<'_>) -> Chosen<'_> {
-        let mut candidates = Vec::new();
+        let (mut candidates, has_regions) = (Vec::new(), names_regions(ir));
         for call in ir.all(Kind::Call) {
             let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { continue };
             let (block, Some(body)) = (ir.block_of(call), self.body(ir, func_ref)) else { continue };
+            // Cranelift takes an access with a region and one without for disjoint, once no call parts them.
+            if body.accesses_memory && body.names_regions != has_regions {
+                continue;
+            }
             let is_promising = ir.args(call).any(|arg| is_promising(ir, arg));
             if !ir.frequency().is_cold(block)
                 && !ir.is_pinned(block)
@@ -134,11 +177,20 @@ impl Inliner {
         for (_, _, call, body) in candidates {
             if let Some(left) = room.checked_sub(body.size) {
                 room = left;
-                chosen.insert(call, &body.func);
+                chosen.insert(call, body);
             }
         }
         Chosen(chosen)
     }
+}
+
+fn instructions(func: &Function) -> impl Iterator<Item = Inst> {
+    func.layout.blocks().flat_map(|block| func.layout.block_insts(block))
+}
+
+fn names_regions(func: &Function) -> bool {
+    let mut flags = instructions(func).filter_map(|inst| func.data(inst).memflags());
+    flags.any(|flags| Flags::of(&func.dfg, flags).region().is_some())
 }
 
 /// A slot's address, a constant, or a float that has been boxed.
@@ -151,6 +203,7 @@ fn is_movable(func: &Function) -> bool {
     let mut params = func.signature.params.iter().chain(&func.signature.returns);
     params.all(|param| param.purpose == ArgumentPurpose::Normal)
         && func.stack_limit.is_none()
+        && func.sized_stack_slots.values().map(|slot| u64::from(slot.size)).sum::<u64>() <= LARGEST_FRAME
         && func.global_values.values().all(|global| matches!(global, GlobalValueData::Symbol { .. }))
 }
 
@@ -159,12 +212,12 @@ fn needs_own_frame(opcode: Opcode) -> bool {
     matches!(opcode, GetFramePointer | GetStackPointer | GetReturnAddress | GetExceptionHandlerAddress | StackSwitch)
 }
 
-struct Chosen<'a>(Map<Inst, &'a Function>);
+struct Chosen<'a>(Map<Inst, &'a Body>);
 
 impl Inline for Chosen<'_> {
     fn inline(&mut self, _: &Function, call: Inst, _: Opcode, _: FuncRef, _: &[Value]) -> InlineCommand<'_> {
         match self.0.remove(&call) {
-            Some(body) => InlineCommand::Inline { callee: Cow::Borrowed(body), visit_callee: false },
+            Some(body) => InlineCommand::Inline { callee: Cow::Borrowed(&body.func), visit_callee: false },
             None => InlineCommand::KeepCall,
         }
     }

@@ -29,21 +29,26 @@ impl Flags {
     /// Whether every flag that is set is one of those below. `volatile`, for one, is not.
     #[inline]
     pub fn is_understood(self) -> bool {
-        self.rebuilt(self.can_move()) == self
+        self.rebuilt(self.readonly(), self.can_move()) == self
     }
 
     /// The same flags without `can_move`, so that Cranelift leaves the load where it is.
     pub fn pinned(self) -> Self {
-        self.rebuilt(false)
+        self.rebuilt(self.readonly(), false)
+    }
+
+    /// The same flags without `readonly` and `can_move`, which are promises about one function only.
+    pub fn without_promises(self) -> Self {
+        self.rebuilt(false, false)
     }
 
     #[inline]
-    fn rebuilt(self, can_move: bool) -> Self {
+    fn rebuilt(self, readonly: bool, can_move: bool) -> Self {
         let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(self.region());
         if let Some(order) = self.byte_order() {
             flags = flags.with_endianness(order);
         }
-        Self(switched(flags, self.aligned(), self.readonly(), can_move))
+        Self(switched(flags, self.aligned(), readonly, can_move))
     }
 
     #[inline]

@@ -110,12 +110,12 @@ impl<M: Module> FoldingModule<M> {
 
     #[expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
     fn fold(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
-        let hints = std::mem::take(&mut self.hints);
+        let mut hints = std::mem::take(&mut self.hints);
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
         if let Some(inliner) = &mut self.inliner {
             crate::host::version::legalize(&mut context.func, self.inner.isa());
-            inliner.inline(context)?;
+            inliner.inline_with(context, &mut hints)?;
             if self.inner.declarations().get_function_decl(id).linkage.is_final() && !self.loans.is_defined(id) {
                 inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);
             }

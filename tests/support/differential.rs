@@ -94,7 +94,7 @@ impl Pair {
             let (mut inliner, mut context) =
                 (clif_fold::Inliner::new(), clif_fold::cranelift_codegen::Context::for_function(after));
             inliner.add_named("helper", &legalized(helper(), &**isa));
-            inliner.inline(&mut context)?;
+            inliner.inline_with(&mut context, &mut hints)?;
             after = context.func;
         }
         let (mut again, is_thorough) = (after.clone(), recipe.seed.is_multiple_of(THOROUGH_EVERY));

@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow, bail};
 use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
+use clif_fold::{Hints, Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
 use std::str::FromStr;
 
 /// Pass names with commas between them, or `none`.
@@ -47,7 +47,7 @@ impl Selection {
         let mut inliner = Inliner::new();
         for unit in section.units.iter().filter(|_| self.inline) {
             if let Some(name) = unit.func.name.to_string().strip_prefix('%') {
-                let body = inlined(&inliner, unit)?;
+                let (body, _) = inlined(&inliner, unit)?;
                 inliner.add_named(name, &body);
             }
         }
@@ -67,10 +67,10 @@ impl Selection {
     }
 }
 
-fn inlined(inliner: &Inliner, unit: &Unit<'_>) -> Result<Function> {
-    let mut context = Context::for_function(unit.func.clone());
-    inliner.inline(&mut context).map_err(|error| anyhow!("{}: cannot inline: {error}", unit.place))?;
-    Ok(context.func)
+fn inlined(inliner: &Inliner, unit: &Unit<'_>) -> Result<(Function, Hints)> {
+    let (mut context, mut hints) = (Context::for_function(unit.func.clone()), unit.hints.clone());
+    inliner.inline_with(&mut context, &mut hints).map_err(|error| anyhow!("{}: cannot inline: {error}", unit.place))?;
+    Ok((context.func, hints))
 }
 
 /// Runs the passes on a copy of the function, and makes sure that the result verifies.
@@ -80,8 +80,8 @@ pub fn fold(
     unit: &Unit<'_>,
     isa: &OwnedTargetIsa,
 ) -> Result<(Function, Report)> {
-    let mut func = inlined(inliner, unit)?;
-    let report = manager.run_with(&mut func, &unit.hints);
+    let (mut func, hints) = inlined(inliner, unit)?;
+    let report = manager.run_with(&mut func, &hints);
     if let Some(fault) = report.fault() {
         bail!("{}: {fault}", unit.place);
     }
