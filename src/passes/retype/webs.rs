@@ -121,11 +121,13 @@ impl Finder {
         }
     }
 
-    fn index(&mut self, node: Node) -> u32 {
-        *self.indices.entry(node).or_insert_with(|| {
+    /// Adds the node to this web, unless an earlier one has it.
+    fn index(&mut self, node: Node) -> Option<u32> {
+        let index = *self.indices.entry(node).or_insert_with(|| {
             self.web.nodes.push(node);
             self.web.nodes.len() as u32 - 1
-        })
+        });
+        (self.web.nodes.get(index as usize) == Some(&node)).then_some(index)
     }
 
     fn expand(&mut self, unit: &Unit<'_>, index: u32) {
@@ -141,10 +143,9 @@ impl Finder {
         });
         if let Node::Access(inst) = node {
             let groups = self.groups.get_or_insert_with(|| AddressGroups::new(ir, |ty| counterpart(ty).is_some()));
-            let sibling = groups.siblings(inst).next();
-            if let Some(sibling) = sibling.and_then(|sibling| Node::of_inst(unit, sibling)) {
-                let tie = (index, self.index(sibling));
-                self.web.ties.push(tie);
+            let sibling = groups.siblings(inst).find_map(|sibling| Node::of_inst(unit, sibling));
+            if let Some(sibling) = sibling.and_then(|sibling| self.index(sibling)) {
+                self.web.ties.push((index, sibling));
             }
         }
     }
@@ -178,8 +179,8 @@ impl Finder {
     }
 
     fn end(&mut self, ir: &Ir<'_>, node: Option<Node>, value: Value) -> End {
-        match node {
-            Some(node) => End::Flexible(self.index(node)),
+        match node.and_then(|node| self.index(node)) {
+            Some(index) => End::Flexible(index),
             None if ir.ty(value).is_float() => End::Float,
             None => End::Integer,
         }
