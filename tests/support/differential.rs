@@ -249,6 +249,10 @@ impl Harness {
 
     fn compile(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize)) -> Result<()> {
         let isa = &*self.machines[index].isas[level][nans];
+        if isa.name() == "riscv64" && is_beyond_riscv(&pair.before) {
+            self.tally.add("skipped: Cranelift's riscv64 back end cannot lower it", 1);
+            return Ok(());
+        }
         let compile = |func| panics::catch(|| Listing::compile(func, isa)).flatten();
         match compile(&pair.before) {
             Ok(_) => compile(&pair.after)
@@ -350,10 +354,21 @@ impl Harness {
 /// Cranelift drops the offset of an `i128` store there. It cannot lower checked multiplication either, so such a
 /// function compiles only while Cranelift happens to find that dead.
 fn is_beyond_pulley(func: &Function) -> bool {
-    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).any(|inst| match func.dfg.insts[inst] {
+    instructions(func).any(|data| match data {
         InstructionData::Store { args, offset, .. } => {
             func.dfg.value_type(args[0]) == types::I128 && i32::from(offset) != 0
         }
         data => matches!(data.opcode(), Opcode::SmulOverflow | Opcode::UmulOverflow),
     })
+}
+
+/// The same goes there for all checked arithmetic but `uadd_overflow`.
+fn is_beyond_riscv(func: &Function) -> bool {
+    use Opcode::*;
+    let unsupported = [SaddOverflow, SsubOverflow, UsubOverflow, SmulOverflow, UmulOverflow];
+    instructions(func).any(|data| unsupported.contains(&data.opcode()))
+}
+
+fn instructions(func: &Function) -> impl Iterator<Item = InstructionData> {
+    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).map(|inst| func.dfg.insts[inst])
 }
