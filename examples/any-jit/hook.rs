@@ -1,7 +1,7 @@
 //! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
 //! through the environment. Each line that it logs is a word, a tab, and the rest.
 
-use clif_fold::{Inliner, Pass, PassManager};
+use clif_fold::{Inliner, Pass, PassManager, Remark};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
@@ -45,7 +45,7 @@ impl Hook {
         let folder = self.0.get_mut().expect("it is never locked").get_or_insert_with(|| Folder::new(isa));
         let declaration = declarations.get_function_decl(id);
         let file = dump_name(&declaration.linkage_name(id));
-        dump("before", &file, &context.func);
+        dump("before", &file, &context.func, &[]);
         if let Some((inliner, sweep)) = &mut folder.inliner {
             sweep.run(&mut context.func);
             inliner.inline(context)?;
@@ -56,7 +56,7 @@ impl Hook {
         let report = folder.passes.run(&mut context.func);
         context.cfg.clear();
         context.domtree.clear();
-        dump("after", &file, &context.func);
+        dump("after", &file, &context.func, report.remarks());
         for remark in report.remarks().iter().filter(|remark| !remark.applied) {
             entry.lines += &format!("declined\t{remark}\n");
         }
@@ -96,10 +96,12 @@ fn dump_name(symbol: &str) -> String {
     format!("{:04}-{name}.clif", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-fn dump(stage: &str, file: &str, func: &Function) {
+/// The remarks go with it, since the command line cannot read the CLIF of every version.
+fn dump(stage: &str, file: &str, func: &Function, remarks: &[Remark]) {
     let Some(folder) = var_os("CLIF_FOLD_TRY_DUMP") else { return };
     let path = PathBuf::from(folder).join(stage).join(file);
-    if let Err(error) = std::fs::write(&path, func.to_string()) {
+    let comments: String = remarks.iter().map(|remark| format!("; {remark}\n")).collect();
+    if let Err(error) = std::fs::write(&path, format!("{comments}{func}")) {
         log(&format!("error\tcannot write {}: {error}\n", path.display()));
     }
 }

@@ -46,7 +46,7 @@ pub struct Arguments {
     /// Inline small functions before the passes
     #[arg(long)]
     inline: bool,
-    /// Write each function's CLIF to DIR/before and DIR/after
+    /// Write each function's CLIF to DIR/before, and with the passes' remarks to DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
     /// How often to run each side; the median ratio of adjacent runs counts
