@@ -16,6 +16,6 @@ pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};
 pub(crate) use ledger::{Ledger, Offer};
 pub(crate) use params::{Forwarder, only_input};
-pub(crate) use peel::peel;
+pub(crate) use peel::{peel, peel_until};
 pub(crate) use plan::{Id, Plan};
 pub(crate) use ssa::{Role, Ssa};

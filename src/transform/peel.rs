@@ -14,14 +14,25 @@ use cranelift_codegen::ir::Block;
 
 /// `hot` has the header first, and each block after those that dominate it.
 pub(crate) fn peel(ir: &mut Ir<'_>, copier: &mut Copier, hot: &[Block]) {
+    peel_until(ir, copier, hot, hot, hot[0]);
+}
+
+/// Peels only the blocks of `start`, which every hot path leaves for `entry`. The steady loop is entered there.
+pub(crate) fn peel_until(ir: &mut Ir<'_>, copier: &mut Copier, hot: &[Block], start: &[Block], entry: Block) {
     let header = hot[0];
-    let into_header: Set<Edge> = ir.incoming(header).iter().copied().collect();
+    let into_header = ir.incoming(header).to_vec();
+    let into_entry: Set<Edge> = ir.incoming(entry).iter().copied().collect();
     copier.copy(ir, hot, |_| false);
-    let steady = copier.block(header);
-    copier.copy(ir, hot, |edge| into_header.contains(&edge));
+    let steady = copier.block(entry);
+    copier.copy(ir, start, |edge| into_entry.contains(&edge));
     let first = copier.block(header);
-    for edge in ir.incoming(header).to_vec() {
-        ir.redirect(edge, if into_header.contains(&edge) { first } else { steady });
+    for edge in ir.incoming(entry).to_vec() {
+        if !into_entry.contains(&edge) {
+            ir.redirect(edge, steady);
+        }
+    }
+    for edge in into_header {
+        ir.redirect(edge, first);
     }
     for &block in hot {
         ir.set_cold(block);

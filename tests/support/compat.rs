@@ -20,7 +20,7 @@ pub fn alias_region(func: &mut Function, number: u32) -> AliasRegion {
 
 #[cfg(not(cranelift_since = "133"))]
 pub fn alias_region(_: &mut Function, number: u32) -> AliasRegion {
-    [AliasRegion::Heap, AliasRegion::Table][number as usize]
+    [AliasRegion::Heap, AliasRegion::Table, AliasRegion::Vmctx][number as usize]
 }
 
 /// The flags of a load that may be made wherever its address is available.

@@ -47,11 +47,13 @@ pub(super) fn is_field(unit: &Unit<'_>, access: &Access) -> bool {
     access.plain && !access.flags.readonly() && has_register && unit.target.is_native(access.flags)
 }
 
-/// The places that the function writes on its usual paths. It does not wait for anybody else to change those.
+/// The places that the function writes on its usual paths. It does not wait for anybody else to change those, unless it
+/// only clears them, in no loop.
 pub(super) fn own_variables(ir: &Ir<'_>) -> Set<Location> {
     let mut variables = Set::default();
     for store in ir.unordered(Kind::FieldStore).filter(|&store| !ir.is_cold(ir.block_of(store))) {
-        if let Effect::Access(location, _) = Effect::of(ir, store) {
+        let only_clears = ir.literal(ir.arg(store, 0)) == Some(0) && ir.loops().depth(ir.block_of(store)) == 0;
+        if !only_clears && let Effect::Access(location, _) = Effect::of(ir, store) {
             variables.insert(location);
         }
     }

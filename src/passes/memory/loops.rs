@@ -4,7 +4,7 @@ use super::fields::{is_field, own_variables};
 use crate::analysis::locations::{Aliasing, Effect, Location};
 use crate::analysis::polls::may_be_poll;
 use crate::host::{Access, Inspect, Set};
-use crate::ir::Kind;
+use crate::ir::{Ir, Kind};
 use crate::passes::Scratch;
 use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, remove_dead_code};
@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 /// A loop is peeled if its hot path has at most this many accesses, and this many instructions for each carried field.
 const MOST_ACCESSES: usize = 128;
-const SIZE_PER_FIELD: usize = 32;
+const SIZE_PER_FIELD: usize = 48;
 
 /// A load that a loop is sure to make first, through a base that it stores to, can be made just before the loop too.
 pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
@@ -68,21 +68,29 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
         }
         let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.frequency().is_cold(block)).collect();
         let Some(accesses) = accesses_of(unit, &hot) else { continue };
-        let carried = carried_fields(unit, &aliasing, header, &accesses);
+        let mut carried = carried_fields(unit, &aliasing, header, &accesses);
         let size: usize = hot.iter().map(|&block| ir.insts(block).count()).sum();
         // Cranelift would take a poll for the one in the peeled iteration, if no store of its region came between.
-        let loses_poll = accesses.iter().any(|&(inst, location, access)| {
-            !variables.contains(&location)
+        // So that iteration ends before the first such poll.
+        let mut polls = Vec::new();
+        for &(inst, location, access) in &accesses {
+            if !variables.contains(&location)
                 && may_be_poll(ir, header, inst)
-                && carried.iter().all(|field| field.flags.region() != access.flags.region())
-        });
+                && carried.iter().all(|(_, field)| field.flags.region() != access.flags.region())
+            {
+                polls.push(inst);
+            }
+        }
+        if let Some(&first) = polls.first() {
+            carried.retain(|&(load, _)| ir.program_order(load, first).is_lt());
+        }
         if size <= SIZE_PER_FIELD * carried.len()
             && carried.len() <= unit.target.resident_registers().integer as usize
-            && !loses_poll
             && Copier::can_copy_loop(ir, header)
-            && allowance.spend(ir, &hot, 2 * size)
+            && let Some(peeling) = Peeling::new(ir, hot, &polls)
+            && allowance.spend(ir, &peeling.hot, 2 * size)
         {
-            chosen.push(hot);
+            chosen.push(peeling);
         }
     }
 
@@ -91,14 +99,47 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
         return false;
     }
     let mut copier = Copier::default();
-    for hot in chosen {
-        transform::peel(&mut unit.ir, &mut copier, &hot);
-        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", hot[0]));
+    for peeling in chosen {
+        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", peeling.hot[0]));
+        peeling.make(&mut unit.ir, &mut copier);
     }
     copier.repair(&mut unit.ir);
     scratch.forwarder.tidy(&mut unit.ir);
     remove_dead_code(unit);
     true
+}
+
+struct Peeling {
+    hot: Vec<Block>,
+    /// The poll that ends the peeled iteration, and the blocks up to its own.
+    end: Option<(Inst, Vec<Block>)>,
+}
+
+impl Peeling {
+    /// `None` unless every iteration comes to the first of the `polls`, and before any other.
+    fn new(ir: &Ir<'_>, hot: Vec<Block>, polls: &[Inst]) -> Option<Self> {
+        let Some(&first) = polls.first() else { return Some(Self { hot, end: None }) };
+        let home = ir.block_of(first);
+        let follows = |block| ir.dominators().dominates(home, block);
+        if !is_on_every_hot_path(ir, hot[0], home) || !polls.iter().all(|&poll| follows(ir.block_of(poll))) {
+            return None;
+        }
+        let start = hot.iter().copied().filter(|&block| block == home || !follows(block)).collect();
+        Some(Self { hot, end: Some((first, start)) })
+    }
+
+    fn make(mut self, ir: &mut Ir<'_>, copier: &mut Copier) {
+        let Some((poll, start)) = self.end else { return transform::peel(ir, copier, &self.hot) };
+        let position = self.hot.iter().position(|&block| block == ir.block_of(poll)).expect("the poll is hot");
+        let entry = ir.split_block(poll);
+        self.hot.insert(position + 1, entry);
+        transform::peel_until(ir, copier, &self.hot, &start, entry);
+    }
+}
+
+fn is_on_every_hot_path(ir: &Ir<'_>, header: Block, block: Block) -> bool {
+    let mut latches = ir.predecessors(header).filter(|&from| ir.loops().contains(header, from));
+    latches.all(|latch| ir.frequency().is_cold(latch) || ir.dominators().dominates(block, latch))
 }
 
 /// `None` if there are too many, or if something else may write memory.
@@ -122,7 +163,7 @@ fn carried_fields(
     aliasing: &Aliasing,
     header: Block,
     accesses: &[(Inst, Location, Access)],
-) -> Vec<Access> {
+) -> Vec<(Inst, Access)> {
     let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), Vec::new());
     for &(inst, location, access) in accesses {
         if !seen.insert(location)
@@ -135,16 +176,11 @@ fn carried_fields(
         let writers =
             accesses.iter().filter(|other| other.2.stored.is_some() && aliasing.may_overlap(other.1, location));
         let mut writers = writers.peekable();
-        let is_on_every_path = |from| {
-            !ir.loops().contains(header, from)
-                || ir.frequency().is_cold(from)
-                || ir.dominators().dominates(ir.block_of(inst), from)
-        };
         if writers.peek().is_some()
             && writers.all(|writer| writer.1 == location)
-            && ir.predecessors(header).all(is_on_every_path)
+            && is_on_every_hot_path(ir, header, ir.block_of(inst))
         {
-            carried.push(access);
+            carried.push((inst, access));
         }
     }
     carried

@@ -6,6 +6,8 @@ use super::*;
 pub const STATE: i32 = 320;
 pub const STATE_BYTES: i32 = 2 * REGION_BYTES;
 const REGION_BYTES: i32 = 32;
+/// A word that no program writes.
+const FLAG: i32 = STATE - 8;
 
 impl Generator<'_> {
     pub fn state_statement(&mut self) {
@@ -52,6 +54,15 @@ impl Generator<'_> {
         (flags, address, STATE + REGION_BYTES * region as i32 + self.pick(&[0, 0, 0, 8, 8, 4, 16]))
     }
 
+    /// The helper reads all the state, and writes the word that it is given.
+    fn call_helper_on(&mut self, address: Value, offset: i32, is_cold: bool) {
+        if is_cold {
+            self.b.set_cold_block(self.b.current_block().unwrap());
+        }
+        let word = self.b.ins().iadd_imm_s(address, i64::from(offset));
+        self.b.ins().call(self.helper, &[word, self.buffer]);
+    }
+
     fn update_field(&mut self, has_regions: bool, index: Value) {
         let rare = self.pick(&[I8, I32, I64, self.float()]);
         let ty = if self.one_in(4) { rare } else { self.word };
@@ -73,17 +84,10 @@ impl Generator<'_> {
                 self.b.ins().trapnz(fails, TrapCode::unwrap_user(10));
                 store(self);
             }
-            // The helper reads all the state, and writes the word that it is given.
             3 | 5 | 6 => {
                 let (condition, is_cold) = (self.condition(), !self.one_in(4));
                 store(self);
-                self.only_if(condition, |generator| {
-                    if is_cold {
-                        generator.b.set_cold_block(generator.b.current_block().unwrap());
-                    }
-                    let word = generator.b.ins().iadd_imm_s(address, i64::from(offset));
-                    generator.b.ins().call(generator.helper, &[word, generator.buffer]);
-                });
+                self.only_if(condition, |generator| generator.call_helper_on(address, offset, is_cold));
             }
             // A store through a pointer that is not computed from the buffer's.
             7 => {
@@ -98,6 +102,15 @@ impl Generator<'_> {
                 let other = if self.one_in(4) { self.disguised(other) } else { other };
                 self.b.ins().store(MemFlagsData::new().with_notrap(), value, other, 0);
                 store(self);
+            }
+            // A poll of a flag in a region that nothing stores to.
+            8..12 if has_regions => {
+                store(self);
+                let flags = MemFlagsData::trusted().with_alias_region(Some(alias_region(self.b.func, 2)));
+                let flag = self.b.ins().load(I64, flags, self.buffer, FLAG);
+                let is_odd = self.b.ins().band_imm_u(self.n, 1);
+                let fires = self.b.ins().bor(flag, is_odd);
+                self.only_if(fires, |generator| generator.call_helper_on(address, offset, true));
             }
             4 => self.set(value),
             _ => store(self),
