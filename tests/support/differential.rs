@@ -249,8 +249,8 @@ impl Harness {
 
     fn compile(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize)) -> Result<()> {
         let isa = &*self.machines[index].isas[level][nans];
-        if isa.name() == "riscv64" && is_beyond_riscv(&pair.before) {
-            self.tally.add("skipped: Cranelift's riscv64 back end cannot lower it", 1);
+        if (isa.name() == "riscv64" || super::link::is_pulley(isa)) && has_checked_arithmetic(&pair.before) {
+            self.tally.add("skipped: Cranelift cannot lower its checked arithmetic", 1);
             return Ok(());
         }
         let compile = |func| panics::catch(|| Listing::compile(func, isa)).flatten();
@@ -351,19 +351,19 @@ impl Harness {
     }
 }
 
-/// Cranelift drops the offset of an `i128` store there. It cannot lower checked multiplication either, so such a
-/// function compiles only while Cranelift happens to find that dead.
+/// Cranelift drops the offset of an `i128` store there.
 fn is_beyond_pulley(func: &Function) -> bool {
-    instructions(func).any(|data| match data {
+    let is_dropped = |data| match data {
         InstructionData::Store { args, offset, .. } => {
             func.dfg.value_type(args[0]) == types::I128 && i32::from(offset) != 0
         }
-        data => matches!(data.opcode(), Opcode::SmulOverflow | Opcode::UmulOverflow),
-    })
+        _ => false,
+    };
+    instructions(func).any(is_dropped) || has_checked_arithmetic(func)
 }
 
-/// The same goes there for all checked arithmetic but `uadd_overflow`.
-fn is_beyond_riscv(func: &Function) -> bool {
+/// Pulley and riscv64 lower none but `uadd_overflow`, so such a function compiles only while Cranelift finds it dead.
+fn has_checked_arithmetic(func: &Function) -> bool {
     use Opcode::*;
     let unsupported = [SaddOverflow, SsubOverflow, UsubOverflow, SmulOverflow, UmulOverflow];
     instructions(func).any(|data| unsupported.contains(&data.opcode()))
