@@ -18,10 +18,14 @@ impl Ir<'_> {
         if let Some(result) = self.only_result(inst) {
             // It may have been kept only for an effect that it no longer has.
             self.tables.orphans.push(result);
-            for user in self.uses(result).map(|user| user.inst).collect::<smallvec::SmallVec<[Inst; 8]>>() {
+            for user in self.users(result) {
                 self.note_operand_changed(user);
             }
         }
+    }
+
+    fn users(&self, value: Value) -> smallvec::SmallVec<[Inst; 8]> {
+        self.uses(value).map(|user| user.inst).collect()
     }
 
     pub fn rewrite_binary(&mut self, inst: Inst, opcode: Opcode, args: [Value; 2]) {
@@ -37,6 +41,14 @@ impl Ir<'_> {
         } else {
             let data = self.literal_data(ty, bits);
             self.rewrite(inst, data);
+        }
+        // A sum that has gained a constant may join the sums that are made from it.
+        for sum in self.users(self.result(inst)) {
+            if matches!(self.opcode(sum), Opcode::Iadd | Opcode::Isub) {
+                for user in self.users(self.result(sum)) {
+                    self.note_operand_changed(user);
+                }
+            }
         }
     }
 
