@@ -10,8 +10,8 @@ use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics};
 use anyhow::{Context, Result, bail, ensure};
 use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
 use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
-use clif_fold::cranelift_codegen::ir::{Function, InstructionData, Opcode, types};
-use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::cranelift_codegen::ir::{Function, InstructionData, types};
+use clif_fold::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
 use std::collections::BTreeMap;
@@ -249,20 +249,26 @@ impl Harness {
 
     fn compile(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize)) -> Result<()> {
         let isa = &*self.machines[index].isas[level][nans];
-        if (isa.name() == "riscv64" || super::link::is_pulley(isa)) && has_checked_arithmetic(&pair.before) {
-            self.tally.add("skipped: Cranelift cannot lower its checked arithmetic", 1);
+        if try_compiling(&pair.before, isa).is_err() {
+            self.tally.add("did not compile before", 1);
             return Ok(());
         }
-        let compile = |func| panics::catch(|| Listing::compile(func, isa)).flatten();
-        match compile(&pair.before) {
-            Ok(_) => compile(&pair.after)
-                .map(|_| self.tally.add("compiled for another machine or setting", 1))
-                .context("it no longer compiles"),
-            Err(_) => {
-                self.tally.add("did not compile before", 1);
-                Ok(())
-            }
+        match try_compiling(&pair.after, isa) {
+            Ok(()) => self.tally.add("compiled for another machine or setting", 1),
+            Err(error) => self.excuse(pair, index, nans, error)?,
         }
+        Ok(())
+    }
+
+    /// An instruction that a back end cannot lower is harmless only while Cranelift's optimiser finds it dead, which no
+    /// pass can promise. The vector operations that its optimiser makes scalar are another matter, and have a safeguard.
+    fn excuse(&mut self, pair: &Pair, index: usize, nans: usize, error: anyhow::Error) -> Result<()> {
+        let has_safeguard = pair.report.rules().any(|(rule, count)| rule == "scalarize" && count > 0);
+        if has_safeguard || try_compiling(&pair.before, &*self.machines[index].isas[0][nans]).is_ok() {
+            return Err(error.context("it no longer compiles"));
+        }
+        self.tally.add("skipped: it compiled only with its dead code removed", 1);
+        Ok(())
     }
 
     /// Runs both sides again with what cannot be made to happen otherwise.
@@ -298,7 +304,7 @@ impl Harness {
                 self.tally.add("did not compile before", 1);
                 return Ok(());
             }
-            Err(error) => return Err(error.context("it no longer compiles")),
+            Err(error) => return self.excuse(pair, index, nans, error),
         };
         for seed in input_seeds(seed) {
             let [before, after] = [0, 1].map(|side| {
@@ -351,24 +357,16 @@ impl Harness {
     }
 }
 
+fn try_compiling(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
+    panics::catch(|| Listing::compile(func, isa)).flatten().map(drop)
+}
+
 /// Cranelift drops the offset of an `i128` store there.
 fn is_beyond_pulley(func: &Function) -> bool {
-    let is_dropped = |data| match data {
+    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).any(|inst| match func.dfg.insts[inst] {
         InstructionData::Store { args, offset, .. } => {
             func.dfg.value_type(args[0]) == types::I128 && i32::from(offset) != 0
         }
         _ => false,
-    };
-    instructions(func).any(is_dropped) || has_checked_arithmetic(func)
-}
-
-/// Pulley and riscv64 lower none but `uadd_overflow`, so such a function compiles only while Cranelift finds it dead.
-fn has_checked_arithmetic(func: &Function) -> bool {
-    use Opcode::*;
-    let unsupported = [SaddOverflow, SsubOverflow, UsubOverflow, SmulOverflow, UmulOverflow];
-    instructions(func).any(|data| unsupported.contains(&data.opcode()))
-}
-
-fn instructions(func: &Function) -> impl Iterator<Item = InstructionData> {
-    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).map(|inst| func.dfg.insts[inst])
+    })
 }
