@@ -64,6 +64,7 @@ pub struct Pair {
     pub after: Function,
     report: Report,
     passes: Vec<Pass>,
+    is_copied: bool,
 }
 
 impl Pair {
@@ -86,7 +87,8 @@ impl Pair {
             hints = hints.noalias(before.dfg.block_params(before.layout.entry_block().unwrap())[0]);
         }
         // Copying is tested on its own, on regions that no pass would choose. A copy has no undefined lanes.
-        if recipe.seed % 8 == 2 {
+        let is_copied = recipe.seed % 8 == 2;
+        if is_copied {
             let coin = std::cell::RefCell::new(random.fork());
             clif_fold::testing::copy_at_random(&mut after, || coin.borrow_mut().bool());
         }
@@ -119,7 +121,7 @@ impl Pair {
         if has_undefined_lanes(recipe.seed) {
             manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
-        Ok(Self { before, after, report, passes })
+        Ok(Self { before, after, report, passes, is_copied })
     }
 }
 
@@ -260,11 +262,18 @@ impl Harness {
         Ok(())
     }
 
-    /// An instruction that a back end cannot lower is harmless only while Cranelift's optimiser finds it dead, which no
-    /// pass can promise. The vector operations that its optimiser makes scalar are another matter, and have a safeguard.
+    /// Returns `error`, unless the passes are not to blame that the program no longer compiles.
     fn excuse(&mut self, pair: &Pair, index: usize, nans: usize, error: anyhow::Error) -> Result<()> {
-        let has_safeguard = pair.report.rules().any(|(rule, count)| rule == "scalarize" && count > 0);
-        if has_safeguard || try_compiling(&pair.before, &*self.machines[index].isas[0][nans]).is_ok() {
+        // The safeguards run only after a pass has changed something.
+        if pair.is_copied && !pair.report.changed() {
+            self.tally.add("skipped: copying at random alone made it fail to compile", 1);
+            return Ok(());
+        }
+        // An instruction that a back end cannot lower is harmless only while Cranelift's optimiser finds it dead. The
+        // vector operations that it would make scalar are no excuse, and any pass makes them scalar first.
+        let (unoptimized, mut scalarized) = (&self.machines[index].isas[0][nans], pair.before.clone());
+        manager(unoptimized).only([Pass::Freeze]).run(&mut scalarized);
+        if try_compiling(&scalarized, &**unoptimized).is_ok() {
             return Err(error.context("it no longer compiles"));
         }
         self.tally.add("skipped: it compiled only with its dead code removed", 1);
@@ -282,7 +291,7 @@ impl Harness {
                 let mut after = pair.after.clone();
                 disturb(&mut after);
                 self.tally.add(name, 1);
-                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
+                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new(), ..*pair };
                 self.execute(&pair, index, setting, seed).context(name)?;
             }
         }
