@@ -106,16 +106,20 @@ pub(crate) fn prepare(unit: &mut Unit<'_>, forwarder: &mut Forwarder) {
 /// Runs after the last pass, if any has changed the function.
 pub(crate) fn finish(unit: &mut Unit<'_>) {
     unit.promises.withdraw_broken_promises(&mut unit.ir);
-    let mut hazards = unit.ir.all(Kind::RareType);
-    if unit.target.any_pulley() {
-        hazards.extend(unit.ir.unordered(Kind::Vector));
+    hide_hazardous_operands(&mut unit.ir, unit.target);
+}
+
+pub(crate) fn hide_hazardous_operands(ir: &mut Ir<'_>, target: &Target) {
+    let mut hazards = ir.all(Kind::RareType);
+    if target.any_pulley() {
+        hazards.extend(ir.unordered(Kind::Vector));
     }
     for inst in hazards {
-        if let Some(index) = hazardous_operand(&unit.ir, unit.target, inst) {
-            let operand = unit.ir.arg(inst, index);
-            let ty = unit.ir.ty(operand);
-            let hidden = unit.ir.before(inst).opaque_cast(ty, operand);
-            unit.ir.set_operand(inst, index, hidden);
+        if let Some(index) = hazardous_operand(ir, target, inst) {
+            let operand = ir.arg(inst, index);
+            let ty = ir.ty(operand);
+            let hidden = ir.before(inst).opaque_cast(ty, operand);
+            ir.set_operand(inst, index, hidden);
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use crate::BlockCounts;
 use crate::ir::{Edge, Ir, Tables};
-use crate::safeguards::MovableLoads;
+use crate::machine::Target;
+use crate::safeguards::{MovableLoads, hide_hazardous_operands};
 use crate::transform::Copier;
 use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::isa::TargetIsa;
 
 /// Copies some blocks, with some of the edges among and into them, a few times over. `toss` makes each choice.
-pub fn copy_at_random(func: &mut Function, toss: impl Fn() -> bool) {
+pub fn copy_at_random(func: &mut Function, isa: &dyn TargetIsa, toss: impl Fn() -> bool) {
     let (mut ir, _) = Ir::new(func, Tables::default(), &BlockCounts::default());
     crate::transform::Forwarder::default().tidy(&mut ir);
     let (mut promises, mut copier) = (MovableLoads::new(&ir), Copier::default());
@@ -24,6 +26,7 @@ pub fn copy_at_random(func: &mut Function, toss: impl Fn() -> bool) {
     }
     copier.repair(&mut ir);
     promises.withdraw_broken_promises(&mut ir);
+    hide_hazardous_operands(&mut ir, &Target::new(isa));
     ir.settle();
     ir.check("copying");
 }

@@ -64,7 +64,6 @@ pub struct Pair {
     pub after: Function,
     report: Report,
     passes: Vec<Pass>,
-    is_copied: bool,
 }
 
 impl Pair {
@@ -87,10 +86,9 @@ impl Pair {
             hints = hints.noalias(before.dfg.block_params(before.layout.entry_block().unwrap())[0]);
         }
         // Copying is tested on its own, on regions that no pass would choose. A copy has no undefined lanes.
-        let is_copied = recipe.seed % 8 == 2;
-        if is_copied {
+        if recipe.seed % 8 == 2 {
             let coin = std::cell::RefCell::new(random.fork());
-            clif_fold::testing::copy_at_random(&mut after, || coin.borrow_mut().bool());
+            clif_fold::testing::copy_at_random(&mut after, &**isa, || coin.borrow_mut().bool());
         }
         if inlines_helper(recipe.seed) {
             let (mut inliner, mut context) =
@@ -121,7 +119,7 @@ impl Pair {
         if has_undefined_lanes(recipe.seed) {
             manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
-        Ok(Self { before, after, report, passes, is_copied })
+        Ok(Self { before, after, report, passes })
     }
 }
 
@@ -264,11 +262,6 @@ impl Harness {
 
     /// Returns `error`, unless the passes are not to blame that the program no longer compiles.
     fn excuse(&mut self, pair: &Pair, index: usize, nans: usize, error: anyhow::Error) -> Result<()> {
-        // The safeguards run only after a pass has changed something.
-        if pair.is_copied && !pair.report.changed() {
-            self.tally.add("skipped: copying at random alone made it fail to compile", 1);
-            return Ok(());
-        }
         // An instruction that a back end cannot lower is harmless only while Cranelift's optimiser finds it dead. The
         // vector operations that it would make scalar are no excuse, and any pass makes them scalar first.
         let (unoptimized, mut scalarized) = (&self.machines[index].isas[0][nans], pair.before.clone());
@@ -291,7 +284,7 @@ impl Harness {
                 let mut after = pair.after.clone();
                 disturb(&mut after);
                 self.tally.add(name, 1);
-                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new(), ..*pair };
+                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
                 self.execute(&pair, index, setting, seed).context(name)?;
             }
         }
