@@ -4,6 +4,7 @@ use crate::report::Remark;
 use crate::rule::Rule;
 use std::fmt::Arguments;
 
+#[derive(Clone)]
 pub(crate) struct Journal {
     pub pass: &'static str,
     pub rewrites: usize,

@@ -27,6 +27,8 @@
 #![warn(missing_docs)]
 
 mod analysis;
+mod bodies;
+mod driver;
 mod eval;
 mod hints;
 mod host;
@@ -46,6 +48,7 @@ mod report;
 mod rule;
 mod safeguards;
 mod schedule;
+mod symbols;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;

@@ -1,14 +1,15 @@
 //! The public face of the passes: choosing them, and running them on a function.
 
+use crate::driver::{Closure, INLINE, Record, Run};
+use crate::hints::Base;
 use crate::ir::Tables;
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::pass::PassSet;
 use crate::passes::Scratch;
-use crate::schedule::{Closure, Record, Run};
-use crate::unit::Options;
-use crate::{Hints, Pass, ReadOnlyData, Report, UndefLanes};
-use cranelift_codegen::ir::Function;
+use crate::unit::{Inlining, Options};
+use crate::{Hints, Inliner, Pass, ReadOnlyData, Report, UndefLanes};
+use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, FlagsOrIsa};
 
@@ -31,8 +32,8 @@ const LARGEST_KEPT: usize = 1024;
 /// ```
 pub struct PassManager {
     target: Target,
-    /// A copy of the ISA, for the verifier and the legaliser.
-    isa: Option<OwnedTargetIsa>,
+    /// Copies of the ISAs, for the verifier, the legaliser and trial compilations.
+    isas: Vec<OwnedTargetIsa>,
     flags: Flags,
     options: Options,
     selected: PassSet,
@@ -47,10 +48,21 @@ pub struct PassManager {
 impl PassManager {
     /// All the passes, tuned for `isa`.
     pub fn new(isa: &dyn TargetIsa) -> Self {
+        Self::for_target(Target::new(isa), vec![copy_of(isa)], isa.flags().clone())
+    }
+
+    /// One that only inlines.
+    pub(crate) fn without_isa() -> Self {
+        let mut manager = Self::for_target(Target::unknown(), Vec::new(), Flags::new(settings::builder())).only([]);
+        manager.options.passes_follow = true;
+        manager
+    }
+
+    fn for_target(target: Target, isas: Vec<OwnedTargetIsa>, flags: Flags) -> Self {
         Self {
-            target: Target::new(isa),
-            isa: isa::Builder::from_target_isa(isa).finish(without_verifier(isa.flags())).ok(),
-            flags: isa.flags().clone(),
+            target,
+            isas,
+            flags,
             options: Options::default(),
             selected: Pass::ALL.iter().copied().collect(),
             rewrite_limit: usize::MAX,
@@ -66,6 +78,7 @@ impl PassManager {
     #[must_use]
     pub fn also_for(mut self, isa: &dyn TargetIsa) -> Self {
         self.target.add(isa);
+        self.isas.push(copy_of(isa));
         self
     }
 
@@ -144,6 +157,13 @@ impl PassManager {
         self.options.read_only.add(data);
     }
 
+    /// Says which symbol a module's function has, where CLIF knows it only by number. `FoldingModule` does this itself.
+    ///
+    /// The passes know `setjmp` and its like by their symbols, and leave a function that calls one alone.
+    pub fn declare_function(&mut self, name: UserExternalName, symbol: &str) {
+        self.options.symbols.declare(name, symbol);
+    }
+
     /// Rewrites `func`, which must be verified CLIF.
     ///
     /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow
@@ -159,20 +179,41 @@ impl PassManager {
 
     /// [`run`](Self::run), with any [`Hints`].
     pub fn run_with(&mut self, func: &mut Function, hints: &Hints) -> Report {
+        self.run_all(func, hints, None)
+    }
+
+    /// [`run_with`](Self::run_with), after inlining the bodies that `inliner` has. The report has an entry `inline`.
+    pub fn run_inlining(&mut self, func: &mut Function, hints: &Hints, inliner: &Inliner) -> Report {
+        self.run_inlining_if(func, hints, inliner, &|_| true)
+    }
+
+    pub(crate) fn run_inlining_if(
+        &mut self,
+        func: &mut Function,
+        hints: &Hints,
+        inliner: &Inliner,
+        is_final: &dyn Fn(&Base) -> bool,
+    ) -> Report {
+        self.run_all(func, hints, Some(Inlining { bodies: &inliner.bodies, is_final, frame_bytes: u64::MAX }))
+    }
+
+    fn run_all(&mut self, func: &mut Function, hints: &Hints, inlining: Option<Inlining<'_>>) -> Report {
         self.options.cold_calls_are_free = self.selected.contains(Pass::ColdCalls);
         let mut journal = Journal::new(self.explain, self.rewrite_limit);
         let names = |last: bool| {
             let passes = Pass::ALL.iter().filter(move |&&pass| (pass == Pass::Sweep) == last);
             passes.filter(|&&pass| self.selected.contains(pass)).map(|pass| pass.name())
         };
-        let names = names(false).chain(self.closures.iter().map(|closure| closure.0)).chain(names(true));
-        let verifier = self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isa.as_deref() });
+        let closures = self.closures.iter().map(|closure| closure.0);
+        let names = inlining.map(|_| INLINE).into_iter().chain(names(false)).chain(closures).chain(names(true));
+        let verifier = self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isas.first().map(|isa| &**isa) });
         let mut run = Run {
             record: Record::new(names, verifier),
             target: &self.target,
-            isa: self.isa.as_deref(),
+            isas: &self.isas,
             options: &self.options,
             hints,
+            inlining,
             selected: self.selected,
             tables: &mut self.tables,
             scratch: &mut self.scratch,
@@ -196,12 +237,12 @@ impl PassManager {
     }
 }
 
-/// The legaliser would otherwise verify each function once more.
-fn without_verifier(flags: &Flags) -> Flags {
+/// The copy does not verify, since the legaliser would do so once more for each function.
+fn copy_of(isa: &dyn TargetIsa) -> OwnedTargetIsa {
     let mut builder = settings::builder();
-    for flag in flags.iter().filter(|flag| flag.name != "enable_verifier") {
+    for flag in isa.flags().iter() {
         builder.set(flag.name, &flag.value_string()).expect("a setting takes its own value");
     }
     builder.set("enable_verifier", "false").expect("there is such a setting");
-    Flags::new(builder)
+    isa::Builder::from_target_isa(isa).finish(Flags::new(builder)).expect("these settings have made an ISA before")
 }

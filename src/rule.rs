@@ -14,6 +14,7 @@ macro_rules! rules {
 }
 
 rules! {
+    InlineCall "inline-call",
     FreezeLanes "freeze-lanes",
     PromoteField "promote-field",
     DissolveAccess "dissolve-access",
@@ -21,6 +22,8 @@ rules! {
     DeadStore "dead-store",
     SinkStore "sink-store",
     PeelForFields "peel-for-fields",
+    Checkpoint "checkpoint",
+    PaceCheckpoint "pace-checkpoint",
     FoldConstant "fold-constant",
     FoldParam "fold-param",
     FoldBranch "fold-branch",
@@ -83,4 +86,5 @@ rules! {
     UnreachableBlock "unreachable-block",
     SameEdges "same-edges",
     MergeBlock "merge-block",
+    Barrier "barrier",
 }

@@ -1,10 +1,10 @@
 //! Where an access lies, and whether two can overlap.
 
-use crate::hints::Hints;
+use super::observed::copies_of_pointer;
 use crate::host::{Access, Inspect};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{AliasRegion, Inst, Value};
+use cranelift_codegen::ir::{AliasRegion, Value};
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,10 +51,10 @@ pub(crate) struct Aliasing(Vec<(Value, EntitySet<Value>)>);
 
 impl Aliasing {
     /// It holds until the function gains new pointers.
-    pub fn new(ir: &Ir<'_>, hints: &Hints) -> Self {
+    pub fn new(ir: &Ir<'_>, noalias: &[Value]) -> Self {
         const MOST_HINTS: usize = 8;
-        let params = ir.params(ir.entry()).filter(|param| hints.noalias.contains(param)).take(MOST_HINTS);
-        Self(params.filter_map(|param| Some((param, computed_from(ir, param)?))).collect())
+        let params = ir.params(ir.entry()).filter(|param| noalias.contains(param)).take(MOST_HINTS);
+        Self(params.map(|param| (param, copies_of_pointer(ir, param))).collect())
     }
 
     pub fn may_overlap(&self, a: Location, b: Location) -> bool {
@@ -65,53 +65,3 @@ impl Aliasing {
     }
 }
 
-/// `None` if one of them is put in memory, from where any load could bring it back.
-fn computed_from(ir: &Ir<'_>, param: Value) -> Option<EntitySet<Value>> {
-    let (mut computed, mut pending) = (EntitySet::new(), vec![param]);
-    while let Some(value) = pending.pop() {
-        if !computed.insert(value) {
-            continue;
-        }
-        for user in ir.uses(value) {
-            let (inst, opcode) = (user.inst, ir.opcode(user.inst));
-            if let Some(param) = ir.param_fed_by(user) {
-                pending.push(param);
-            } else if let Some(access) = Access::of(ir, inst) {
-                if access.stored == Some(value) {
-                    return None;
-                }
-            } else if opcode.is_call() && opcode.is_terminator() {
-                pending.extend(ir.successors(ir.block_of(inst)).flat_map(|block| ir.params(block)));
-            } else if opcode.is_call() || !opcode.can_store() && !opcode.other_side_effects() {
-                pending.extend(ir.results(inst));
-            } else {
-                return None;
-            }
-        }
-    }
-    Some(computed)
-}
-
-/// What an instruction has to do with memory.
-#[derive(Clone, Copy)]
-pub(crate) enum Effect {
-    None,
-    Access(Location, Access),
-    /// It writes nothing, but may trap, and a handler can read any memory.
-    Trap,
-    /// A call, a fence, an atomic, or anything unknown.
-    Anything,
-}
-
-impl Effect {
-    pub fn of(ir: &Ir<'_>, inst: Inst) -> Self {
-        let opcode = ir.opcode(inst);
-        match Access::of(ir, inst) {
-            Some(access) => Self::Access(Location::of(ir, &access), access),
-            None if opcode.is_call() || opcode.can_store() || opcode.can_load() => Self::Anything,
-            None if opcode.can_trap() || opcode.is_return() => Self::Trap,
-            None if opcode.other_side_effects() => Self::Anything,
-            None => Self::None,
-        }
-    }
-}

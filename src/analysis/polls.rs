@@ -1,7 +1,7 @@
-//! Loads that wait for another thread or a signal handler.
+//! Guesses which loads wait for another thread or a signal handler.
 //!
-//! CLIF lets a plain load be hoisted out of a loop that does not write its place. But runtimes poll their interrupt
-//! flags with plain loads, and rely on Cranelift not being able to tell. A pass must not be the one that tells it.
+//! Such a load costs next to nothing where it is, and the sooner it is repeated the better. The guess only chooses how
+//! often: any other load is repeated at a [checkpoint](crate::transform::checkpoint).
 
 use crate::host::{Access, Inspect};
 use crate::ir::Ir;

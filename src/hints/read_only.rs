@@ -61,6 +61,16 @@ impl ReadOnlyData {
     }
 }
 
+impl std::fmt::Display for Base {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Absolute => f.write_str("an address"),
+            Self::User(name) => write!(f, "{name}"),
+            Self::Named(name) => write!(f, "%{name}"),
+        }
+    }
+}
+
 impl Base {
     pub fn of_symbol(func: &Function, name: &ExternalName) -> Option<Self> {
         match name {

@@ -29,22 +29,22 @@ impl Flags {
     /// Whether every flag that is set is one of those below. `volatile`, for one, is not.
     #[inline]
     pub fn is_understood(self) -> bool {
-        self.rebuilt(self.readonly(), self.can_move()) == self
+        self.rebuilt(self.readonly(), self.can_move(), self.region()) == self
     }
 
     /// The same flags without `can_move`, so that Cranelift leaves the load where it is.
     pub fn pinned(self) -> Self {
-        self.rebuilt(self.readonly(), false)
+        self.rebuilt(self.readonly(), false, self.region())
     }
 
-    /// The same flags without `readonly` and `can_move`, which are promises about one function only.
+    /// The same flags without `readonly`, `can_move` and the alias region, which are promises about one function only.
     pub fn without_promises(self) -> Self {
-        self.rebuilt(false, false)
+        self.rebuilt(false, false, None)
     }
 
     #[inline]
-    fn rebuilt(self, readonly: bool, can_move: bool) -> Self {
-        let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(self.region());
+    fn rebuilt(self, readonly: bool, can_move: bool, region: Option<AliasRegion>) -> Self {
+        let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(region);
         if let Some(order) = self.byte_order() {
             flags = flags.with_endianness(order);
         }

@@ -2,7 +2,7 @@
 
 use super::Flags;
 use cranelift_codegen::ir::{
-    Block, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
+    Block, DataFlowGraph, Endianness, FuncRef, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
 use std::sync::LazyLock;
 
@@ -179,6 +179,15 @@ pub(crate) trait Inspect {
     #[inline]
     fn literal(&self, value: Value) -> Option<u128> {
         self.inst_literal(self.def(value)?)
+    }
+
+    /// The function that an instruction calls or takes the address of.
+    fn callee(&self, inst: Inst) -> Option<FuncRef> {
+        use InstructionData::{Call, FuncAddr, TryCall};
+        match *self.data(inst) {
+            Call { func_ref, .. } | TryCall { func_ref, .. } | FuncAddr { func_ref, .. } => Some(func_ref),
+            _ => None,
+        }
     }
 
     /// The lane operand of `insertlane` or `extractlane`.

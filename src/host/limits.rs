@@ -1,6 +1,6 @@
 //! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
 
-use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::ir::{Block, Function, StackSlotData};
 
 /// A parameter's position is a `u16`.
 const BLOCK_PARAMS: usize = 1 << 16;
@@ -15,19 +15,32 @@ pub(crate) fn has_room_for_params(func: &Function, block: Block, count: usize) -
     func.dfg.num_block_params(block) + count <= BLOCK_PARAMS
 }
 
+/// How many parameters can be added to any one block.
+pub(crate) fn spare_params(func: &Function) -> usize {
+    let most = func.layout.blocks().map(|block| func.dfg.num_block_params(block)).max();
+    BLOCK_PARAMS.saturating_sub(most.unwrap_or(0))
+}
+
 /// Whether `count` more values fit. The register allocator numbers two million, and lowering needs several for each.
 pub(crate) fn has_room_for_values(func: &Function, count: usize) -> bool {
     func.dfg.num_values() + count <= VALUES
 }
 
+/// The bytes that these slots can take in a frame.
+pub(crate) fn frame_bytes<'a>(slots: impl Iterator<Item = &'a StackSlotData>) -> u64 {
+    slots.map(|slot| u64::from(slot.size).next_multiple_of(1 << slot.align_shift.min(32))).sum()
+}
+
 /// Why no edit to this function is safe, if none is.
 pub(crate) fn exhausted(func: &Function) -> Option<&'static str> {
-    let frame: u64 =
-        func.sized_stack_slots.values().map(|slot| u64::from(slot.size) + (1 << slot.align_shift.min(32))).sum();
+    // Alignment can waste as much again.
+    let frame = 2 * frame_bytes(func.sized_stack_slots.values());
     if super::version::has_many_flags(func, MEMORY_FLAGS) {
         Some("the function has nearly as many kinds of memory flags as Cranelift can number")
     } else if frame > FRAME_BYTES {
         Some("the function's frame is nearly as large as Cranelift allows")
+    } else if super::version::has_proof_carrying_facts(func) {
+        Some("the function has facts for proof-carrying code, which a rewrite would not keep")
     } else {
         None
     }

@@ -13,6 +13,23 @@ pub(crate) use cranelift_codegen::ir::InstructionData::StackLoad as SlotAddress;
 /// Whether x86-64 lowers a shuffle that reads one of two different operands as if both were that one.
 pub(crate) const DROPS_UNREAD_SHUFFLE_OPERAND: bool = cfg!(cranelift_since = "138");
 
+/// Whether Cranelift takes a store with no alias region for one that may write any region.
+pub(crate) const PLAIN_STORE_IS_FENCE: bool = cfg!(cranelift_since = "133");
+
+/// Whether Cranelift forwards only between accesses of one byte order.
+pub(crate) const FORWARDING_HEEDS_BYTE_ORDER: bool = cfg!(cranelift_since = "135");
+
+/// Whether any value has a fact for `enable_pcc` to check.
+#[cfg(not(cranelift_since = "131"))]
+pub(crate) fn has_proof_carrying_facts(func: &cranelift_codegen::ir::Function) -> bool {
+    func.dfg.facts.values().chain(func.global_value_facts.values()).any(Option::is_some)
+}
+
+#[cfg(cranelift_since = "131")]
+pub(crate) fn has_proof_carrying_facts(_: &cranelift_codegen::ir::Function) -> bool {
+    false
+}
+
 /// An instruction holds a handle, and the function has a table of flags.
 #[cfg(cranelift_since = "133")]
 mod flag_storage {

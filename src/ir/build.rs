@@ -87,7 +87,7 @@ impl<'a> Ir<'a> {
     }
 
     /// Makes the edges of a branch that has just been laid out.
-    fn connect(&mut self, block: Block, branch: Inst, destinations: &[(Block, SmallVec<[Read; 8]>)]) {
+    pub(super) fn connect(&mut self, block: Block, branch: Inst, destinations: &[(Block, SmallVec<[Read; 8]>)]) {
         for (slot, &(to, _)) in destinations.iter().enumerate() {
             let dfg = &mut self.func.stencil.dfg;
             let call = BlockCall::new(to, [], &mut dfg.value_lists);
@@ -103,7 +103,12 @@ impl<'a> Ir<'a> {
 }
 
 impl At<'_, '_> {
-    fn insert(&mut self, data: InstructionData, ty: Type) -> Inst {
+    /// The same place, with the source location of `origin`.
+    pub fn like(self, origin: Inst) -> Self {
+        Self { location: self.ir.srcloc(origin), ..self }
+    }
+
+    pub(super) fn insert(&mut self, data: InstructionData, ty: Type) -> Inst {
         let inst = self.ir.func.dfg.make_inst(data);
         self.ir.func.dfg.make_inst_results(inst, ty);
         match self.before {
@@ -209,6 +214,11 @@ impl At<'_, '_> {
         self.insert(data, self.ir.ty(value))
     }
 
+    /// An instruction with no operand and no result, such as `fence`.
+    pub fn nullary(&mut self, opcode: Opcode) -> Inst {
+        self.insert(InstructionData::NullAry { opcode }, types::INVALID)
+    }
+
     fn destination(&self, to: Block, args: &[Value]) -> (Block, SmallVec<[Read; 8]>) {
         (to, self.ir.spread(to, args.iter().map(|&arg| Read::Value(arg))))
     }
@@ -267,10 +277,9 @@ impl At<'_, '_> {
         if ir.debug_tags.has(original) {
             ir.func.debug_tags.clone_tags(original, copy);
         }
-        if ir.dfg.values_labels.is_some() {
-            for index in 0..ir.results(copy).len() {
-                ir.copy_labels(ir.results(original)[index], ir.results(copy)[index]);
-            }
+        ir.note_copied_inst(original, copy);
+        for index in 0..ir.results(copy).len() {
+            ir.note_copied_value(ir.results(original)[index], ir.results(copy)[index]);
         }
         if data.opcode().is_branch() {
             let renamed = |read: Read| read.value().map_or(read, |value| Read::Value(rename(value)));

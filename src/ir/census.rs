@@ -27,11 +27,10 @@ pub(crate) enum Kind {
     Idiom,
     /// Traps or does not, by its operands alone.
     Check,
-    SequencePoint,
-    /// A `can_move` load whose address is anything but an entry parameter.
+    /// A safepoint that is no plain call, or another place where a debugger or collector looks at the frame.
+    Observer,
+    /// A `can_move` load, unless its address has always been an entry parameter, as nearly all of Wasmtime's are.
     MovableLoad,
-    /// An operation on a type that Cranelift supports only in part.
-    RareType,
     HandlerAddress,
     /// Has a constant or repeated operand, or one that has changed, and so may fold.
     Foldable,
@@ -157,7 +156,7 @@ impl Ir<'_> {
             Ireduce | Isplit => kinds.add(Kind::Unpack),
             StackAddr => kinds.add(Kind::SlotAddress),
             GetFramePointer | GetStackPointer => kinds.add(Kind::FrameAddress),
-            SequencePoint => kinds.add(Kind::SequencePoint),
+            SequencePoint => kinds.add(Kind::Observer),
             Trapz | Trapnz | UaddOverflowTrap => kinds.add(Kind::Check),
             Band | Bor | Imul | Smulhi | FcvtToUintSat if is_scalar(ty) && ty.is_int() => kinds.add(Kind::Idiom),
             Fmul if is_scalar(ty) && self.args(inst).any(|arg| self.is_literal(self.uncast(arg))) => {
@@ -166,16 +165,13 @@ impl Ir<'_> {
             Store if self.is_field_store(inst) => kinds.add(Kind::FieldStore),
             SelectSpectreGuard => kinds.add(Kind::SpectreGuard),
             GetExceptionHandlerAddress => kinds.add(Kind::HandlerAddress),
-            Load if self.is_movable_with_derived_address(inst) => kinds.add(Kind::MovableLoad),
+            Load if self.is_movable(inst) => kinds.add(Kind::MovableLoad),
+            _ if opcode.is_safepoint() => kinds.add(Kind::Observer),
             _ if may_be_library_call(opcode) => kinds.add(Kind::LibraryCall),
             _ => {}
         }
-        if !is_scalar(ty) && !ty.is_invalid() {
-            if !is_v128(ty) {
-                kinds.add(Kind::RareType);
-            } else if self.only_result(inst).is_some() {
-                kinds.add(Kind::Vector);
-            }
+        if is_v128(ty) && self.only_result(inst).is_some() {
+            kinds.add(Kind::Vector);
         }
         kinds
     }
@@ -187,10 +183,12 @@ impl Ir<'_> {
     }
 
     #[inline]
-    fn is_movable_with_derived_address(&self, load: Inst) -> bool {
+    fn is_movable(&self, load: Inst) -> bool {
         let cranelift_codegen::ir::InstructionData::Load { flags, arg, .. } = *self.data(load) else { return false };
+        let is_derived = || self.def(arg).is_some() || self.def_block(arg) != self.entry();
+        let was_derived = || self.tables.insts[self.original_inst(load)].listed.has(Kind::MovableLoad);
         crate::host::Flags::of(&self.dfg, flags).can_move()
-            && (self.def(arg).is_some() || self.def_block(arg) != self.entry())
+            && (is_derived() || was_derived())
             && Access::of(self, load).is_some()
     }
 }

@@ -1,7 +1,7 @@
 //! Edits to instructions, blocks and slots that are already there.
 
 use super::Ir;
-use crate::host::{Access, Flags, Inspect};
+use crate::host::{Access, Flags, Inspect, vector_of};
 use cranelift_codegen::ir::{
     Block, Immediate, Inst, InstructionData, Opcode, StackSlot, StackSlotData, StackSlotKind, Type, Value, types,
 };
@@ -77,6 +77,17 @@ impl Ir<'_> {
         self.enroll(load, false);
         let next = self.layout.next_inst(load).expect("a load ends no block");
         self.redefine_as_cast(old, new, next);
+    }
+
+    /// Loads only one lane of a vector, of which no other is read. The old result becomes a splat of it, so that memory
+    /// is still read once.
+    pub fn narrow_load(&mut self, load: Inst, lane: Type, offset: i32) -> Value {
+        let access = Access::of(self, load).expect("only loads are narrowed");
+        let mut at = self.before(load);
+        let narrow = at.load(lane, access.flags, access.address, access.offset + offset);
+        let vector = at.op(Opcode::Splat, vector_of(lane), &[narrow]);
+        self.set_cast(load, vector);
+        narrow
     }
 
     /// Gives a parameter another type of its size, with casts of its arguments. The old one becomes a cast of it.
@@ -191,8 +202,11 @@ impl Ir<'_> {
         self.tables.frequency.invalidate();
     }
 
+    /// An empty slot, whose address must not escape.
     pub fn new_slot(&mut self) -> StackSlot {
-        self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0))
+        let slot = self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0));
+        self.origins.scratch_slots.insert(slot);
+        slot
     }
 
     /// Makes room in a slot for an aligned value of this type at `offset`.

@@ -16,10 +16,12 @@ mod dominators;
 mod edges;
 mod edit;
 mod frequency;
+mod import;
 mod labels;
 mod loops;
 mod odds;
 mod order;
+mod origins;
 mod scan;
 mod uses;
 
@@ -28,6 +30,7 @@ pub(crate) use census::Kind;
 pub(crate) use dominators::Dominators;
 pub(crate) use edges::Edge;
 pub(crate) use frequency::Frequency;
+pub(crate) use import::Imports;
 pub(crate) use loops::Loops;
 pub(crate) use order::Order;
 pub(crate) use uses::{Place, Use};
@@ -121,6 +124,7 @@ pub(crate) struct Ir<'a> {
     unlikely: EntitySet<Block>,
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
+    origins: origins::Origins,
     size: usize,
     has_lost_edges: bool,
     has_queued_unused: bool,

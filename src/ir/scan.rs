@@ -21,6 +21,7 @@ impl<'a> Ir<'a> {
             counts: SecondaryMap::new(),
             unlikely: EntitySet::new(),
             pinned: EntitySet::new(),
+            origins: Default::default(),
             size: 0,
             has_lost_edges: false,
             has_queued_unused: false,

@@ -1,6 +1,7 @@
 //! Costs and legality. This is the only code that looks at the ISA.
 
 mod cost;
+mod doubt;
 mod instructions;
 mod latency;
 pub(crate) mod patterns;
@@ -99,6 +100,13 @@ impl Target {
         };
         target.add(isa);
         target
+    }
+
+    /// For work that is done before any ISA is known. Only [`Self::doubts_function`] may be asked, and answers for
+    /// x86-64 and aarch64.
+    pub fn unknown() -> Self {
+        let machines = [Tier::Sse2, Tier::Aarch64].map(Machine::plain).into_iter().collect();
+        Self { machines, endianness: Some(Endianness::Little), pointer: None, abis: SmallVec::new() }
     }
 
     pub fn add(&mut self, isa: &dyn TargetIsa) {

@@ -16,15 +16,11 @@ pub(super) struct Loans {
     warned: usize,
 }
 
-fn count(declarations: &ModuleDeclarations) -> usize {
+pub(super) fn count(declarations: &ModuleDeclarations) -> usize {
     declarations.get_functions().size_hint().0
 }
 
 impl Loans {
-    pub fn is_defined(&self, id: FuncId) -> bool {
-        self.defined.contains(id)
-    }
-
     pub fn define(&mut self, id: FuncId) {
         self.defined.insert(id);
     }

@@ -2,6 +2,9 @@
 
 mod loans;
 
+use crate::bodies::Body;
+use crate::hints::Base;
+use crate::host::version;
 use crate::{Hints, Inliner, PassManager, Report};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
@@ -9,7 +12,7 @@ use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
 use cranelift_codegen::verifier::VerifierError;
 use cranelift_codegen::{CodegenError, Context};
 use cranelift_module::{
-    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
+    DataDescription, DataId, FuncId, FuncOrDataId, FunctionDeclaration, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
     ModuleResult,
 };
 use loans::Loans;
@@ -108,28 +111,67 @@ impl<M: Module> FoldingModule<M> {
         self.loans.bypassed(self.inner.declarations())
     }
 
+    /// Runs the passes, and has `compile` give the result to the inner module.
     #[expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
-    fn fold(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
-        let mut hints = std::mem::take(&mut self.hints);
+    fn define(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        compile: impl FnOnce(&mut M, &mut Context) -> ModuleResult<()>,
+    ) -> ModuleResult<()> {
+        let hints = std::mem::take(&mut self.hints);
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
-        if let Some(inliner) = &mut self.inliner {
-            crate::host::version::legalize(&mut context.func, self.inner.isa());
-            inliner.inline_with(context, &mut hints)?;
-            if self.inner.declarations().get_function_decl(id).linkage.is_final() && !self.loans.is_defined(id) {
-                inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);
+        self.declare_callees(&context.func);
+        let (report, body) = match &self.inliner {
+            None => (self.passes.run_with(&mut context.func, &hints), None),
+            Some(inliner) => {
+                version::legalize(&mut context.func, self.inner.isa());
+                let body = Body::new(&context.func);
+                // A later declaration may have changed a linkage.
+                let declarations = self.inner.declarations();
+                let is_final = |name: &Base| match name {
+                    Base::User(name) => declaration_of(declarations, name).is_none_or(|it| can_inline(it.linkage)),
+                    _ => true,
+                };
+                (self.passes.run_inlining_if(&mut context.func, &hints, inliner, &is_final), body)
             }
-        }
-        let report = self.last_report.insert(self.passes.run_with(&mut context.func, &hints));
-        if let Some(fault) = report.fault() {
+        };
+        if let Some(fault) = self.last_report.insert(report).fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
             return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
         }
         context.cfg.clear();
         context.domtree.clear();
-        self.loans.define(id);
+        compile(&mut self.inner, context)?;
+        self.note_definition(id, body);
         Ok(())
     }
+
+    fn note_definition(&mut self, id: FuncId, body: Option<Body>) {
+        self.loans.define(id);
+        if let Some(inliner) = &mut self.inliner {
+            inliner.remember(Base::User(UserExternalName::new(0, id.as_u32())), body);
+        }
+    }
+
+    fn declare_callees(&mut self, func: &Function) {
+        for name in func.params.user_named_funcs().values() {
+            if let Some(symbol) = declaration_of(self.inner.declarations(), name).and_then(|it| it.name.as_deref()) {
+                self.passes.declare_function(name.clone(), symbol);
+            }
+        }
+    }
+}
+
+fn declaration_of<'a>(declarations: &'a ModuleDeclarations, name: &UserExternalName) -> Option<&'a FunctionDeclaration> {
+    let is_function = name.namespace == 0 && (name.index as usize) < loans::count(declarations);
+    is_function.then(|| declarations.get_function_decl(FuncId::from_u32(name.index)))
+}
+
+/// An import has a body only if the embedder has vouched for one.
+fn can_inline(linkage: Linkage) -> bool {
+    linkage.is_final() || linkage == Linkage::Import
 }
 
 impl<M> Deref for FoldingModule<M> {
@@ -154,14 +196,12 @@ impl<M: Module> Module for FoldingModule<M> {
         context: &mut Context,
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
-        self.fold(id, context)?;
-        self.inner.define_function_with_control_plane(id, context, control)
+        self.define(id, context, |inner, context| inner.define_function_with_control_plane(id, context, control))
     }
 
     /// The passes run here too. The inner module's own `define_function` is then what compiles.
     fn define_function(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
-        self.fold(id, context)?;
-        self.inner.define_function(id, context)
+        self.define(id, context, |inner, context| inner.define_function(id, context))
     }
 
     fn get_name(&self, name: &str) -> Option<FuncOrDataId> {
@@ -237,8 +277,9 @@ impl<M: Module> Module for FoldingModule<M> {
         bytes: &[u8],
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
-        self.loans.define(id);
-        self.inner.define_function_bytes(id, alignment, bytes, relocs)
+        self.inner.define_function_bytes(id, alignment, bytes, relocs)?;
+        self.note_definition(id, None);
+        Ok(())
     }
 
     fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {

@@ -6,6 +6,7 @@ pub(crate) mod constants;
 pub(crate) mod freeze;
 pub(crate) mod gathers;
 pub(crate) mod idioms;
+pub(crate) mod inline;
 pub(crate) mod lanes;
 pub(crate) mod layout;
 pub(crate) mod memory;

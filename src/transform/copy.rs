@@ -4,7 +4,7 @@
 //! edges in that time, and copy the copies, as long as every path runs what some path of the original ran.
 
 use super::{Role, Ssa};
-use crate::host::{Inspect, Map, is_scalar, is_v128};
+use crate::host::{Inspect, Map, is_scalar, is_v128, limits};
 use crate::ir::{Budget, Edge, Ir, Use};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Value};
@@ -21,11 +21,13 @@ pub(crate) struct Allowance {
     ssa: Ssa,
     /// The steps that repairs would take at worst, for the regions that have not been looked at closely.
     assumed: usize,
+    /// How many more parameters every block has room for. Each copied value may need one at the same merge.
+    spare_params: Option<usize>,
 }
 
 impl Allowance {
     pub fn new(ir: &Ir<'_>, instructions: usize) -> Self {
-        Self { instructions, budget: ir.budget(), ssa: Ssa::default(), assumed: 0 }
+        Self { instructions, budget: ir.budget(), ssa: Ssa::default(), assumed: 0, spare_params: None }
     }
 
     /// Says whether copies of `region` with this many instructions in all fit, and if so, counts them.
@@ -37,7 +39,11 @@ impl Allowance {
         };
         let shared =
             || values().filter(|&value| ir.uses(value).any(|user| ir.block_of(user.inst) != ir.def_block(value)));
-        let at_worst = shared().count() * ir.num_edges();
+        let shared_count = shared().count();
+        let spare_params = *self.spare_params.get_or_insert_with(|| limits::spare_params(ir));
+        // A copy may be given one parameter of its own, such as a counter.
+        let Some(spare_params) = spare_params.checked_sub(shared_count + 1) else { return false };
+        let at_worst = shared_count * ir.num_edges();
         if self.assumed + at_worst <= NEGLIGIBLE_REPAIR {
             self.assumed += at_worst;
         } else {
@@ -47,8 +53,8 @@ impl Allowance {
                 }
             }
         }
-        self.instructions = left;
-        crate::host::limits::has_room_for_values(ir, instructions + self.assumed + self.ssa.merges_seen())
+        (self.instructions, self.spare_params) = (left, Some(spare_params));
+        limits::has_room_for_values(ir, instructions + self.assumed + self.ssa.merges_seen())
     }
 
     /// The same, for one copy of the whole region.
@@ -78,7 +84,7 @@ impl Copier {
     /// Whether the loop can be copied, and the edges into it sent elsewhere.
     pub fn can_copy_loop(ir: &Ir<'_>, header: Block) -> bool {
         ir.loops().is_natural(header)
-            && crate::host::limits::has_room_for_params(ir, header, 1)
+            && limits::has_room_for_params(ir, header, 1)
             && ir.params(header).all(|param| ir.is_free_param(param))
             && ir.loops().body(header).iter().all(|&block| Self::can_copy(ir, block))
             && ir.predecessors(header).all(|from| !ir.is_pinned(from))
@@ -124,7 +130,7 @@ impl Copier {
             for index in 0..ir.dfg.num_block_params(block) {
                 let param = ir.dfg.block_params(block)[index];
                 let copy = ir.append_param(last, ir.ty(param));
-                ir.copy_labels(param, copy);
+                ir.note_copied_value(param, copy);
                 self.note(param, copy);
             }
         }
@@ -175,7 +181,7 @@ impl Copier {
             values.extend(std::iter::successors(Some(original), |&value| self.next_copy[value].expand()));
             let uses = distant_uses(ir, &values);
             if !uses.is_empty() {
-                repair_one(ir, &mut ssa, &values, &uses);
+                repair_one(ir, &mut ssa, &values, uses);
             }
         }
     }
@@ -197,26 +203,31 @@ fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
     uses
 }
 
-/// The definitions first, and then the blocks of the uses. No block has both, since no use comes before its definition.
+/// The definitions first, and then the blocks of the uses, none of which may hold a definition.
 fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -> Vec<Role> {
     let writes = definitions.iter().map(|&value| Role { block: ir.def_block(value), reads: false, writes: true });
     let reads = uses.chunk_by(|a, b| a.0 == b.0).map(|uses| Role { block: uses[0].0, reads: true, writes: false });
     writes.chain(reads).collect()
 }
 
-fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], uses: &[(Block, Use)]) {
+fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<(Block, Use)>) {
     let ty = ir.ty(versions[0]);
     // A constant must stay visible as one.
     if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value)).filter(|_| is_scalar(ty) || is_v128(ty)) {
-        for &(_, user) in uses {
+        for (_, user) in uses {
             let constant = ir.before(user.inst).constant(ty, bits);
             ir.set_use(user, constant);
         }
         return;
     }
     let definitions: SmallVec<[Value; 4]> = versions.iter().copied().filter(|&value| ir.is_defined(value)).collect();
+    // A redirected edge may name any version. If its own block defines one, that has run last.
+    let homes: Map<Block, Value> = definitions.iter().map(|&value| (ir.def_block(value), value)).collect();
+    for (block, user) in uses.extract_if(.., |(block, _)| homes.contains_key(block)) {
+        ir.set_use(user, homes[&block]);
+    }
     let by_block: Vec<&[(Block, Use)]> = uses.chunk_by(|a, b| a.0 == b.0).collect();
-    ssa.prepare(ir, &roles(ir, &definitions, uses), Budget::UNLIMITED).expect("the caller has checked for room");
+    ssa.prepare(ir, &roles(ir, &definitions, &uses), Budget::UNLIMITED).expect("the allowance has checked for room");
     let params = ssa.build(ir, ty, |ir, role, value| {
         let Some(index) = role.checked_sub(definitions.len()) else { return Some(definitions[role]) };
         for &(_, user) in by_block[index] {
@@ -225,6 +236,6 @@ fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], uses: &[(Block
         value
     });
     for param in params {
-        ir.copy_labels(versions[0], param);
+        ir.note_copied_value(versions[0], param);
     }
 }

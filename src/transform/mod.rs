@@ -1,6 +1,7 @@
 //! Edits that more than one pass makes.
 
 mod casts;
+pub(crate) mod checkpoint;
 mod copy;
 mod dead;
 mod gather;
@@ -16,6 +17,6 @@ pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};
 pub(crate) use ledger::{Ledger, Offer};
 pub(crate) use params::{Forwarder, only_input};
-pub(crate) use peel::{peel, peel_until};
+pub(crate) use peel::{Peeled, peel};
 pub(crate) use plan::{Id, Plan};
 pub(crate) use ssa::{Role, Ssa};

@@ -81,12 +81,14 @@ impl Forwarder {
         true
     }
 
-    /// The same, as a part of another rewrite.
-    pub fn tidy(&mut self, ir: &mut Ir<'_>) {
-        if has_work(ir) {
-            self.find_replacements(ir);
-            self.replace(ir);
+    /// The same, as a part of another rewrite. Says how many were replaced.
+    pub fn tidy(&mut self, ir: &mut Ir<'_>) -> usize {
+        if !has_work(ir) {
+            return 0;
         }
+        self.find_replacements(ir);
+        self.replace(ir);
+        self.replaced.len()
     }
 
     fn find_replacements(&mut self, ir: &Ir<'_>) {

@@ -2,7 +2,7 @@
 //!
 //! Vector operands are cast to the types that they need when the plan is carried out.
 
-use crate::host::{Access, Inspect, Map, vector_of};
+use crate::host::{Inspect, Map, vector_of};
 use crate::ir::Ir;
 use crate::machine::shuffles::Mask;
 use crate::machine::{Cost, Item, Target};
@@ -250,9 +250,11 @@ impl<'a> Plan<'a> {
                 Kind::Extract(_, lane) => at.extract_lane(args[0], lane),
                 Kind::Cast => at.cast(ty, args[0]),
                 // Memory may change between the load and its user.
+                Kind::PartOfLoad(load, offset) if at.ir.opcode(load) == Opcode::Load => ir.narrow_load(load, ty, offset),
+                // It has been narrowed for another user already.
                 Kind::PartOfLoad(load, offset) => {
-                    let access = Access::of(ir, load).expect("only loads are narrowed");
-                    ir.before(load).load(ty, access.flags, access.address, access.offset + offset)
+                    let lanes = at.cast(vector_of(ty), at.ir.result(load));
+                    at.extract_lane(lanes, (offset as u32 / ty.bytes()) as u8)
                 }
             });
         }

@@ -1,18 +1,17 @@
 //! The oracles: what must hold for a program before and after the passes.
 
 use super::compat::legalized;
-use super::generator::{
-    Recipe, TABLE, awkward, has_undefined_lanes, helper, inlines_helper, mispredict, throw_now_and_then,
-};
+use super::disturbances::{mispredict, settle_nans, spell_out_wide_offsets, throw_now_and_then};
+use super::generator::{BUSY, REQUEST, Recipe, TABLE, awkward, callees, has_undefined_lanes, inlines_callees};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
 use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics};
 use anyhow::{Context, Result, bail, ensure};
 use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
 use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
-use clif_fold::cranelift_codegen::ir::{Function, InstructionData, types};
+use clif_fold::cranelift_codegen::ir::{Function, TrapCode, types};
 use clif_fold::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
-use clif_fold::{BlockCounts, Hints, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
+use clif_fold::{BlockCounts, Hints, Inliner, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
 use std::collections::BTreeMap;
 
@@ -23,11 +22,15 @@ pub const INPUT_BYTES: usize = 128;
 /// One program in so many also gets the checks that say nothing of its results, and take most of the time.
 const THOROUGH_EVERY: u64 = 7;
 
-/// A target at `opt_level` none and speed, each with NaN canonicalisation off and on.
+/// Whether Cranelift optimises, and whether it canonicalises NaNs.
+pub type Setting = (usize, usize);
+
+/// A target in each setting.
 pub struct Machine {
     pub target: String,
     pub isas: [[OwnedTargetIsa; 2]; 2],
-    passes: PassManager,
+    passes: [[PassManager; 2]; 2],
+    inliner: Inliner,
 }
 
 impl Machine {
@@ -35,7 +38,11 @@ impl Machine {
         let isas = ["none", "speed"].map(|level| {
             [false, true].map(|nans| isa(&format!("enable_verifier=false preserve_frame_pointers opt_level={level} enable_nan_canonicalization={nans}"), target))
         });
-        Self { target: target.to_owned(), passes: manager(&isas[0][0]), isas }
+        let mut inliner = Inliner::new();
+        for callee in callees() {
+            inliner.add_named(&callee.name.to_string()[1..], &legalized(callee.clone(), &*isas[0][0]));
+        }
+        Self { target: target.to_owned(), passes: isas.each_ref().map(|row| row.each_ref().map(manager)), isas, inliner }
     }
 }
 
@@ -68,9 +75,9 @@ pub struct Pair {
 
 impl Pair {
     /// Most programs get all the passes. Some get a random few, and some a random profile.
-    pub fn new(recipe: &Recipe, machine: &mut Machine) -> Result<Self> {
+    pub fn new(recipe: &Recipe, machine: &mut Machine, (level, nans): Setting) -> Result<Self> {
         let (mut before, undef): (Function, UndefLanes) = recipe.build();
-        let (mut random, isa) = (Rng::with_seed(recipe.seed ^ 77), &machine.isas[0][0]);
+        let (mut random, isa) = (Rng::with_seed(recipe.seed ^ 77), &machine.isas[level][nans]);
         let (everything, profiled) = (random.u8(..6) != 0, random.u8(..12) == 0);
         let passes: Vec<Pass> =
             Pass::ALL.iter().copied().filter(|&pass| everything || pass == Pass::Freeze || random.bool()).collect();
@@ -90,34 +97,36 @@ impl Pair {
             let coin = std::cell::RefCell::new(random.fork());
             clif_fold::testing::copy_at_random(&mut after, &**isa, || coin.borrow_mut().bool());
         }
-        if inlines_helper(recipe.seed) {
-            let (mut inliner, mut context) =
-                (clif_fold::Inliner::new(), clif_fold::cranelift_codegen::Context::for_function(after));
-            inliner.add_named("helper", &legalized(helper(), &**isa));
-            inliner.inline_with(&mut context, &mut hints)?;
+        // The inliner knows no ISA when it runs by itself, and vouches for two.
+        let mut inliner = inlines_callees(recipe.seed).then_some(&machine.inliner);
+        if let Some(alone) = inliner.take_if(|_| recipe.seed % 16 == 3 && matches!(isa.name(), "x64" | "aarch64")) {
+            let mut context = clif_fold::cranelift_codegen::Context::for_function(legalized(after, &**isa));
+            alone.inline_with(&mut context, &mut hints)?;
             after = context.func;
         }
+        let run = |passes: &mut PassManager, func: &mut Function| match inliner {
+            Some(inliner) => passes.run_inlining(func, &hints, inliner),
+            None => passes.run_with(func, &hints),
+        };
         let (mut again, is_thorough) = (after.clone(), recipe.seed.is_multiple_of(THOROUGH_EVERY));
         let input = again.clone();
 
         // The function must be right wherever a bisection stops.
-        let limit = if recipe.seed % 16 == 4 { random.usize(..40) } else { usize::MAX };
-        let report = manager(isa)
-            .only(passes.clone())
-            .rewrite_limit(limit)
-            .verify_each(is_thorough || cfg!(debug_assertions))
-            .run_with(&mut after, &hints);
+        let limit = if matches!(recipe.seed % 32, 4 | 7 | 20) { random.usize(..40) } else { usize::MAX };
+        let fresh = manager(isa).only(passes.clone()).rewrite_limit(limit);
+        let report = run(&mut fresh.verify_each(is_thorough || cfg!(debug_assertions)), &mut after);
         if let Some(fault) = report.fault() {
             bail!("{fault}");
         }
         clif_fold::cranelift_codegen::verify_function(&after, &**isa).context("the result does not verify")?;
         if everything && limit == usize::MAX && is_thorough {
-            machine.passes.run_with(&mut again, &hints);
+            run(&mut machine.passes[level][nans], &mut again);
             ensure!(again.to_string() == after.to_string(), "a manager that has run before gives another result");
         }
         ensure!(report.changed() || input.to_string() == after.to_string(), "the report hides a change");
-        if has_undefined_lanes(recipe.seed) {
-            manager(isa).only([Pass::Freeze]).run_with(&mut before, &hints);
+        // A function that has been given up keeps the lanes that it was written with.
+        if has_undefined_lanes(recipe.seed) && report.rules().any(|rule| rule.0 == "freeze-lanes" && rule.1 > 0) {
+            manager(&machine.isas[0][0]).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
         Ok(Self { before, after, report, passes })
     }
@@ -143,7 +152,7 @@ pub struct Harness {
     /// The first `runnable` can be executed here.
     pub machines: Vec<Machine>,
     runnable: usize,
-    helper: Function,
+    callees: Vec<Function>,
     pub tally: Tally,
     /// Whether to compile each program for every machine and setting, and not for one of them.
     pub exhaustive: bool,
@@ -165,7 +174,7 @@ impl Harness {
         targets.extend(elsewhere.iter().map(|tier| tier.1).chain([AARCH64]));
         targets.extend(others);
         let machines = targets.into_iter().map(Machine::new).collect();
-        Self { machines, runnable, helper: helper(), tally: Tally::default(), exhaustive }
+        Self { machines, runnable, callees: callees(), tally: Tally::default(), exhaustive }
     }
 
     /// On failure, the error holds a shrunk filetest.
@@ -190,25 +199,28 @@ impl Harness {
             if index != native && !self.exhaustive && (index != foreign || !recipe.seed.is_multiple_of(4)) {
                 continue;
             }
-            let outcome = panics::catch(|| {
-                let pair = Pair::new(recipe, &mut self.machines[index])?;
-                pair.report.rules().for_each(|(rule, count)| self.tally.add(rule, count));
-                if recipe.seed.is_multiple_of(THOROUGH_EVERY) {
-                    self.second_runs(&pair, index)?;
+            for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                let is_chosen = setting == (level, nans);
+                if is_chosen || self.exhaustive {
+                    let outcome = panics::catch(|| self.check_on(recipe, index, setting, is_chosen && index == native));
+                    outcome.flatten().with_context(|| filetest::of(recipe, &self.machines[index], setting.0))?;
                 }
-                for setting in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-                    if index == native && setting == (level, nans) {
-                        self.execute(&pair, index, setting, recipe.seed)?;
-                        self.execute_disturbed(&pair, index, setting, recipe.seed)?;
-                    } else if self.exhaustive || setting == (level, nans) {
-                        self.compile(&pair, index, setting)?;
-                    }
-                }
-                Ok(())
-            });
-            outcome.flatten().with_context(|| filetest::of(recipe, &self.machines[index], level))?;
+            }
         }
         Ok(())
+    }
+
+    fn check_on(&mut self, recipe: &Recipe, index: usize, setting: Setting, executes: bool) -> Result<()> {
+        let pair = Pair::new(recipe, &mut self.machines[index], setting)?;
+        pair.report.rules().for_each(|(rule, count)| self.tally.add(rule, count));
+        if recipe.seed.is_multiple_of(THOROUGH_EVERY) {
+            self.second_runs(&pair, index)?;
+        }
+        if executes {
+            self.execute(&pair, index, setting, recipe.seed)
+        } else {
+            self.compile(&pair, index, setting)
+        }
     }
 
     fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {
@@ -218,11 +230,8 @@ impl Harness {
         let has_loop =
             (0..order.len()).any(|index| cfg.succ_iter(order[index]).any(|next| !order[..index].contains(&next)));
         // Widening can lose a range that a simpler loop keeps. A large function may get no ranges, and one with a
-        // Spectre guard gets them once the guard is dead. On Pulley, `constants` would remove a safeguard's cast.
-        let is_simple = !has_loop
-            && func.dfg.num_insts() <= 80
-            && !mispredict(&mut func.clone())
-            && !super::link::is_pulley(&*machine.isas[0][0]);
+        // Spectre guard gets them once the guard is dead.
+        let is_simple = !has_loop && func.dfg.num_insts() <= 80 && !mispredict(&mut func.clone());
         let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);
         constants.run(&mut func);
         let second = constants.run(&mut func);
@@ -232,7 +241,7 @@ impl Harness {
             self.tally.add("second run of `constants` changes a function that is not simple", 1);
         }
         if pair.passes == Pass::ALL {
-            let second = machine.passes.run(&mut pair.after.clone());
+            let second = machine.passes[0][0].run(&mut pair.after.clone());
             self.tally.add("second runs", 1);
             if let Some(pass) = second.passes().iter().find(|pass| pass.rewrites > 0) {
                 self.tally.add(&format!("second run changes, from {}", pass.name), 1);
@@ -247,93 +256,87 @@ impl Harness {
         Ok(())
     }
 
-    fn compile(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize)) -> Result<()> {
+    fn compile(&mut self, pair: &Pair, index: usize, (level, nans): Setting) -> Result<()> {
         let isa = &*self.machines[index].isas[level][nans];
         if try_compiling(&pair.before, isa).is_err() {
             self.tally.add("did not compile before", 1);
             return Ok(());
         }
-        match try_compiling(&pair.after, isa) {
-            Ok(()) => self.tally.add("compiled for another machine or setting", 1),
-            Err(error) => self.excuse(pair, index, nans, error)?,
-        }
+        try_compiling(&pair.after, isa).context("it no longer compiles")?;
+        self.tally.add("compiled for another machine or setting", 1);
         Ok(())
     }
 
-    /// Returns `error`, unless the passes are not to blame that the program no longer compiles.
-    fn excuse(&mut self, pair: &Pair, index: usize, nans: usize, error: anyhow::Error) -> Result<()> {
-        // An instruction that a back end cannot lower is harmless only while Cranelift's optimiser finds it dead. The
-        // vector operations that it would make scalar are no excuse, and any pass makes them scalar first.
-        let (unoptimized, mut scalarized) = (&self.machines[index].isas[0][nans], pair.before.clone());
-        manager(unoptimized).only([Pass::Freeze]).run(&mut scalarized);
-        if try_compiling(&scalarized, &**unoptimized).is_ok() {
-            return Err(error.context("it no longer compiles"));
-        }
-        self.tally.add("skipped: it compiled only with its dead code removed", 1);
-        Ok(())
-    }
-
-    /// Runs both sides again with what cannot be made to happen otherwise.
-    fn execute_disturbed(&mut self, pair: &Pair, index: usize, setting: (usize, usize), seed: u64) -> Result<()> {
-        type Disturbance = fn(&mut Function) -> bool;
-        let disturbances: [(Disturbance, &str); 2] =
-            [(mispredict, "mispredicted in front of a Spectre guard"), (throw_now_and_then, "with callees that throw")];
-        for (disturb, name) in disturbances {
-            let mut before = pair.before.clone();
-            if disturb(&mut before) {
-                let mut after = pair.after.clone();
-                disturb(&mut after);
-                self.tally.add(name, 1);
-                let pair = Pair { before, after, report: pair.report.clone(), passes: Vec::new() };
-                self.execute(&pair, index, setting, seed).context(name)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn execute(&mut self, pair: &Pair, index: usize, (level, nans): (usize, usize), seed: u64) -> Result<()> {
-        let isa = self.machines[index].isas[level][nans].clone();
-        if super::link::is_pulley(&*isa) && is_beyond_pulley(&pair.before) {
-            self.tally.add("skipped: Cranelift's Pulley back end gets it wrong", 1);
+    fn execute(&mut self, pair: &Pair, index: usize, setting: Setting, seed: u64) -> Result<()> {
+        let isa = self.machines[index].isas[setting.0][setting.1].clone();
+        let sides = [pair.before.clone(), pair.after.clone()];
+        let Some(loaded) = self.compare(&sides, &*isa, seed)? else {
+            self.tally.add("did not compile before", 1);
             return Ok(());
-        }
-        let load = |functions: &[&Function]| {
-            Loaded::new(&*isa, functions.iter().copied().chain([&self.helper]).cloned().collect())
         };
-        let loaded = match load(&[&pair.before, &pair.after]) {
-            Ok(loaded) => loaded,
-            Err(_) if load(&[&pair.before]).is_err() => {
-                self.tally.add("did not compile before", 1);
-                return Ok(());
-            }
-            Err(error) => return self.excuse(pair, index, nans, error),
-        };
-        for seed in input_seeds(seed) {
-            let [before, after] = [0, 1].map(|side| {
-                let (mut buffer, n) = input(seed);
-                (loaded.call(side, &mut buffer, n), buffer)
-            });
-            self.tally.add("runs that trapped", before.0.is_err().into());
-            if before != after && nans == 0 {
-                // Only the NaNs of arithmetic may differ, and canonicalising makes exactly those equal.
-                self.tally.add("differed in a NaN of arithmetic", 1);
-                return self.execute(pair, index, (level, 1), seed / INPUTS);
-            }
-            let byte = before.1.0.iter().zip(&after.1.0).position(|(a, b)| a != b);
-            ensure!(
-                before == after,
-                "input {seed}: {:x?} became {:x?}; memory first differs at {byte:?}\n{}",
-                before.0,
-                after.0,
-                pair.after
-            );
-        }
         self.tally.add("executed", 1);
         if super::link::is_pulley(&*isa) {
             self.tally.add("executed on Pulley", 1);
         }
-        if level == 1 && pair.passes == Pass::ALL && seed.is_multiple_of(THOROUGH_EVERY) {
-            self.note_growth(pair, index, nans, &loaded);
+        if setting.0 == 1 && pair.passes == Pass::ALL && seed.is_multiple_of(THOROUGH_EVERY) {
+            self.note_growth(pair, index, setting.1, &loaded);
+        }
+        type Disturbance = fn(&mut Function) -> bool;
+        let disturbances: [(Disturbance, &str); 2] =
+            [(mispredict, "mispredicted in front of a Spectre guard"), (throw_now_and_then, "with callees that throw")];
+        for (disturb, name) in disturbances {
+            let mut disturbed = sides.clone();
+            if disturbed.each_mut().map(disturb) != [false; 2] {
+                self.tally.add(name, 1);
+                self.compare(&disturbed, &*isa, seed).context(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs both sides on the same inputs. `None` if the first does not compile.
+    fn compare(&mut self, sides: &[Function; 2], isa: &dyn TargetIsa, seed: u64) -> Result<Option<Loaded>> {
+        let mut functions: Vec<Function> = sides.iter().chain(&self.callees).cloned().collect();
+        if super::link::is_pulley(isa) {
+            functions.iter_mut().for_each(spell_out_wide_offsets);
+        }
+        let loaded = match Loaded::new(isa, functions.clone()) {
+            Ok(loaded) => loaded,
+            Err(_) if try_compiling(&functions[0], isa).is_err() => return Ok(None),
+            Err(error) => return Err(error.context("it no longer compiles")),
+        };
+        let Err(difference) = self.run_both(&loaded, seed) else { return Ok(Some(loaded)) };
+        // Only the NaNs of arithmetic may differ. With canonicalisation not even those do.
+        if isa.flags().enable_nan_canonicalization() {
+            return Err(difference.context(sides[1].to_string()));
+        }
+        functions.iter_mut().for_each(settle_nans);
+        self.tally.add("differed in a NaN of arithmetic", 1);
+        self.run_both(&Loaded::new(isa, functions)?, seed).with_context(|| sides[1].to_string())?;
+        Ok(Some(loaded))
+    }
+
+    fn run_both(&mut self, loaded: &Loaded, program: u64) -> Result<()> {
+        let mut has_waited = false;
+        for seed in input_seeds(program) {
+            let run = |side, is_busy: bool| {
+                let (mut buffer, n) = input(seed);
+                buffer.0[BUSY as usize] = is_busy.into();
+                (loaded.call(side, &mut buffer, n), buffer)
+            };
+            let before = run(0, false);
+            self.tally.add("runs that trapped", before.0.is_err().into());
+            ensure_equal(&before, &run(1, false), seed)?;
+            if before.1.0[REQUEST as usize] == 0 || std::mem::replace(&mut has_waited, true) {
+                continue;
+            }
+            // Where stock Cranelift itself loads the flag only once, the program has no end to compare.
+            if run(0, true) == before {
+                self.tally.add("waits that a second thread ended", 1);
+                ensure_equal(&before, &run(1, true), seed).context("with a second thread")?;
+            } else {
+                self.tally.add("waits that stock Cranelift does not end", 1);
+            }
         }
         Ok(())
     }
@@ -363,12 +366,10 @@ fn try_compiling(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
     panics::catch(|| Listing::compile(func, isa)).flatten().map(drop)
 }
 
-/// Cranelift drops the offset of an `i128` store there.
-fn is_beyond_pulley(func: &Function) -> bool {
-    func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).any(|inst| match func.dfg.insts[inst] {
-        InstructionData::Store { args, offset, .. } => {
-            func.dfg.value_type(args[0]) == types::I128 && i32::from(offset) != 0
-        }
-        _ => false,
-    })
+type Outcome = (Result<i64, Option<TrapCode>>, Buffer);
+
+fn ensure_equal(before: &Outcome, after: &Outcome, seed: u64) -> Result<()> {
+    let byte = before.1.0.iter().zip(&after.1.0).position(|(a, b)| a != b);
+    ensure!(before == after, "input {seed}: {:x?} became {:x?}; memory first differs at {byte:?}", before.0, after.0);
+    Ok(())
 }

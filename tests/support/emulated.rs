@@ -1,7 +1,7 @@
 //! Runs generated programs for another architecture, in one executable under qemu-user.
 
 use super::differential::{INPUTS, Machine, Pair, input};
-use super::generator::{Recipe, TABLE, helper};
+use super::generator::{Recipe, callees, data};
 use super::listing::Listing;
 use super::{link, panics};
 use anyhow::{Context, Result, bail, ensure};
@@ -15,23 +15,25 @@ pub fn check(architecture: &str, seeds: Range<u64>) -> Result<usize> {
     panics::install_hook();
     let mut machine = Machine::new(&format!("{architecture}-unknown-linux-gnu"));
     // Canonical NaNs leave no freedom, so every bit must agree.
-    let isa = machine.isas[usize::from(!seeds.start.is_multiple_of(3))][1].clone();
-    let (mut functions, mut kept) = (vec![helper()], Vec::new());
+    let setting = (usize::from(!seeds.start.is_multiple_of(3)), 1);
+    let isa = machine.isas[setting.0][setting.1].clone();
+    let (mut functions, mut kept) = (callees(), Vec::new());
+    let first = functions.len();
     for seed in seeds {
         let Pair { before, after, .. } =
-            Pair::new(&Recipe::new(seed), &mut machine).with_context(|| format!("seed {seed}"))?;
+            Pair::new(&Recipe::new(seed), &mut machine, setting).with_context(|| format!("seed {seed}"))?;
         if panics::catch(|| Listing::compile(&before, &*isa)).flatten().is_ok() {
             functions.extend([before, after]);
             kept.push(seed);
         }
     }
     let mut module = ObjectModule::new(ObjectBuilder::new(isa, "generated", default_libcall_names())?);
-    let ids = link::define_all(&mut module, functions.clone(), [TABLE].into_iter(), |_| {})?;
+    let ids = link::define_all(&mut module, functions.clone(), data(), |_| {})?;
 
     // The driver's two tables: the pairs of functions, ended by a null, and the input buffers.
     let (mut programs, mut inputs) = (DataDescription::new(), DataDescription::new());
     programs.define(vec![0; 8 * ids.len()].into());
-    for (index, &id) in (0..).zip(&ids[1..]) {
+    for (index, &id) in (0..).zip(&ids[first..]) {
         let func = module.declare_func_in_data(id, &mut programs);
         programs.write_function_addr(8 * index, func);
     }
@@ -74,8 +76,8 @@ pub fn check(architecture: &str, seeds: Range<u64>) -> Result<usize> {
         bail!(
             "seed {} differs on {architecture}:\n{}\n{}",
             kept[index],
-            functions[2 * index + 1],
-            functions[2 * index + 2]
+            functions[first + 2 * index],
+            functions[first + 2 * index + 1]
         );
     }
     Ok(kept.len())

@@ -1,7 +1,7 @@
 //! Writes a generated program as a filetest that `clif-fold test` can run.
 
 use super::differential::{INPUT_BYTES, Machine, input, input_seeds, manager};
-use super::generator::{BUFFER, Recipe, TABLE, has_undefined_lanes, helper};
+use super::generator::{BUFFER, Recipe, callees, data, has_undefined_lanes};
 use super::native::Loaded;
 use super::panics;
 use clif_fold::Pass;
@@ -15,18 +15,21 @@ pub fn of(recipe: &Recipe, machine: &Machine, level: usize) -> String {
     if has_undefined_lanes(recipe.seed) {
         _ = panics::catch(|| manager(isa).only([Pass::Freeze]).run_with_undef(&mut func, undef));
     }
-    let helper = helper();
-    let table: String = TABLE.1.iter().map(|byte| format!("{byte:02x}")).collect();
+    let mut declarations = String::new();
+    for (name, bytes) in data() {
+        let bytes: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        declarations += &format!("; readonly: {name} {bytes}\n");
+    }
+    declarations.extend(callees().iter().map(|callee| format!("{callee}\n")));
     let mut text = format!(
         "as a filetest:\n\ntest compile\ntest run\nset opt_level={} enable_nan_canonicalization enable_llvm_abi_extensions \
-         preserve_frame_pointers\ntarget {}\n; readonly: %{} {table}\n{helper}\n\n{func}\n{}",
+         preserve_frame_pointers\ntarget {}\n{declarations}{func}\n{}",
         isa.flags().opt_level(),
         machine.target,
-        TABLE.0,
         checker(),
     );
     let runs_here = isa.triple().architecture == Triple::host().architecture;
-    let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, vec![func, helper])) else {
+    let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, [func].into_iter().chain(callees()).collect())) else {
         return text;
     };
     for (mut buffer, n) in input_seeds(recipe.seed).map(input) {

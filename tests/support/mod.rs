@@ -4,6 +4,7 @@
 pub mod compat;
 pub mod constants;
 pub mod differential;
+mod disturbances;
 #[cfg(feature = "cli")]
 pub mod emulated;
 mod filetest;

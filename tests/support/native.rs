@@ -1,6 +1,6 @@
 //! Runs `(buffer, n) -> i64` functions on the host, and survives their traps.
 
-use super::generator::{BUFFER, TABLE};
+use super::generator::{BUFFER, BUSY, REQUEST, data};
 use super::{link, panics};
 use anyhow::Result;
 use clif_fold::cranelift_codegen::ir::{Function, TrapCode};
@@ -8,6 +8,8 @@ use clif_fold::cranelift_codegen::isa::TargetIsa;
 use cranelift_jit::JITModule;
 use cranelift_module::FuncId;
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
 
 #[derive(Clone, PartialEq, Debug)]
 #[repr(C, align(16))]
@@ -29,7 +31,7 @@ impl Loaded {
         let mut loaded = Self { module: None, ids, traps, code_sizes, is_bytecode: link::is_pulley(isa) };
         let module = loaded.module.insert(link::jit_module(link::for_host(isa)?));
         let define = || {
-            link::define_all(module, functions, [TABLE].into_iter(), |context| {
+            link::define_all(module, functions, data(), |context| {
                 let code = context.compiled_code().unwrap();
                 loaded.traps.push(code.buffer.traps().iter().map(|trap| (trap.offset, trap.code)).collect());
                 loaded.code_sizes.push(code.code_buffer().len());
@@ -46,6 +48,8 @@ impl Loaded {
     }
 
     /// An endless loop, or a fault where Cranelift recorded no trap, has no code.
+    ///
+    /// If the buffer says that it is busy, a second thread ends that once the program has asked it to.
     pub fn call(&self, index: usize, buffer: &mut Buffer, n: i64) -> Result<i64, Option<TrapCode>> {
         let kernel = self.kernel(index);
         BYTECODE.set((kernel as *const u8, None));
@@ -54,12 +58,47 @@ impl Loaded {
             true => interpret,
             _ => kernel,
         };
-        let outcome = guarded::before_guard_page(buffer, |buffer| guarded::call(entry, buffer, n));
-        BYTECODE.get().1.map_or(outcome, Err).map_err(|address| {
-            let mut traps = self.traps[index].iter();
-            traps.find(|(offset, _)| kernel as usize + *offset as usize == address).map(|trap| trap.1)
+        let is_busy = buffer.0[BUSY as usize] != 0;
+        let outcome = guarded::before_guard_page(buffer, |buffer| {
+            let watchdog = guarded::Watchdog::start(if is_busy { TIME_TO_ASK } else { TIME_TO_RUN });
+            // SAFETY: both words are in the buffer, and aligned.
+            let [busy, request] = [BUSY, REQUEST].map(|at| unsafe { AtomicU32::from_ptr(buffer.add(at as usize).cast()) });
+            let has_returned = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                if is_busy {
+                    scope.spawn(|| answer(request, busy, &has_returned, &watchdog));
+                }
+                let outcome = guarded::call(entry, buffer, n);
+                has_returned.store(true, Ordering::SeqCst);
+                outcome
+            })
+        });
+        BYTECODE.get().1.map_or(outcome, Err).map_err(|address| self.trap_at(address))
+    }
+
+    fn trap_at(&self, address: usize) -> Option<TrapCode> {
+        self.traps.iter().enumerate().find_map(|(index, traps)| {
+            traps.iter().find(|(offset, _)| self.kernel(index) as usize + *offset as usize == address).map(|trap| trap.1)
         })
     }
+}
+
+/// In processor time: far more than any generated program needs, and than a second thread needs to be scheduled.
+const TIME_TO_RUN: Duration = Duration::from_millis(250);
+const TIME_TO_ASK: Duration = Duration::from_secs(2);
+const TIME_TO_NOTICE: Duration = Duration::from_millis(50);
+
+/// The second thread.
+fn answer(request: &AtomicU32, busy: &AtomicU32, has_returned: &AtomicBool, watchdog: &guarded::Watchdog) {
+    while request.load(Ordering::SeqCst) == 0 && !has_returned.load(Ordering::SeqCst) {
+        std::thread::sleep(Duration::from_micros(20));
+    }
+    if !has_returned.load(Ordering::SeqCst) {
+        // By then the program is well into its loop.
+        std::thread::sleep(Duration::from_micros(20));
+    }
+    busy.store(0, Ordering::SeqCst);
+    watchdog.set(TIME_TO_NOTICE);
 }
 
 thread_local! {
@@ -117,21 +156,32 @@ mod guarded {
         }
     }
 
-    /// Interrupts this thread after far more processor time than any generated program needs, so that a
-    /// miscompiled loop is a failure and not a hang.
-    struct Watchdog(libc::timer_t);
+    /// Interrupts this thread after some processor time, so that a miscompiled loop is a failure and not a hang.
+    pub struct Watchdog(libc::timer_t);
+
+    // SAFETY: any thread may set a timer.
+    unsafe impl Sync for Watchdog {}
 
     impl Watchdog {
-        fn start() -> Self {
+        pub fn start(limit: super::Duration) -> Self {
             // SAFETY: these are plain C structures, for which zeros are valid.
-            unsafe {
-                let (mut event, mut limit, mut timer): (libc::sigevent, libc::itimerspec, _) = std::mem::zeroed();
+            let watchdog = unsafe {
+                let (mut event, mut timer): (libc::sigevent, _) = std::mem::zeroed();
                 (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGVTALRM);
                 event.sigev_notify_thread_id = libc::gettid();
-                limit.it_value.tv_nsec = 250_000_000;
                 assert_eq!(libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, &mut event, &mut timer), 0);
-                assert_eq!(libc::timer_settime(timer, 0, &limit, std::ptr::null_mut()), 0);
                 Self(timer)
+            };
+            watchdog.set(limit);
+            watchdog
+        }
+
+        pub fn set(&self, limit: super::Duration) {
+            // SAFETY: as above, and `start` made the timer.
+            unsafe {
+                let mut time: libc::itimerspec = std::mem::zeroed();
+                (time.it_value.tv_sec, time.it_value.tv_nsec) = (limit.as_secs() as _, limit.subsec_nanos().into());
+                assert_eq!(libc::timer_settime(self.0, 0, &time, std::ptr::null_mut()), 0);
             }
         }
     }
@@ -178,7 +228,6 @@ mod guarded {
         });
         let mut recovery = Recovery::default();
         ACTIVE.set(&raw mut recovery);
-        let _watchdog = Watchdog::start();
         let result: i64;
         // SAFETY: every register that the kernel may leave changed is saved here or declared as clobbered.
         unsafe {
@@ -201,6 +250,16 @@ mod guarded {
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 mod guarded {
+    pub struct Watchdog;
+
+    impl Watchdog {
+        pub fn start(_: super::Duration) -> Self {
+            Self
+        }
+
+        pub fn set(&self, _: super::Duration) {}
+    }
+
     pub fn before_guard_page<T>(buffer: &mut super::Buffer, work: impl FnOnce(*mut u8) -> T) -> T {
         work(buffer.0.as_mut_ptr())
     }

@@ -11,6 +11,7 @@ pub(crate) mod solver;
 
 pub(crate) use scopes::Scope;
 
+use super::speculation::Guarded;
 use crate::eval::{Fact, Operation, Shape, shape};
 use crate::host::{Inspect, Map, is_scalar};
 use crate::ir::{Edge, Ir, Kind};
@@ -66,16 +67,11 @@ pub(crate) struct Facts {
     /// The values whose facts have changed, for the driver to empty.
     pub changed: Vec<Value>,
     uses_paths: bool,
+    guarded: Guarded,
     /// The class of a float matters only where its bits are looked at.
     follows_floats: bool,
     implied: Implications,
     findings: Vec<Finding>,
-}
-
-/// A `select_spectre_guard` protects code that runs after a mispredicted branch, where that branch's facts are false.
-/// They could reach it through its operands, its result or memory, so its function gets none.
-pub(crate) fn may_use_paths(ir: &Ir<'_>) -> bool {
-    !ir.has_any(Kind::SpectreGuard)
 }
 
 impl Facts {
@@ -93,7 +89,8 @@ impl Facts {
         self.notable_insts.clear();
         self.notable_params.clear();
         self.changed.clear();
-        self.uses_paths = effort == Effort::Ranges && may_use_paths(ir);
+        self.uses_paths = effort == Effort::Ranges;
+        self.guarded = if self.uses_paths { Guarded::new(ir) } else { Guarded::default() };
         self.follows_floats =
             ir.unordered(Kind::Cast).any(|cast| matches!(ir.ty(ir.arg(cast, 0)), types::F32 | types::F64));
     }
@@ -412,7 +409,7 @@ impl Facts {
         assumption: (Value, Fact),
         previous: Scope,
     ) -> Scope {
-        if !self.uses_paths {
+        if !self.uses_paths || !self.guarded.trusts_branches_in(block) {
             return scope;
         }
         let (mut implied, mut findings) = (std::mem::take(&mut self.implied), std::mem::take(&mut self.findings));
@@ -426,7 +423,7 @@ impl Facts {
             if let Some(relation) = self.relation_shown_by(ir, block, scope, *value, fact) {
                 findings.push(Finding::Relation(relation));
             }
-            if !has_other_reader(ir, *value) {
+            if !has_other_reader(ir, *value) || !self.guarded.may_refine(*value) {
                 continue;
             }
             let earlier = findings.iter().rev().find_map(|finding| match finding {

@@ -33,9 +33,9 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut text, mut failures) = (String::new(), Vec::new());
     for (isa, section) in file.isas.iter().flat_map(|isa| file.sections.iter().map(move |section| (isa, section))) {
         let mut manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
-        let inliner = options.selection.inliner(section)?;
+        let inliner = options.selection.inliner(section);
         for unit in &section.units {
-            let (folded, _) = fold(&mut manager, &inliner, unit, isa)?;
+            let (folded, _) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
             let (name, triple) = (&unit.func.name, isa.triple().architecture);
             let listings = [(&unit.func, "without"), (&folded, "with")].map(|(func, which)| {
                 let compiled = panics::catch(|| Listing::compile(func, &**isa)).flatten();

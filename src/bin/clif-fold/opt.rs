@@ -62,9 +62,9 @@ pub fn run(options: &Options) -> Result<()> {
             }
             let manager = options.selection.manager(&file.isas, &section.read_only());
             let mut manager = manager.explain(options.explain).verify_each(options.verify_each);
-            let inliner = options.selection.inliner(section)?;
+            let inliner = options.selection.inliner(section);
             for unit in &section.units {
-                let (func, report) = fold(&mut manager, &inliner, unit, &file.isas[0])?;
+                let (func, report) = fold(&mut manager, inliner.as_ref(), unit, &file.isas[0])?;
                 if writes_clif {
                     let comments = unit.details.comments.iter().map(|comment| comment.text);
                     let clif = printer::faithful_clif(&func).with_context(|| unit.place.clone())?;

@@ -1,11 +1,12 @@
 //! CLIF text that reads back as the function that it was made from.
 //!
-//! Cranelift's printer leaves out the flags of `atomic_rmw` and `atomic_cas`, and the declarations of dynamic types.
+//! Cranelift's printer leaves out the flags of `atomic_rmw` and `atomic_cas`, the stack map of a `stack_switch`,
+//! and the declarations of dynamic types.
 
 use crate::panics;
 use anyhow::{Context, Result, anyhow, ensure};
 use clif_fold::cranelift_codegen::entity::SecondaryMap;
-use clif_fold::cranelift_codegen::ir::{Block, ConstantPool, Function, Inst, InstructionData, Type, Value};
+use clif_fold::cranelift_codegen::ir::{Block, ConstantPool, Function, Inst, InstructionData, Opcode, Type, UserStackMapEntry, Value};
 use clif_fold::cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
 use std::fmt::{self, Write};
 
@@ -40,11 +41,13 @@ pub fn faithful_clif(func: &Function) -> Result<String> {
     Ok(text)
 }
 
-/// What a printer could drop from each instruction without the text showing it: its flags and its result types.
-fn unprinted(func: &Function) -> impl Iterator<Item = (Option<String>, Vec<Type>)> {
+/// What a printer could drop from each instruction without the text showing it: its flags, its result types and its
+/// stack map.
+fn unprinted(func: &Function) -> impl Iterator<Item = (Option<String>, Vec<Type>, &[UserStackMapEntry])> {
     func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).map(|inst| {
+        let flags = func.dfg.insts[inst].memflags().map(|flags| func.dfg.mem_flags[flags].to_string());
         let types = func.dfg.inst_results(inst).iter().map(|&result| func.dfg.value_type(result));
-        (func.dfg.insts[inst].memflags().map(|flags| func.dfg.mem_flags[flags].to_string()), types.collect())
+        (flags, types.collect(), func.dfg.user_stack_map_entries(inst).unwrap_or_default())
     })
 }
 
@@ -101,6 +104,14 @@ impl FuncWriter for Complete {
             && let Some(length) = text[start..].find(' ')
         {
             text.insert_str(start + length, &func.dfg.mem_flags[flags].to_string());
+        }
+        if func.dfg.insts[inst].opcode() == Opcode::StackSwitch
+            && let Some(entries) = func.dfg.user_stack_map_entries(inst)
+        {
+            let entries: Vec<String> =
+                entries.iter().map(|entry| format!("{} @ {}+{}", entry.ty, entry.slot, entry.offset)).collect();
+            let end = text.find(['\n', ';']).unwrap_or(text.len());
+            text.insert_str(text[..end].trim_end().len(), &format!(", stack_map=[{}]", entries.join(", ")));
         }
         out.write_str(&name_dynamic_types(func, text))
     }

@@ -1,11 +1,10 @@
 //! The options that choose passes.
 
 use crate::input::{Section, Unit};
-use anyhow::{Result, anyhow, bail};
-use clif_fold::cranelift_codegen::Context;
-use clif_fold::cranelift_codegen::ir::Function;
+use anyhow::{Result, bail};
+use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Hints, Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
+use clif_fold::{Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
 use std::str::FromStr;
 
 /// Pass names with commas between them, or `none`.
@@ -33,7 +32,7 @@ pub struct Selection {
     /// Let float identity lanes change the bits of a NaN that is only moved
     #[arg(long)]
     pub relaxed_nans: bool,
-    /// Inline small functions of the same file, found by their `%name`, before the passes
+    /// Inline small functions of the same file, found by their names, before the passes
     #[arg(long)]
     pub inline: bool,
     /// Stop rewriting each function after this many steps, and name the last, to bisect a wrong result
@@ -42,16 +41,16 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// The section's bodies, if they are to be inlined. Each has had those above it inlined.
-    pub fn inliner(&self, section: &Section<'_>) -> Result<Inliner> {
-        let mut inliner = Inliner::new();
-        for unit in section.units.iter().filter(|_| self.inline) {
-            if let Some(name) = unit.func.name.to_string().strip_prefix('%') {
-                let (body, _) = inlined(&inliner, unit)?;
-                inliner.add_named(name, &body);
+    /// The section's bodies, if they are to be inlined.
+    pub fn inliner(&self, section: &Section<'_>) -> Option<Inliner> {
+        let mut inliner = self.inline.then(Inliner::new)?;
+        for Unit { func, .. } in &section.units {
+            match &func.name {
+                UserFuncName::User(name) => inliner.add(name.clone(), func),
+                name => inliner.add_named(name.to_string().trim_start_matches('%'), func),
             }
         }
-        Ok(inliner)
+        Some(inliner)
     }
 
     /// Passes that suit all of `isas`.
@@ -67,21 +66,18 @@ impl Selection {
     }
 }
 
-fn inlined(inliner: &Inliner, unit: &Unit<'_>) -> Result<(Function, Hints)> {
-    let (mut context, mut hints) = (Context::for_function(unit.func.clone()), unit.hints.clone());
-    inliner.inline_with(&mut context, &mut hints).map_err(|error| anyhow!("{}: cannot inline: {error}", unit.place))?;
-    Ok((context.func, hints))
-}
-
 /// Runs the passes on a copy of the function, and makes sure that the result verifies.
 pub fn fold(
     manager: &mut PassManager,
-    inliner: &Inliner,
+    inliner: Option<&Inliner>,
     unit: &Unit<'_>,
     isa: &OwnedTargetIsa,
 ) -> Result<(Function, Report)> {
-    let (mut func, hints) = inlined(inliner, unit)?;
-    let report = manager.run_with(&mut func, &hints);
+    let mut func = unit.func.clone();
+    let report = match inliner {
+        Some(inliner) => manager.run_inlining(&mut func, &unit.hints, inliner),
+        None => manager.run_with(&mut func, &unit.hints),
+    };
     if let Some(fault) = report.fault() {
         bail!("{}: {fault}", unit.place);
     }

@@ -18,7 +18,6 @@ pub(super) fn invariants(unit: &mut Unit<'_>, scopes: &Scopes) {
     if saved_banks.is_empty() || unit.ir.loops().irreducible {
         return;
     }
-    unit.promises.withdraw_broken_promises(&mut unit.ir);
     let invariants = find(unit, &saved_banks);
     let wanted = choose(unit, &saved_banks, &invariants);
     let mut hoisted = Map::<(Block, InstructionData, Type), Value>::default();

@@ -1,9 +1,8 @@
 //! Chooses the fields to follow, and says what each instruction does to them.
 
-use crate::analysis::locations::{Aliasing, Effect, Location};
-use crate::analysis::polls::may_be_poll;
-use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
-use crate::ir::{Ir, Kind};
+use crate::analysis::locations::{Aliasing, Location};
+use crate::analysis::observed::Effect;
+use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Type};
@@ -11,6 +10,15 @@ use std::ops::Range;
 
 /// A bit for each field that is followed.
 pub(super) type FieldSet = u64;
+
+/// The positions of the set bits.
+pub(super) fn indices(mut fields: FieldSet) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = (fields != 0).then(|| fields.trailing_zeros() as usize);
+        fields &= fields.wrapping_sub(1);
+        index
+    })
+}
 
 pub(super) struct Field {
     pub location: Location,
@@ -33,8 +41,6 @@ pub(super) struct Step {
 
 pub(super) struct Survey {
     pub fields: Vec<Field>,
-    /// The fields that each loop must load anew in every iteration, by its header.
-    pub polled: SecondaryMap<Block, FieldSet>,
     /// The fields whose base each block defines. They lie somewhere else each time that it runs.
     pub moved: SecondaryMap<Block, FieldSet>,
     steps: Vec<Step>,
@@ -45,19 +51,6 @@ pub(super) struct Survey {
 pub(super) fn is_field(unit: &Unit<'_>, access: &Access) -> bool {
     let has_register = is_scalar(access.ty) || is_v128(access.ty) && unit.target.is_little(access.flags);
     access.plain && !access.flags.readonly() && has_register && unit.target.is_native(access.flags)
-}
-
-/// The places that the function writes on its usual paths. It does not wait for anybody else to change those, unless it
-/// only clears them, in no loop.
-pub(super) fn own_variables(ir: &Ir<'_>) -> Set<Location> {
-    let mut variables = Set::default();
-    for store in ir.unordered(Kind::FieldStore).filter(|&store| !ir.is_cold(ir.block_of(store))) {
-        let only_clears = ir.literal(ir.arg(store, 0)) == Some(0) && ir.loops().depth(ir.block_of(store)) == 0;
-        if !only_clears && let Effect::Access(location, _) = Effect::of(ir, store) {
-            variables.insert(location);
-        }
-    }
-    variables
 }
 
 impl Survey {
@@ -75,23 +68,14 @@ impl Survey {
             return None;
         }
 
-        let (aliasing, variables) = (Aliasing::new(ir, unit.hints), own_variables(ir));
+        let aliasing = Aliasing::new(ir, unit.noalias);
         let mut moved = SecondaryMap::<Block, FieldSet>::new();
         for (index, field) in fields.iter().enumerate() {
             moved[ir.def_block(field.location.base)] |= 1 << index;
         }
-        let mut survey = Self { fields, polled: SecondaryMap::new(), moved, steps: Vec::new(), spans };
+        let mut survey = Self { fields, moved, steps: Vec::new(), spans };
         for (inst, effect) in effects {
-            let mut step = survey.step(unit, &aliasing, inst, effect);
-            // A loop with no store left would let Cranelift hoist the poll.
-            if let Effect::Access(location, _) = effect
-                && let Some(header) = ir.loops().innermost(ir.block_of(inst))
-                && !variables.contains(&location)
-                && may_be_poll(ir, header, inst)
-            {
-                survey.polled[header] |= step.own;
-                step.seen = FieldSet::MAX;
-            }
+            let step = survey.step(unit, &aliasing, inst, effect);
             survey.steps.push(step);
         }
         Some(survey)

@@ -1,13 +1,13 @@
 //! Makes the fields that a loop carries known on the way into it, without a load that the input would not have made.
 
-use super::fields::{is_field, own_variables};
-use crate::analysis::locations::{Aliasing, Effect, Location};
-use crate::analysis::polls::may_be_poll;
+use super::fields::is_field;
+use crate::analysis::locations::{Aliasing, Location};
+use crate::analysis::observed::Effect;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::{Ir, Kind};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::{self, Allowance, Copier, remove_dead_code};
+use crate::transform::{self, Allowance, Copier, Peeled, checkpoint, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
@@ -59,7 +59,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
 /// then loads it for the rest. Says whether there were any.
 pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
     let ir = &unit.ir;
-    let (aliasing, variables) = (Aliasing::new(ir, unit.hints), own_variables(ir));
+    let aliasing = Aliasing::new(ir, unit.noalias);
     let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.dfg.num_insts()), Vec::new());
     for &header in &ir.loops().headers {
         let body = ir.loops().body(header);
@@ -68,29 +68,16 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
         }
         let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.frequency().is_cold(block)).collect();
         let Some(accesses) = accesses_of(unit, &hot) else { continue };
-        let mut carried = carried_fields(unit, &aliasing, header, &accesses);
+        let carried = carried_fields(unit, &aliasing, header, &accesses);
         let size: usize = hot.iter().map(|&block| ir.insts(block).count()).sum();
-        // Cranelift would take a poll for the one in the peeled iteration, if no store of its region came between.
-        // So that iteration ends before the first such poll.
-        let mut polls = Vec::new();
-        for &(inst, location, access) in &accesses {
-            if !variables.contains(&location)
-                && may_be_poll(ir, header, inst)
-                && carried.iter().all(|(_, field)| field.flags.region() != access.flags.region())
-            {
-                polls.push(inst);
-            }
-        }
-        if let Some(&first) = polls.first() {
-            carried.retain(|&(load, _)| ir.program_order(load, first).is_lt());
-        }
-        if size <= SIZE_PER_FIELD * carried.len()
-            && carried.len() <= unit.target.resident_registers().integer as usize
+        let latches = hot.iter().flat_map(|&block| ir.successors(block)).filter(|&next| next == header);
+        if size <= SIZE_PER_FIELD * carried
+            && carried <= unit.target.resident_registers().integer as usize
             && Copier::can_copy_loop(ir, header)
-            && let Some(peeling) = Peeling::new(ir, hot, &polls)
-            && allowance.spend(ir, &peeling.hot, 2 * size)
+            && latches.count() <= checkpoint::MOST_BACK_EDGES
+            && allowance.spend(ir, &hot, 2 * size)
         {
-            chosen.push(peeling);
+            chosen.push(hot);
         }
     }
 
@@ -99,42 +86,16 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
         return false;
     }
     let mut copier = Copier::default();
-    for peeling in chosen {
-        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", peeling.hot[0]));
-        peeling.make(&mut unit.ir, &mut copier);
+    for hot in chosen {
+        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", hot[0]));
+        // Going on from a checkpoint in the first iteration, and not in the steady loop, keeps what that has found out.
+        let Peeled { first, steady, back_edges } = transform::peel(&mut unit.ir, &mut copier, &hot);
+        checkpoint::add(&mut unit.ir, unit.target, steady, &back_edges, first);
     }
     copier.repair(&mut unit.ir);
     scratch.forwarder.tidy(&mut unit.ir);
     remove_dead_code(unit);
     true
-}
-
-struct Peeling {
-    hot: Vec<Block>,
-    /// The poll that ends the peeled iteration, and the blocks up to its own.
-    end: Option<(Inst, Vec<Block>)>,
-}
-
-impl Peeling {
-    /// `None` unless every iteration comes to the first of the `polls`, and before any other.
-    fn new(ir: &Ir<'_>, hot: Vec<Block>, polls: &[Inst]) -> Option<Self> {
-        let Some(&first) = polls.first() else { return Some(Self { hot, end: None }) };
-        let home = ir.block_of(first);
-        let follows = |block| ir.dominators().dominates(home, block);
-        if !is_on_every_hot_path(ir, hot[0], home) || !polls.iter().all(|&poll| follows(ir.block_of(poll))) {
-            return None;
-        }
-        let start = hot.iter().copied().filter(|&block| block == home || !follows(block)).collect();
-        Some(Self { hot, end: Some((first, start)) })
-    }
-
-    fn make(mut self, ir: &mut Ir<'_>, copier: &mut Copier) {
-        let Some((poll, start)) = self.end else { return transform::peel(ir, copier, &self.hot) };
-        let position = self.hot.iter().position(|&block| block == ir.block_of(poll)).expect("the poll is hot");
-        let entry = ir.split_block(poll);
-        self.hot.insert(position + 1, entry);
-        transform::peel_until(ir, copier, &self.hot, &start, entry);
-    }
 }
 
 fn is_on_every_hot_path(ir: &Ir<'_>, header: Block, block: Block) -> bool {
@@ -157,14 +118,14 @@ fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location,
     Some(accesses)
 }
 
-/// The loads that every iteration makes of what the one before has stored.
+/// How many loads every iteration makes of what the one before has stored.
 fn carried_fields(
     unit: &Unit<'_>,
     aliasing: &Aliasing,
     header: Block,
     accesses: &[(Inst, Location, Access)],
-) -> Vec<(Inst, Access)> {
-    let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), Vec::new());
+) -> usize {
+    let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), 0);
     for &(inst, location, access) in accesses {
         if !seen.insert(location)
             || access.stored.is_some()
@@ -180,7 +141,7 @@ fn carried_fields(
             && writers.all(|writer| writer.1 == location)
             && is_on_every_hot_path(ir, header, ir.block_of(inst))
         {
-            carried.push((inst, access));
+            carried += 1;
         }
     }
     carried

@@ -17,16 +17,20 @@
 //! [`loops`] makes a field known on the way into a loop.
 //!
 //! It is sound because a call, fence, atomic or store that may overlap ends what is known, and those, a load that may
-//! overlap and anything that may trap all see memory. A store that may trap never moves. It costs a few walks of a
-//! function that is rich in stores to fields, and nothing in any other.
+//! overlap and anything that may trap all see memory. A store that may trap never moves. For other threads' sake, only
+//! what is [`carried`] passes a loop's header, and the loop gets a checkpoint. It costs a few walks of a function that
+//! is rich in stores to fields, and nothing in any other.
 
+mod carried;
 mod fields;
 mod flow;
 mod loops;
 mod overwritten;
+pub(crate) mod pace;
 mod promote;
 
-use crate::analysis::locations::{Effect, Location};
+use crate::analysis::locations::Location;
+use crate::analysis::observed::Effect;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::passes::Scratch;

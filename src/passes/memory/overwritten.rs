@@ -1,6 +1,7 @@
 //! Drops a store that its own block overwrites before anything can see it.
 
-use crate::analysis::locations::{Aliasing, Effect, Location};
+use crate::analysis::locations::{Aliasing, Location};
+use crate::analysis::observed::Effect;
 use crate::host::Inspect;
 use crate::ir::Kind;
 use crate::rule::Rule;
@@ -13,7 +14,7 @@ const STORE_LIMIT: usize = 32;
 
 pub(super) fn remove(unit: &mut Unit<'_>) {
     let (ir, mut seen, mut dead) = (&unit.ir, EntitySet::new(), Vec::new());
-    let aliasing = Aliasing::new(ir, unit.hints);
+    let aliasing = Aliasing::new(ir, unit.noalias);
     for block in ir.unordered(Kind::FieldStore).map(|store| ir.block_of(store)).filter(|&block| seen.insert(block)) {
         let mut overwritten = SmallVec::<[Location; STORE_LIMIT]>::new();
         for inst in ir.insts(block).rev() {

@@ -1,12 +1,13 @@
 //! Decides which fields get a register and which stores wait, and makes the edits.
 
-use super::fields::{Field, FieldSet, Survey};
-use super::flow::{self, State};
+use super::carried::{self, Carried};
+use super::fields::{Field, Survey, indices};
+use super::flow::{self, States};
 use crate::analysis::pressure::{self, Promotion};
-use crate::host::{Access, Inspect, Map};
+use crate::host::{Access, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
 use crate::rule::Rule;
-use crate::transform::{Role, Ssa};
+use crate::transform::{Role, Ssa, checkpoint};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
@@ -37,22 +38,32 @@ struct Plan {
     /// In reverse postorder.
     events: Vec<(Inst, Event)>,
     deadlines: Vec<Deadline>,
+    /// The back edges along which a store waits.
+    waits_round: Vec<Edge>,
+    /// The headers of the loops that the value is live into.
+    loops: Vec<Block>,
 }
 
 pub(super) fn all(unit: &mut Unit<'_>) {
     let Some(survey) = Survey::new(unit) else { return };
-    let Some(states) = flow::solve(&unit.ir, &survey) else {
+    let mut carried = carried::choose(&unit.ir, &survey);
+    let mut states = flow::solve(&unit.ir, &survey, &carried);
+    if states.as_ref().is_some_and(|states| carried::drop_unprofitable(&unit.ir, states, &mut carried)) {
+        states = flow::solve(&unit.ir, &survey, &carried);
+    }
+    let Some(states) = states else {
         return unit.journal.limit(format_args!("fields stay in memory"));
     };
-    let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, &survey, &states)).collect();
+    let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, &survey, &states, &carried)).collect();
     for (_, plan) in &mut work {
         plan.keep_stores_unless_sinking_pays(&unit.ir);
     }
     work.retain(|(_, plan)| plan.events.iter().any(|&(_, event)| event != Event::Kept));
 
     let mut ssa = Ssa::default();
-    let mut admitted = admit(unit, &mut ssa, &work).into_iter();
+    let mut admitted = admit(unit, &mut ssa, &mut work).into_iter();
     work.retain(|_| admitted.next() == Some(true) && unit.journal.permits());
+    add_checkpoints(unit, &mut work);
     // Splitting an edge drops the analyses, so every field's edges are split before the first is promoted.
     let mut landings = Map::default();
     for (field, plan) in &mut work {
@@ -68,16 +79,48 @@ pub(super) fn all(unit: &mut Unit<'_>) {
     }
 }
 
-fn indices(mut fields: FieldSet) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let index = (fields != 0).then(|| fields.trailing_zeros() as usize);
-        fields &= fields.wrapping_sub(1);
-        index
-    })
+/// Gives each loop that carries a field a checkpoint, where the field is stored and loaded again.
+fn add_checkpoints(unit: &mut Unit<'_>, work: &mut [(&Field, Plan)]) {
+    let (ir, mut headers) = (&unit.ir, Vec::new());
+    // The load that a checkpoint repeats, by the loop and the field.
+    let mut loads = Map::<(Block, usize), Inst>::default();
+    for (index, (_, plan)) in work.iter().enumerate() {
+        headers.extend(plan.loops.iter().copied().chain(plan.waits_round.iter().map(|&edge| ir[edge].to)));
+        let carrying: Set<Block> = plan.loops.iter().copied().collect();
+        for &(load, _) in plan.events.iter().filter(|event| event.1 == Event::NeedlessLoad) {
+            if let Some(header) = ir.loops().innermost(ir.block_of(load)).filter(|header| carrying.contains(header)) {
+                loads.entry((header, index)).or_insert(load);
+            }
+        }
+    }
+    headers.sort_unstable();
+    headers.dedup();
+    let back_edges: Vec<Vec<Edge>> = headers.iter().map(|&header| checkpoint::back_edges(ir, header)).collect();
+    let waiting: Vec<Set<Edge>> = work.iter().map(|(_, plan)| plan.waits_round.iter().copied().collect()).collect();
+
+    let ir = &mut unit.ir;
+    for (header, edges) in headers.into_iter().zip(back_edges) {
+        for checkpoint in checkpoint::add(ir, unit.target, header, &edges, header) {
+            let period = checkpoint::PERIOD;
+            unit.journal.did(Rule::Checkpoint, format_args!("the loop at {header} visits memory every {period} iterations"));
+            for (index, (field, plan)) in work.iter_mut().enumerate() {
+                if waiting[index].contains(&checkpoint.edge) {
+                    plan.deadlines.push(Deadline::Before(checkpoint.fence));
+                }
+                if let Some(&load) = loads.get(&(header, index)) {
+                    let flags = Access::of(ir, load).expect("it is a load").flags;
+                    let offset = field.location.offset().expect("only such a field is carried");
+                    let position = ir.terminator(ir.block_of(checkpoint.fence));
+                    let reload = ir.before(position).like(load).load(field.ty, flags, field.location.base, offset);
+                    plan.events.push((ir.def(reload).expect("it is a result"), Event::Kept));
+                }
+            }
+        }
+    }
 }
 
 /// For each field, the plan in which every store that can waits.
-fn plans(ir: &Ir<'_>, survey: &Survey, states: &SecondaryMap<Block, State>) -> Vec<Plan> {
+fn plans(ir: &Ir<'_>, survey: &Survey, states: &States, carried: &SecondaryMap<Block, Carried>) -> Vec<Plan> {
     let mut plans: Vec<Plan> = survey.fields.iter().map(|_| Plan::default()).collect();
     for &block in ir.blocks() {
         let mut state = states[block];
@@ -99,7 +142,14 @@ fn plans(ir: &Ir<'_>, survey: &Survey, states: &SecondaryMap<Block, State>) -> V
         }
         for edge in ir.outgoing(block) {
             let next = states[ir[edge].to];
-            for index in indices(state.pending & !next.pending & !next.overwritten) {
+            let mut can_wait = next.pending | next.overwritten;
+            if ir.retreats(edge) {
+                can_wait &= carried[ir[edge].to].variables;
+                for index in indices(state.pending & can_wait) {
+                    plans[index].waits_round.push(edge);
+                }
+            }
+            for index in indices(state.pending & !can_wait) {
                 plans[index].deadlines.push(Deadline::On(edge));
             }
         }
@@ -126,6 +176,7 @@ impl Plan {
             return;
         }
         self.deadlines.clear();
+        self.waits_round.clear();
         for (_, event) in self.events.iter_mut().filter(|event| event.1 == Event::SunkStore) {
             *event = Event::Kept;
         }
@@ -152,7 +203,7 @@ impl Plan {
 
     /// The plan as it will be once the flushes are in, to see where the value would be live.
     fn forecast(&self, ir: &Ir<'_>) -> Self {
-        let mut plan = Self { events: self.events.clone(), deadlines: Vec::new() };
+        let mut plan = Self { events: self.events.clone(), ..Self::default() };
         for &deadline in &self.deadlines {
             let position = match deadline {
                 Deadline::Before(inst) => inst,
@@ -183,13 +234,14 @@ impl Plan {
 }
 
 /// Says for each field whether there is a register for it. Those past the work limit get no answer.
-fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &[(&Field, Plan)]) -> Vec<bool> {
+fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &mut [(&Field, Plan)]) -> Vec<bool> {
     let (ir, budget, mut promotions) = (&unit.ir, unit.ir.budget(), Vec::new());
-    for (field, plan) in work {
+    for (field, plan) in work.iter_mut() {
         if ssa.prepare(ir, &plan.forecast(ir).roles(ir), budget).is_none() {
             unit.journal.limit(format_args!("some fields behind {} stay in memory", field.location.base));
             break;
         }
+        plan.loops = ssa.merges(ir).filter(|&merge| ir.loops().is_header(merge)).collect();
         let accesses = plan.events.iter().map(|&(inst, _)| ir.block_of(inst)).collect();
         promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(ir).collect() });
     }

@@ -1,8 +1,8 @@
 //! Takes apart the wide accesses that would weld a struct's fields into one value: the store that zeroes it, or the
 //! words that copy it.
 
-use super::fields::Touch;
 use super::parts;
+use crate::analysis::observed::Touch;
 use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
 use crate::ir::Ir;
 use crate::rule::Rule;

@@ -1,24 +1,12 @@
 //! Finds the slots that nothing else can observe, and divides them into fields.
 
-use crate::host::version::SlotAddress;
+use crate::analysis::observed::{SlotAccesses, Touch, slot_accesses};
 use crate::host::{Access, Inspect, is_scalar, is_v128};
-use crate::ir::{Kind, Place};
 use crate::unit::Unit;
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, DebugTag, Inst, StackSlot, Type, Value, types};
+use cranelift_codegen::ir::{Inst, StackSlot, Type, types};
 
 /// A block that runs less often than this share of its loop, or of the function, is off the usual path.
 const USUAL_SHARE: f64 = 0.9;
-
-/// One load or store.
-#[derive(Clone, Copy)]
-pub(super) struct Touch {
-    pub inst: Inst,
-    pub block: Block,
-    pub start: u32,
-    pub size: u32,
-    pub writes: bool,
-}
 
 /// Bytes that one access covers whole, and that no access straddles.
 pub(super) struct Field {
@@ -28,21 +16,15 @@ pub(super) struct Field {
     pub touches: Vec<Touch>,
 }
 
-#[derive(Clone, Default)]
-struct Survey {
-    touches: Vec<Touch>,
-    observed: Option<&'static str>,
-}
-
 /// The slots that nothing else can observe, with their accesses.
 pub(super) fn private_slots(unit: &mut Unit<'_>, explain: bool) -> Vec<(StackSlot, Vec<Touch>)> {
-    let mut surveys = survey(unit);
+    let mut accesses = slot_accesses(&unit.ir);
     let mut private = Vec::new();
     for slot in unit.ir.sized_stack_slots.keys() {
-        match std::mem::take(&mut surveys[slot]) {
-            Survey { touches, .. } if touches.is_empty() => {}
-            Survey { touches, observed: None } => private.push((slot, touches)),
-            Survey { observed: Some(reason), .. } if explain => {
+        match std::mem::take(&mut accesses[slot]) {
+            SlotAccesses { touches, .. } if touches.is_empty() => {}
+            SlotAccesses { touches, observed: None } => private.push((slot, touches)),
+            SlotAccesses { observed: Some(reason), .. } if explain => {
                 unit.journal.declined(format_args!("{slot} stays in memory: {reason}"));
             }
             _ => {}
@@ -73,73 +55,6 @@ pub(super) fn of_slot(unit: &mut Unit<'_>, slot: StackSlot, mut touches: Vec<Tou
         }
     }
     (fields, complete)
-}
-
-fn survey(unit: &Unit<'_>) -> SecondaryMap<StackSlot, Survey> {
-    let ir = &unit.ir;
-    let mut surveys = SecondaryMap::<StackSlot, Survey>::new();
-    let reads_frame = ir.has_any(Kind::FrameAddress);
-    for (slot, data) in ir.sized_stack_slots.iter() {
-        surveys[slot].observed =
-            data.key.map(|_| "it has a key").or(reads_frame.then_some("the function reads its frame's address"));
-    }
-    for call in ir.unordered(Kind::Call) {
-        for entry in ir.dfg.user_stack_map_entries(call).unwrap_or_default() {
-            surveys[entry.slot].observed = Some("a stack map names it");
-        }
-    }
-    for inst in ir.unordered(Kind::Call).chain(ir.unordered(Kind::SequencePoint)) {
-        for tag in ir.debug_tags.get(inst) {
-            if let &DebugTag::StackSlot(slot) = tag {
-                surveys[slot].observed = Some("a debug tag names it");
-            }
-        }
-    }
-    for inst in ir.unordered(Kind::SlotAddress) {
-        if let SlotAddress { stack_slot, offset, .. } = *ir.data(inst) {
-            let survey = &mut surveys[stack_slot];
-            let size = ir.sized_stack_slots[stack_slot].size;
-            if let Err(reason) = follow(unit, ir.result(inst), offset.into(), size, &mut survey.touches) {
-                survey.observed = Some(reason);
-            }
-        }
-    }
-    surveys
-}
-
-/// Collects the accesses through an address, and through constant offsets from it.
-fn follow(
-    unit: &Unit<'_>,
-    address: Value,
-    offset: i64,
-    slot_size: u32,
-    touches: &mut Vec<Touch>,
-) -> Result<(), &'static str> {
-    let ir = &unit.ir;
-    let mut pending = vec![(address, offset)];
-    while let Some((address, offset)) = pending.pop() {
-        for user in unit.ir.uses(address) {
-            let (inst, result) = (user.inst, ir.only_result(user.inst));
-            let access =
-                Access::of(ir, inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()));
-            if let Some(access) = access {
-                let size = access.ty.bytes();
-                let start = u32::try_from(offset.wrapping_add(access.offset.into())).ok();
-                let start =
-                    start.filter(|&start| size > 0 && start.checked_add(size).is_some_and(|end| end <= slot_size));
-                let start = start.ok_or("an access is not wholly inside it")?;
-                touches.push(Touch { inst, block: ir.block_of(inst), start, size, writes: access.stored.is_some() });
-            } else if let Some(sum) = result
-                && let Some((base, addend)) = ir.constant_sum(sum)
-                && base == address
-            {
-                pending.push((sum, offset.wrapping_add(addend)));
-            } else {
-                return Err("its address escapes");
-            }
-        }
-    }
-    Ok(())
 }
 
 /// `cluster` is sorted by start, the larger access first.

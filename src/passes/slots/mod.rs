@@ -21,6 +21,7 @@ mod dissolve;
 mod fields;
 mod parts;
 
+use crate::analysis::observed::Touch;
 use crate::analysis::pressure::{self, Promotion};
 use crate::host::{Access, Inspect};
 use crate::ir::{Budget, Ir, Kind};
@@ -29,7 +30,7 @@ use crate::transform::{Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{StackSlot, Value};
-use fields::{Field, Touch};
+use fields::Field;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     if !unit.ir.has_any(Kind::SlotAddress) {

@@ -24,7 +24,8 @@ mod guess;
 mod peel;
 
 use super::Scratch;
-use crate::analysis::facts::{Effort, may_use_paths};
+use crate::analysis::facts::Effort;
+use crate::analysis::speculation::Guarded;
 use crate::analysis::tag_tests::tag_tests;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
@@ -74,13 +75,16 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
     let ir = &unit.ir;
     headers.sort_by(|&a, &b| ir.frequency().block(b).total_cmp(&ir.frequency().block(a)));
     scratch.solver.facts.reset(ir, Effort::Ranges);
-    let mut guesses = Vec::new();
+    let (guarded, mut guesses) = (Guarded::new(ir), Vec::new());
     for header in headers {
         if !ir.is_within(allowance.budget) {
             unit.journal.limit(format_args!("the loop at {header} and cooler ones are not copied"));
             break;
         }
-        let guess = refusal(ir, header).map_or_else(|| Guess::of(ir, &mut scratch.solver.facts, header), Err);
+        let guess = match refusal(ir, &guarded, header) {
+            Some(reason) => Err(reason),
+            None => Guess::of(ir, &mut scratch.solver.facts, header),
+        };
         match guess {
             Ok(guess) if allowance.spend_on(ir, &guess.blocks) => guesses.push(guess),
             Ok(_) => {
@@ -92,9 +96,9 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
     guesses
 }
 
-fn refusal(ir: &Ir<'_>, header: Block) -> Option<&'static str> {
-    if !may_use_paths(ir) {
-        Some("beside a Spectre guard, nothing may be learnt from a branch")
+fn refusal(ir: &Ir<'_>, guarded: &Guarded, header: Block) -> Option<&'static str> {
+    if !guarded.trusts_branches_in(header) {
+        Some("it leads to a Spectre guard, so nothing may be learnt from its branches")
     } else if !Copier::can_copy_loop(ir, header) {
         Some("it has a second entry, or a handler whose address is taken")
     } else if ir.frequency().is_cold(header) {

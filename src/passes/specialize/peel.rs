@@ -5,7 +5,6 @@
 
 use super::guess::Guess;
 use crate::analysis::invariance::is_invariant;
-use crate::analysis::polls::may_be_poll;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::transform::{Allowance, Copier};
@@ -40,7 +39,6 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Guess], allowance: &mut Allowance) -
         if blocks.iter().flat_map(|&block| ir.insts(block)).nth(largest).is_none()
             && blocks[1..].iter().all(|&block| !loops.is_header(block))
             && !ir.is_cold(header)
-            && !blocks.iter().flat_map(|&block| ir.insts(block)).any(|inst| may_be_poll(ir, header, inst))
             && Copier::can_copy_loop(ir, header)
             && allowance.spend_on(ir, blocks)
         {

@@ -19,7 +19,7 @@
 mod webs;
 
 use crate::analysis::halves::{Half, SIDES, Side, as_unpack, half};
-use crate::host::{Access, Inspect, limits};
+use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
@@ -146,14 +146,6 @@ fn materialize(unit: &mut Unit<'_>, half: Half, ty: Type, position: Inst) -> Val
         Half::Value(value) => return value,
         Half::Of(wide, side) => (wide, side),
     };
-    // A narrower load can go straight to a float register, but it would trap in fewer places.
-    if let Some(load) = ir.def_by(wide, Opcode::Load).filter(|_| ir.use_count(wide) == 1)
-        && let Some(access) = Access::of(ir, load)
-            .filter(|access| access.flags.notrap() && !access.flags.can_move() && unit.target.is_little(access.flags))
-        && let Some(offset) = limits::moved_offset(access.offset, side as i64 * i64::from(ty.bytes()))
-    {
-        return ir.before(load).load(ty, access.flags, access.address, offset);
-    }
     let mut at = ir.before(position);
     match (ty, side) {
         (types::I64, Side::Low) => at.pair(Opcode::Isplit, &[wide])[0],

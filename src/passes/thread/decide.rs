@@ -1,7 +1,8 @@
 //! Finds the edges that decide a branch.
 
 use crate::analysis::facts::implications::{condition_of, evident};
-use crate::analysis::facts::{may_use_paths, slice, taken_edge};
+use crate::analysis::facts::{slice, taken_edge};
+use crate::analysis::speculation::Guarded;
 use crate::eval::Fact;
 use crate::host::Inspect;
 use crate::ir::{Edge, Ir};
@@ -30,20 +31,21 @@ fn target(ir: &Ir<'_>, block: Block, supposed: impl Fn(Value) -> Option<Fact>) -
 }
 
 /// What an edge shows of the value that it passes.
-fn passed(ir: &Ir<'_>, edge: Edge, arg: Value) -> Option<Fact> {
+fn passed(ir: &Ir<'_>, guarded: &Guarded, edge: Edge, arg: Value) -> Option<Fact> {
     let branch = ir[edge].branch;
-    if ir.opcode(branch) == Opcode::Brif && ir.arg(branch, 0) == arg && may_use_paths(ir) {
+    let is_tested = ir.opcode(branch) == Opcode::Brif && ir.arg(branch, 0) == arg;
+    if is_tested && guarded.trusts_branches_in(ir[edge].from) && guarded.may_refine(arg) {
         return condition_of(ir, edge).map(|(_, fact)| fact);
     }
     let shows_bits = |inst| matches!(ir.opcode(inst), Opcode::Iconst | Opcode::Bor | Opcode::Uextend | Opcode::Select);
     ir.def(arg).is_some_and(shows_bits).then(|| evident(ir, arg))
 }
 
-fn decide(ir: &Ir<'_>, edge: Edge, tested: Value) -> Option<Decided> {
+fn decide(ir: &Ir<'_>, guarded: &Guarded, edge: Edge, tested: Value) -> Option<Decided> {
     let block = ir[edge].to;
     let supposed = |value| {
         let (_, index) = ir.as_param(value).filter(|&(home, _)| home == block)?;
-        passed(ir, edge, ir.edge_arg(edge, index)?)
+        passed(ir, guarded, edge, ir.edge_arg(edge, index)?)
     };
     if ir.is_pinned(ir[edge].from) || supposed(tested).is_none() {
         return None;
@@ -52,10 +54,10 @@ fn decide(ir: &Ir<'_>, edge: Edge, tested: Value) -> Option<Decided> {
 }
 
 /// A cold edge is not worth a copy.
-pub(super) fn warm_edges(ir: &Ir<'_>, block: Block) -> Vec<Decided> {
+pub(super) fn warm_edges(ir: &Ir<'_>, guarded: &Guarded, block: Block) -> Vec<Decided> {
     let Some(tested) = tested_param(ir, block) else { return Vec::new() };
     let warm = ir.incoming(block).iter().filter(|&&edge| !ir.layout.is_cold(ir[edge].from));
-    warm.filter_map(|&edge| decide(ir, edge, tested)).collect()
+    warm.filter_map(|&edge| decide(ir, guarded, edge, tested)).collect()
 }
 
 /// How an edge comes to decide a dispatch.
@@ -69,7 +71,7 @@ pub(super) enum Way {
 }
 
 /// The edges that decide a header's branch, if all that come round to it do.
-pub(super) fn dispatch(ir: &Ir<'_>, header: Block) -> Option<Vec<Way>> {
+pub(super) fn dispatch(ir: &Ir<'_>, guarded: &Guarded, header: Block) -> Option<Vec<Way>> {
     let tested = tested_param(ir, header)?;
     let index = ir.as_param(tested)?.1;
     let decides = |arg: Value| {
@@ -80,6 +82,7 @@ pub(super) fn dispatch(ir: &Ir<'_>, header: Block) -> Option<Vec<Way>> {
             .edge_arg(edge, index)
             .filter(|_| ir.opcode(ir[edge].branch) == Opcode::Jump && !ir.is_pinned(ir[edge].from))?;
         match ir.def_by(arg, Opcode::Select) {
+            Some(_) if !guarded.trusts_branches_in(ir[edge].from) || !guarded.may_refine(arg) => None,
             Some(select) => ir.args(select).skip(1).all(decides).then_some(Way::Select(edge, select)),
             None => {
                 let is_relayed =
@@ -90,7 +93,7 @@ pub(super) fn dispatch(ir: &Ir<'_>, header: Block) -> Option<Vec<Way>> {
     };
     let mut ways = Vec::new();
     for &edge in ir.incoming(header).iter().rev() {
-        match decide(ir, edge, tested).map(Way::Direct).or_else(|| indirect(edge)) {
+        match decide(ir, guarded, edge, tested).map(Way::Direct).or_else(|| indirect(edge)) {
             Some(way) => ways.push(way),
             None if ir.retreats(edge) => return None,
             None => {}
@@ -116,7 +119,7 @@ fn is_relay(ir: &Ir<'_>, block: Block) -> bool {
 }
 
 /// Gives each constant that reaches the header an edge of its own.
-pub(super) fn expose(ir: &mut Ir<'_>, header: Block, ways: &[Way]) -> Vec<Decided> {
+pub(super) fn expose(ir: &mut Ir<'_>, guarded: &Guarded, header: Block, ways: &[Way]) -> Vec<Decided> {
     let (mut decided, mut new_edges) = (Vec::new(), Vec::new());
     for &way in ways {
         match way {
@@ -149,7 +152,7 @@ pub(super) fn expose(ir: &mut Ir<'_>, header: Block, ways: &[Way]) -> Vec<Decide
         }
     }
     if let Some(tested) = tested_param(ir, header) {
-        decided.extend(new_edges.into_iter().filter_map(|edge| decide(ir, edge, tested)));
+        decided.extend(new_edges.into_iter().filter_map(|edge| decide(ir, guarded, edge, tested)));
     }
     decided
 }

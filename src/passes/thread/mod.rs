@@ -20,6 +20,7 @@ mod decide;
 mod natural;
 
 use super::Scratch;
+use crate::analysis::speculation::Guarded;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
@@ -41,13 +42,13 @@ const ROUNDS: usize = 3;
 pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let ir = &unit.ir;
     let mut allowance = allowance(ir);
-    let (mut plans, mut planned) = (Vec::new(), EntitySet::new());
+    let (guarded, mut plans, mut planned) = (Guarded::new(ir), Vec::new(), EntitySet::new());
     for &header in &ir.loops().headers {
         // Exposing one header's edges replaces branches, which must not be in another's plan.
         if is_candidate(ir, header)
             && !ir.predecessors(header).any(|from| planned.contains(from))
             && !planned.contains(header)
-            && let Some(ways) = decide::dispatch(ir, header)
+            && let Some(ways) = decide::dispatch(ir, &guarded, header)
             && !decide::joins_entries(ir, header, &ways)
             && allowance.spend(ir, &[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header))
         {
@@ -60,7 +61,7 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     let mut copier = Copier::default();
     for (header, ways) in plans {
-        let decided = decide::expose(&mut unit.ir, header, &ways);
+        let decided = decide::expose(&mut unit.ir, &guarded, header, &ways);
         copy_for_each_target(unit, &mut copier, header, decided);
         natural::test_first_entry_first(&mut unit.ir, &mut copier, header);
     }
@@ -76,10 +77,10 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     for _ in 0..ROUNDS {
         let ir = &unit.ir;
-        let mut plans = Vec::new();
+        let (guarded, mut plans) = (Guarded::new(ir), Vec::new());
         for &block in ir.blocks() {
             if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.is_cold(block) {
-                let decided = decide::warm_edges(ir, block);
+                let decided = decide::warm_edges(ir, &guarded, block);
                 if !decided.is_empty()
                     && allowance.spend(ir, &[block], decided.len().min(ir.outgoing(block).len()) * size(ir, block))
                 {

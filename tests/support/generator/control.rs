@@ -6,7 +6,8 @@ use Opcode::*;
 
 impl Generator<'_> {
     pub fn control_statement(&mut self) {
-        match self.random.u8(..8) {
+        match self.random.u8(..9) {
+            8 => self.dispatches_in_a_row(),
             0..3 => self.correlated_tests(),
             3 | 4 => self.boxed_condition(),
             5 | 6 => self.dispatch(),
@@ -85,7 +86,7 @@ impl Generator<'_> {
     }
 
     /// A state machine whose every jump returns to one table, and that may start in any state.
-    fn dispatch(&mut self) {
+    pub fn dispatch(&mut self) {
         let [header, relay, exit] = [(); 3].map(|()| self.b.create_block());
         let states: Vec<Block> = (0..self.random.usize(2..6)).map(|_| self.b.create_block()).collect();
         let (state, fuel) = (self.b.declare_var(I32), self.b.declare_var(I64));
@@ -122,6 +123,28 @@ impl Generator<'_> {
         self.b.switch_to_block(relay);
         self.b.ins().jump(header, &[]);
         self.b.switch_to_block(exit);
+    }
+
+    /// Loops that each branch on a constant, and hand a sum to the next through a block that only passes it on.
+    fn dispatches_in_a_row(&mut self) {
+        let (mut state, mut sum) = (self.exactly(I8, 1), self.get(I64));
+        for _ in 0..self.random.usize(2..4) {
+            let [header, body, finished, relay] = [(); 4].map(|()| self.b.create_block());
+            let [goes_on, total, left] = [I8, I64, I64].map(|ty| self.b.append_block_param(header, ty));
+            let ([no, yes], steps) = ([0, 1].map(|bits| self.exactly(I8, bits)), self.exactly(I64, 3));
+            self.b.ins().jump(header, &[state, sum, steps].map(Into::into));
+            self.b.switch_to_block(header);
+            self.b.ins().brif(goes_on, body, &[], relay, &[yes.into()]);
+            self.b.switch_to_block(body);
+            let (more, fewer) = (self.b.ins().iadd(total, left), self.b.ins().iadd_imm_s(left, -1));
+            self.b.ins().brif(fewer, header, &[yes, more, fewer].map(Into::into), finished, &[]);
+            self.b.switch_to_block(finished);
+            let (condition, passed) = (self.condition(), self.pick(&[no, yes]));
+            self.b.ins().brif(condition, header, &[no, more, fewer].map(Into::into), relay, &[passed.into()]);
+            (state, sum) = (self.b.append_block_param(relay, I8), total);
+            self.b.switch_to_block(relay);
+        }
+        self.set(sum);
     }
 
     fn invariant_check(&mut self) {

@@ -3,58 +3,16 @@
 
 use super::*;
 use Opcode::*;
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
 
-/// The source location of the branches that [`mispredict`] turns round.
-const GUARDED_BRANCH: u32 = 1;
-
-/// Sends each branch in front of a Spectre guard the wrong way, as a processor may. Says whether there was one.
-///
-/// What depends on a guard must then come out the same without and with the passes.
-pub fn mispredict(func: &mut Function) -> bool {
-    let branches: Vec<Inst> = func.layout.blocks().filter_map(|block| func.layout.last_inst(block)).collect();
-    let mut found = false;
-    for branch in branches {
-        if func.srcloc(branch).bits() == GUARDED_BRANCH
-            && let InstructionData::Brif { blocks, .. } = &mut func.dfg.insts[branch]
-        {
-            blocks.swap(0, 1);
-            found = true;
-        }
-    }
-    found
-}
-
-/// Makes each callee of a `try_call` throw its result, if a certain bit of that is set. Says whether there was one.
-///
-/// Nothing here can unwind, so the instruction becomes a call and a branch along the same two edges.
-pub fn throw_now_and_then(func: &mut Function) -> bool {
-    const THROWING_BIT: i64 = 1 << 52;
-    let branches: Vec<Inst> = func.layout.blocks().filter_map(|block| func.layout.last_inst(block)).collect();
-    let mut found = false;
-    for branch in branches {
-        let InstructionData::TryCall { func_ref, exception, .. } = func.dfg.insts[branch] else { continue };
-        let (args, edges) =
-            (func.dfg.inst_args(branch).to_vec(), func.dfg.exception_tables[exception].all_branches().to_vec());
-        let mut at = FuncCursor::new(func).at_inst(branch);
-        let call = at.ins().call(func_ref, &args);
-        let result = at.func.dfg.first_result(call);
-        let [handler, normal] = [edges[0], edges[1]].map(|edge| {
-            let pool = &at.func.dfg.value_lists;
-            let args: Vec<BlockArg> = edge.args(pool).map(|arg| arg.as_value().unwrap_or(result).into()).collect();
-            (edge.block(pool), args)
-        });
-        let throws = at.ins().band_imm_u(result, THROWING_BIT);
-        at.ins().brif(throws, handler.0, &handler.1, normal.0, &normal.1);
-        at.func.layout.remove_inst(branch);
-        found = true;
-    }
-    found
-}
+/// The source location of the branches that are to be mispredicted.
+pub const GUARDED_BRANCH: u32 = 1;
 
 impl Generator<'_> {
     pub fn hazard_statement(&mut self) {
-        match self.random.u8(..8) {
+        match self.random.u8(..13) {
+            8 => self.guarded_dispatch_statement(),
+            9 => self.threaded_movable_load_statement(),
+            10..13 => self.hidden_simplification_statement(),
             0 | 1 => self.spectre_statement(),
             2 | 3 => self.movable_load_statement(),
             4 | 5 => self.wide_access_statement(),
@@ -107,6 +65,81 @@ impl Generator<'_> {
         self.b.func.set_srcloc(marked, SourceLoc::new(GUARDED_BRANCH));
     }
 
+    /// A state machine whose next state is a `select` on a bounds test, and guards the index too.
+    fn guarded_dispatch_statement(&mut self) {
+        let [header, body, exit] = [(); 3].map(|()| self.b.create_block());
+        let [is_out, index] = [I32, I64].map(|ty| self.b.append_block_param(header, ty));
+        let go_round = |generator: &mut Self, index: Value| {
+            let [no, yes] = [0, 1].map(|bits| generator.exactly(I32, bits));
+            let is_beyond = generator.b.ins().icmp_imm_u(IntCC::UnsignedGreaterThan, index, 4);
+            let state = generator.b.ins().select(is_beyond, yes, no);
+            generator.b.ins().jump(header, &[state.into(), index.into()])
+        };
+        // Only a branch that has taken the place of this jump can be mispredicted.
+        let entry = go_round(self, self.n);
+        self.b.func.set_srcloc(entry, SourceLoc::new(GUARDED_BRANCH));
+        self.b.switch_to_block(header);
+        self.b.ins().brif(is_out, exit, &[], body, &[]);
+        self.b.switch_to_block(body);
+        let zero = self.exactly(I64, 0);
+        let clamped = self.b.ins().select_spectre_guard(is_out, zero, index);
+        self.b.ins().store(MemFlagsData::trusted(), clamped, self.buffer, 496);
+        let next = self.b.ins().iadd_imm_u(index, 1);
+        go_round(self, next);
+        self.b.switch_to_block(exit);
+    }
+
+    /// A load in a merge that is worth copying for each edge, one of which brings a pointer that may be null elsewhere.
+    fn threaded_movable_load_statement(&mut self) {
+        let (table, odd, null) = (self.table(), self.b.ins().band_imm_u(self.n, 1), self.exactly(I64, 0));
+        let nullable = self.b.ins().select(odd, table, null);
+        self.counted_loop(|generator, _| {
+            let merge = generator.b.create_block();
+            let [address, is_set] = [I64, I8].map(|ty| generator.b.append_block_param(merge, ty));
+            let [no, yes] = [0, 1].map(|bits| generator.exactly(I8, bits));
+            generator.b.ins().brif(nullable, merge, &[nullable.into(), yes.into()], merge, &[table.into(), no.into()]);
+            generator.b.switch_to_block(merge);
+            let value = generator.b.ins().load(I64, movable(), address, 0);
+            generator.only_if(is_set, |generator| generator.update(I64, |generator, old| generator.b.ins().iadd(old, value)));
+        });
+    }
+
+    /// Operations that lower only once Cranelift has simplified them, or only while it cannot.
+    fn hidden_simplification_statement(&mut self) {
+        match self.random.u8(..4) {
+            0 => {
+                let (a, b, code) = (self.get(I128), self.get(I128), self.pick(IntCC::all()));
+                let (test, same) = (self.b.ins().icmp(code, a, b), self.disguised(a));
+                let wide = self.b.ins().uextend(I32, test);
+                let again = self.b.ins().icmp_imm_u(IntCC::NotEqual, wide, 0);
+                let chosen = self.b.ins().select(again, same, b);
+                self.set(chosen);
+            }
+            1 => {
+                let (narrow, condition, no) = (self.get(I64), self.condition(), self.exactly(I8, 0));
+                let (other, merge) = (self.get(I8), self.b.create_block());
+                let is_set = self.b.append_block_param(merge, I8);
+                self.b.ins().brif(condition, merge, &[no.into()], merge, &[other.into()]);
+                self.b.switch_to_block(merge);
+                let wide = self.b.ins().sextend(I128, narrow);
+                self.only_if(is_set, Self::inner_statement);
+                let float = self.b.ins().fcvt_from_sint(F64, wide);
+                self.set(float);
+            }
+            2 => self.update(I16, |generator, old| {
+                let same = generator.disguised(old);
+                let (high, low) = (generator.b.ins().ishl_imm_u(old, 3), generator.b.ins().ushr_imm_u(same, 13));
+                generator.b.ins().bor(high, low)
+            }),
+            _ => self.update(I64, |generator, old| {
+                let other = generator.get(I64);
+                let [a, b] = [old, other].map(|bits| generator.cast(I32X2, bits));
+                let negated = generator.op(Ineg, &[b]);
+                generator.op(Iadd, &[a, negated])
+            }),
+        }
+    }
+
     /// A loop with a load whose address is good wherever it is available, and bad if a path's facts are put into it.
     fn movable_load_statement(&mut self) {
         const FAR: i64 = 1 << 37;
@@ -117,7 +150,7 @@ impl Generator<'_> {
         let index = self.b.append_block_param(header, I64);
         self.b.ins().jump(header, &[null.into()]);
         self.b.switch_to_block(header);
-        let kind = self.random.u8(..3);
+        let kind = self.random.u8(..4);
         let condition = match kind {
             0 => self.b.ins().icmp_imm_s(IntCC::Equal, index, FAR),
             _ => self.b.ins().icmp_imm_s(IntCC::NotEqual, nullable, 0),
@@ -126,6 +159,7 @@ impl Generator<'_> {
             let address = match kind {
                 0 => generator.b.ins().iadd(table, index),
                 1 => generator.b.ins().select(condition, nullable, table),
+                2 => generator.call(callees::CHECKED, [nullable, generator.buffer]),
                 _ => generator.disguised(nullable),
             };
             let value = generator.b.ins().load(I64, flags, address, 0);

@@ -33,7 +33,7 @@ pub fn helper() -> Function {
     b.ins().brif(is_odd, again, &[], done, &[]);
 
     b.switch_to_block(again);
-    let itself = import_helper(&mut b);
+    let itself = import(&mut b, "helper");
     b.ins().call(itself, &[place, buffer]);
     b.ins().jump(done, &[]);
     b.switch_to_block(done);

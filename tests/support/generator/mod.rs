@@ -4,6 +4,7 @@
 //! leaves the others as they were, and every recipe gives a valid program that ends.
 
 mod boxed;
+mod callees;
 mod control;
 mod hazards;
 mod helper;
@@ -12,10 +13,12 @@ mod memory;
 mod scalars;
 mod state;
 mod vectors;
+mod waits;
 
 use super::compat::*;
-pub use hazards::{mispredict, throw_now_and_then};
-pub use helper::helper;
+pub use callees::{callees, data};
+pub use hazards::GUARDED_BRANCH;
+pub use waits::{BUSY, REQUEST};
 
 use clif_fold::UndefLanes;
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
@@ -38,9 +41,9 @@ pub fn has_undefined_lanes(seed: u64) -> bool {
     seed % 8 == 1
 }
 
-/// Whether the program of this seed has the helper inlined.
-pub fn inlines_helper(seed: u64) -> bool {
-    seed % 8 == 3
+/// Whether the program of this seed has its callees inlined.
+pub fn inlines_callees(seed: u64) -> bool {
+    seed % 4 == 3
 }
 
 #[derive(Clone, Debug)]
@@ -98,8 +101,8 @@ pub fn new_function(name: &str) -> Function {
     Function::with_name_signature(UserFuncName::testcase(name), signature)
 }
 
-fn import_helper(b: &mut FunctionBuilder<'_>) -> FuncRef {
-    let (name, signature) = (ExternalName::testcase("helper"), b.import_signature(b.func.signature.clone()));
+fn import(b: &mut FunctionBuilder<'_>, name: &str) -> FuncRef {
+    let (name, signature) = (ExternalName::testcase(name), b.import_signature(b.func.signature.clone()));
     b.import_function(ExtFuncData { name, signature, colocated: true, patchable: false })
 }
 
@@ -129,7 +132,7 @@ impl<'a> Generator<'a> {
         let entry = b.create_block();
         b.append_block_params_for_function_params(entry);
         b.switch_to_block(entry);
-        let helper = import_helper(&mut b);
+        let helper = import(&mut b, "helper");
         let (buffer, n) = (b.block_params(entry)[0], b.block_params(entry)[1]);
         let (word, vector, themes) =
             ([I32, I64][random.usize(..2)], VECTORS[random.usize(..6)], [(); 3].map(|()| random.u8(..)));
@@ -197,7 +200,11 @@ impl<'a> Generator<'a> {
 
     fn statement(&mut self) {
         let theme = if self.one_in(6) { self.random.u8(..) } else { self.pick(&self.themes.clone()) };
-        match theme % 24 {
+        match theme % 28 {
+            27 => self.wait_statement(),
+            26 => self.mixed_regions_statement(),
+            25 => self.symbol_statement(),
+            24 => self.hazard_statement(),
             22 | 23 => self.state_statement(),
             21 => self.idiom_statement(),
             17 | 18 => self.boxed_statement(),

@@ -2,8 +2,9 @@
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use clif_fold::cranelift_codegen::Context;
-use clif_fold::cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
+use clif_fold::cranelift_codegen::ir::{ExtFuncData, ExternalName, Function, GlobalValueData, UserExternalName};
 use clif_fold::cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
+use clif_fold::cranelift_codegen::packed_option::ReservedValue;
 use clif_fold::cranelift_codegen::settings::Configurable;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataDescription, FuncId, Linkage, Module, default_libcall_names};
@@ -31,8 +32,14 @@ pub fn for_host(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
 pub fn imports_a_function<'a>(functions: impl Iterator<Item = &'a Function> + Clone) -> bool {
     let names: HashSet<String> = functions.clone().map(|func| func.name.to_string()).collect();
     functions.into_iter().any(|func| {
-        func.dfg.ext_funcs.values().any(|callee| !names.contains(&callee.name.display(Some(&func.params)).to_string()))
+        let mut callees = func.dfg.ext_funcs.values().filter(|callee| is_declared(callee));
+        callees.any(|callee| !names.contains(&callee.name.display(Some(&func.params)).to_string()))
     })
+}
+
+/// The parser fills each gap among the numbers of a function's callees with one that has no signature.
+fn is_declared(callee: &ExtFuncData) -> bool {
+    !callee.signature.is_reserved_value()
 }
 
 pub fn jit_module(isa: OwnedTargetIsa) -> JITModule {
@@ -77,11 +84,11 @@ extern "C" fn pshufb(
     unsafe { std::mem::transmute(bytes) }
 }
 
-/// Defines the functions and the named data. `inspect` sees each function's compiled code.
+/// Defines the functions, and the data under names as CLIF spells them. `inspect` sees each function's compiled code.
 pub fn define_all<'a>(
     module: &mut dyn Module,
     functions: Vec<Function>,
-    data: impl Iterator<Item = (&'a str, &'a [u8])>,
+    data: impl Iterator<Item = (String, &'a [u8])>,
     mut inspect: impl FnMut(&Context),
 ) -> Result<Vec<FuncId>> {
     let mut names = HashMap::new();
@@ -90,7 +97,7 @@ pub fn define_all<'a>(
         description.define(bytes.into());
         description.set_align(16);
         module.define_data(id, &description)?;
-        names.insert(format!("%{name}"), UserExternalName::new(1, id.as_u32()));
+        names.insert(name, UserExternalName::new(1, id.as_u32()));
     }
     let mut ids = Vec::new();
     for func in &functions {
@@ -127,9 +134,11 @@ fn rename_references(
         .dfg
         .ext_funcs
         .values_mut()
+        .filter(|callee| is_declared(callee))
         .map(|callee| (&mut callee.name, Some(&stencil.dfg.signatures[callee.signature])));
     let symbols = stencil.global_values.values_mut().filter_map(|global| match global {
-        GlobalValueData::Symbol { name, .. } => Some((name, None)),
+        // A gap among the global values gets a symbol with no name.
+        GlobalValueData::Symbol { name, .. } if *name != ExternalName::testcase("") => Some((name, None)),
         _ => None,
     });
     for (name, signature) in

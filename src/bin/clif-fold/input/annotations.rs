@@ -2,7 +2,7 @@
 
 use super::text::Problem;
 use clif_fold::ReadOnlyData;
-use clif_fold::cranelift_codegen::ir::{Function, Value};
+use clif_fold::cranelift_codegen::ir::{Function, UserExternalName, Value};
 
 fn body(comment: &str) -> &str {
     comment.trim_start_matches([';', ' ', '\t'])
@@ -49,6 +49,8 @@ pub struct Data {
 #[derive(PartialEq)]
 pub enum Origin {
     Symbol(String),
+    /// A module's symbol, such as `u1:0`.
+    Numbered(UserExternalName),
     Address(u64),
 }
 
@@ -56,13 +58,15 @@ impl Data {
     pub fn describe(&self) -> ReadOnlyData {
         match &self.origin {
             Origin::Symbol(name) => ReadOnlyData::named(name, &self.bytes[..]),
+            Origin::Numbered(name) => ReadOnlyData::symbol(name.clone(), &self.bytes[..]),
             Origin::Address(address) => ReadOnlyData::at_address(*address, &self.bytes[..]),
         }
     }
 
-    pub fn symbol(&self) -> Option<(&str, &[u8])> {
+    pub fn symbol(&self) -> Option<(String, &[u8])> {
         match &self.origin {
-            Origin::Symbol(name) => Some((name, &self.bytes)),
+            Origin::Symbol(name) => Some((format!("%{name}"), &self.bytes)),
+            Origin::Numbered(name) => Some((name.to_string(), &self.bytes)),
             Origin::Address(_) => None,
         }
     }
@@ -72,6 +76,7 @@ impl std::fmt::Display for Data {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.origin {
             Origin::Symbol(name) => write!(f, "; readonly: %{name}")?,
+            Origin::Numbered(name) => write!(f, "; readonly: {name}")?,
             Origin::Address(address) => write!(f, "; readonly: {address:#x}")?,
         }
         self.bytes.iter().try_for_each(|byte| write!(f, " {byte:02x}"))
@@ -104,6 +109,10 @@ fn parse(declaration: &str) -> Option<Data> {
     let mut words = declaration.split(';').next()?.split_whitespace();
     let origin = match words.next()? {
         symbol if symbol.starts_with('%') => Origin::Symbol(symbol[1..].to_owned()),
+        numbered if numbered.starts_with('u') => {
+            let (namespace, index) = numbered[1..].split_once(':')?;
+            Origin::Numbered(UserExternalName::new(namespace.parse().ok()?, index.parse().ok()?))
+        }
         address => Origin::Address(u64::from_str_radix(&address.strip_prefix("0x")?.replace('_', ""), 16).ok()?),
     };
     let digit = |digit: &u8| char::from(*digit).to_digit(16);

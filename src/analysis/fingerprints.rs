@@ -1,0 +1,101 @@
+//! Which values Cranelift's optimiser may find equal, by random interpretation (Gulwani and Necula, 2003).
+//!
+//! Each value that it cannot see into gets arbitrary bits, and the rest are evaluated. Two values that any sound rule
+//! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
+
+use crate::eval::{Known, Operation};
+use crate::host::{Inspect, ones};
+use crate::ir::Ir;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
+use cranelift_codegen::packed_option::ReservedValue;
+use rustc_hash::FxBuildHasher;
+use std::hash::{BuildHasher, Hash};
+
+/// They are taken in reverse postorder.
+pub(super) struct Fingerprints(SecondaryMap<Value, u128>);
+
+/// A hash whose bits are all well mixed, so that the sum of two is like no third.
+fn arbitrary(key: impl Hash) -> u128 {
+    const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+    let product = u128::from(FxBuildHasher.hash_one(key) ^ 1 << 63).wrapping_mul(ODD);
+    product ^ product >> 64
+}
+
+/// Whether Cranelift is sure to keep the parameter. It replaces one whose inputs all go back to one value, and such
+/// a value is defined before the block on every path.
+pub(crate) fn is_sure_merge(ir: &Ir<'_>, param: Value) -> bool {
+    let (block, mut first) = (ir.def_block(param), None);
+    for (_, input) in ir.inputs(param) {
+        let Some(input) = input else { return true };
+        if ir.def(input).is_some() || ir.def_block(input) == ir.entry() {
+            let home = ir.def_block(input);
+            if *first.get_or_insert(input) != input || home == block || !ir.dominators().dominates(home, block) {
+                return true;
+            }
+        }
+    }
+    block == ir.entry()
+}
+
+impl Fingerprints {
+    pub fn new(ir: &Ir<'_>) -> Self {
+        Self(SecondaryMap::with_capacity(ir.dfg.num_values()))
+    }
+
+    pub fn of(&self, value: Value) -> u128 {
+        self.0[value]
+    }
+
+    pub fn set_equal(&mut self, value: Value, other: Value) {
+        self.0[value] = self.0[other];
+    }
+
+    pub fn take_params(&mut self, ir: &Ir<'_>, block: Block) {
+        for param in ir.params(block) {
+            match ir.inputs(param).find(|&(edge, _)| !ir.retreats(edge)) {
+                Some((_, Some(input))) if !is_sure_merge(ir, param) => self.set_equal(param, input),
+                _ => self.set(ir, param, arbitrary(param)),
+            }
+        }
+    }
+
+    pub fn take_results(&mut self, ir: &Ir<'_>, inst: Inst) {
+        for (index, &result) in ir.results(inst).iter().enumerate() {
+            let bits = match ir.literal(result).or_else(|| self.evaluate(ir, inst, index)) {
+                Some(bits) => bits,
+                None if ir.opcode(inst).is_call() || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => {
+                    arbitrary(result)
+                }
+                // Cranelift merges equal operations on equal operands.
+                None => {
+                    let mut data = *ir.data(inst);
+                    data.arguments_mut(&mut Default::default()).fill(Value::reserved_value());
+                    ir.args(inst).fold(arbitrary((data, index)), |hash, arg| arbitrary((hash, self.of(arg))))
+                }
+            };
+            self.set(ir, result, bits);
+        }
+    }
+
+    fn set(&mut self, ir: &Ir<'_>, value: Value, bits: u128) {
+        self.0[value] = bits & ones(ir.ty(value).bits());
+    }
+
+    fn evaluate(&self, ir: &Ir<'_>, inst: Inst, index: usize) -> Option<u128> {
+        let operands = ir.operands(inst);
+        match (ir.opcode(inst), operands) {
+            // Most addresses are made of these, and need no evaluator.
+            (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(self.of(a).wrapping_add(self.of(b))),
+            (Opcode::Uextend, &[narrow]) => Some(self.of(narrow)),
+            (Opcode::SelectSpectreGuard, &[_, a, b]) if self.of(a) == self.of(b) => Some(self.of(a)),
+            (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
+                ir.literal(condition).map(|bits| self.of(if bits != 0 { a } else { b }))
+            }
+            _ => {
+                let known = |position: usize| Known::exactly(operands.get(position).map_or(0, |&arg| self.of(arg)));
+                Operation::of(ir, inst)?.evaluate(std::array::from_fn(known)).get(index)?.constant()
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The functions that may be inlined.
+
+use crate::BlockCounts;
+use crate::analysis::forwarding::{Hazard, repeats};
+use crate::hints::Base;
+use crate::host::{Flags, Inspect, Map, limits, version};
+use crate::ir::{Ir, Tables};
+use crate::machine::Target;
+use crate::safeguards::frame::LEAF_GROWTH;
+use cranelift_codegen::ir::{
+    ArgumentPurpose, Block, FuncRef, Function, GlobalValueData, Inst, Opcode,
+};
+
+/// The largest body that is kept, by [`size_of`].
+const LARGEST: usize = 400;
+/// So many operands, block arguments or table entries count as one more instruction.
+const ITEMS_PER_INSTRUCTION: usize = 8;
+
+pub(crate) type Bodies = Map<Base, Body>;
+
+pub(crate) struct Body {
+    pub func: Function,
+    /// In reverse postorder.
+    pub blocks: Vec<Block>,
+    pub size: usize,
+    pub frame_bytes: u64,
+    pub accesses_memory: bool,
+    /// The functions that it calls or takes the address of.
+    pub callees: Vec<FuncRef>,
+    /// Whether it has an operation that x86-64 or aarch64 may not lower.
+    pub is_doubtful: bool,
+}
+
+impl Body {
+    /// `None` if it is too large, or would not do the same in another frame, or would be slower there.
+    pub fn new(func: &Function) -> Option<Self> {
+        let size = size_of(func)?;
+        if !is_movable(func) || version::count_legacy_instructions(func) > 0 || limits::exhausted(func).is_some() {
+            return None;
+        }
+        let mut func = func.clone();
+        let (ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
+        let blocks = ir.blocks().to_vec();
+        let (mut accesses_memory, mut callees) = (false, Vec::new());
+        for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
+            if !can_be_imported(&ir, inst) {
+                return None;
+            }
+            accesses_memory |= ir.opcode(inst).can_load() || ir.opcode(inst).can_store();
+            callees.extend(ir.callee(inst));
+        }
+        if has_hoisted_load(&ir) {
+            return None;
+        }
+        ir.finish(true);
+        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values());
+        let is_doubtful = Target::unknown().doubts_function(&func);
+        Some(Self { func, blocks, size, frame_bytes, accesses_memory, callees, is_doubtful })
+    }
+}
+
+/// The number of instructions, with long lists counted too; `None` if that is zero or too large.
+fn size_of(func: &Function) -> Option<usize> {
+    let (dfg, mut size) = (&func.dfg, 0);
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        let destinations = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+        let items = destinations.len() + dfg.inst_values(inst).count() + dfg.inst_results(inst).len();
+        size += 1 + (items + dfg.user_stack_map_entries(inst).map_or(0, <[_]>::len)) / ITEMS_PER_INSTRUCTION;
+        if size > LARGEST {
+            return None;
+        }
+    }
+    (size > 0).then_some(size)
+}
+
+/// An argument with a purpose may be copied by the call, and a context or a stack limit belongs to one frame.
+fn is_movable(func: &Function) -> bool {
+    let mut params = func.signature.params.iter().chain(&func.signature.returns);
+    params.all(|param| param.purpose == ArgumentPurpose::Normal)
+        && func.stack_limit.is_none()
+        && limits::frame_bytes(func.sized_stack_slots.values()) <= LEAF_GROWTH
+        && func.global_values.values().all(|global| matches!(global, GlobalValueData::Symbol { .. }))
+}
+
+fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
+    use Opcode::*;
+    let needs_own_frame = matches!(
+        ir.opcode(inst),
+        GetFramePointer | GetStackPointer | GetReturnAddress | GetExceptionHandlerAddress | StackSwitch
+    );
+    !needs_own_frame && ir.data(inst).memflags().is_none_or(|flags| Flags::of(&ir.dfg, flags).is_understood())
+}
+
+/// Whether Cranelift takes a load out of one of the body's loops. A copy loses the promises that this rests on.
+fn has_hoisted_load(ir: &Ir<'_>) -> bool {
+    if ir.loops().headers.is_empty() {
+        return false;
+    }
+    let is_in_loop = |inst| ir.loops().depth(ir.block_of(inst)) > 0;
+    let mut insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
+    insts.any(|inst| ir.opcode(inst).can_load() && ir.floats_freely(inst) && is_in_loop(inst))
+        || repeats(ir, |_| false).iter().any(|repeat| repeat.hazard == Some(Hazard::Loop) && is_in_loop(repeat.access))
+}

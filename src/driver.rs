@@ -1,0 +1,283 @@
+//! The one loop that runs, times and verifies the passes, between the two halves of the safeguards.
+
+use crate::host::{limits, version};
+use crate::ir::{Ir, Tables};
+use crate::journal::Journal;
+use crate::machine::Target;
+use crate::pass::PassSet;
+use crate::passes::{self, Scratch};
+use crate::rule::Rule;
+use crate::safeguards::{Broken, Reliances, frame, lowering};
+use crate::schedule::{FINISH, FOLDS, Row, When};
+use crate::transform::remove_dead_code;
+use crate::unit::{Inlining, Options, Unit};
+use crate::{Fault, Hints, Pass, PassReport};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::FlagsOrIsa;
+use std::time::{Duration, Instant};
+
+/// The name of inlining in a report.
+pub(crate) const INLINE: &str = "inline";
+
+pub(crate) type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
+
+/// One run of the passes on one function.
+pub(crate) struct Run<'a> {
+    pub target: &'a Target,
+    pub isas: &'a [OwnedTargetIsa],
+    pub options: &'a Options,
+    pub hints: &'a Hints,
+    pub inlining: Option<Inlining<'a>>,
+    pub selected: PassSet,
+    pub tables: &'a mut Tables,
+    pub scratch: &'a mut Scratch,
+    pub record: Record<'a>,
+}
+
+/// Times and verifies each pass, and keeps its totals.
+pub(crate) struct Record<'a> {
+    pub passes: Vec<PassReport>,
+    pub work: u64,
+    verifier: Option<FlagsOrIsa<'a>>,
+    /// A wasm32 host may have no clock.
+    clock: Option<Instant>,
+}
+
+/// Why the passes did not come to their end.
+enum Stop {
+    Fault(Fault),
+    Broken(Broken),
+}
+
+impl Run<'_> {
+    pub fn all(
+        &mut self,
+        func: &mut Function,
+        journal: &mut Journal,
+        closures: &mut [(&'static str, Closure)],
+    ) -> Result<(), Fault> {
+        self.record.verify(func, None)?;
+        if closures.is_empty() {
+            return self.stage(func, journal, &[FOLDS, FINISH]);
+        }
+        self.stage(func, journal, &[FOLDS])?;
+        for (name, closure) in closures {
+            journal.start(name);
+            // A closure may delete a value that only an alias still names.
+            func.dfg.resolve_all_aliases();
+            journal.rewrites = closure(func);
+            self.record.note(journal);
+            self.record.verify(func, Some(name))?;
+        }
+        self.inlining = None;
+        self.stage(func, journal, &[FINISH])
+    }
+
+    /// Runs some rows. If the safeguards refuse the result, it tries again with less inlining, or leaves the input.
+    fn stage(&mut self, func: &mut Function, journal: &mut Journal, tables: &[&'static [Row]]) -> Result<(), Fault> {
+        let rows: Vec<&Row> = tables.iter().copied().flatten().filter(|row| self.selected.contains(row.0)).collect();
+        match (self.inlining, rows.first()) {
+            (Some(_), _) => journal.start(INLINE),
+            (None, Some(first)) => journal.start(first.0.name()),
+            (None, None) => return Ok(()),
+        }
+        if func.layout.entry_block().is_none() {
+            return Ok(());
+        }
+        if let Some(reason) = self.refusal(func) {
+            journal.declined(format_args!("{reason}"));
+            return Ok(());
+        }
+        let legacy = version::count_legacy_instructions(func);
+        if legacy > 0 {
+            version::legalize(func, &*self.isas[0]);
+            self.record.credit_cleanups(legacy);
+        }
+        let input = func.clone();
+        loop {
+            let before = (journal.clone(), self.record.passes.clone());
+            let broken = match self.attempt(func, &input, journal, &rows) {
+                Ok(()) => return Ok(()),
+                Err(Stop::Fault(fault)) => return Err(fault),
+                Err(Stop::Broken(broken)) => broken,
+            };
+            let has_inlined = journal.by_rule[Rule::InlineCall as usize] > 0;
+            func.clone_from(&input);
+            *journal = before.0;
+            self.record.forget_rewrites_since(&before.1);
+            match &mut self.inlining {
+                Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {
+                    journal.declined(format_args!("only bodies with few slots are inlined: {}", broken.reason()));
+                    inlining.frame_bytes = frame::RECURSIVE_GROWTH;
+                }
+                Some(_) if has_inlined => {
+                    journal.declined(format_args!("nothing is inlined: {}", broken.reason()));
+                    self.inlining = None;
+                }
+                _ => {
+                    journal.declined(format_args!("the function is left alone: {}", broken.reason()));
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Why no pass may touch the function, if none may.
+    fn refusal(&self, func: &Function) -> Option<&'static str> {
+        if self.options.symbols.has_second_return(func) {
+            Some("the function makes a call that can return twice, along an edge that it does not show")
+        } else if self.target.pointer.is_none() && version::count_legacy_instructions(func) > 0 {
+            Some("the function cannot be legalised for all its targets at once")
+        } else if self.options.passes_follow && self.target.doubts_function(func) {
+            Some("with no ISA, the result could not be compiled on trial")
+        } else {
+            limits::exhausted(func)
+        }
+    }
+
+    fn attempt(&mut self, func: &mut Function, input: &Function, journal: &mut Journal, rows: &[&Row]) -> Result<(), Stop> {
+        let rewrites_before = self.record.rewrites();
+        let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), &self.hints.counts);
+        let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
+        unit.inlining = self.inlining;
+        let mut outcome = Ok(());
+        if unit.ir.names_unreachable_handler() {
+            unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
+        } else {
+            unit.journal.count_cleanup(Rule::UnreachableBlock, unreachable);
+            let mut reliances = Reliances::record(input, &mut unit, &mut self.scratch.forwarder);
+            outcome = self.on_unit(&mut unit, &mut reliances, rows).map_err(Stop::Fault);
+            if outcome.is_ok() && self.record.rewrites() + unit.journal.cleanups > rewrites_before {
+                outcome = reliances.restore(&mut unit).map_err(Stop::Broken);
+            }
+        }
+        self.record.credit_cleanups(std::mem::take(&mut unit.journal.cleanups));
+        self.record.work += unit.ir.work();
+        let changed = self.record.rewrites() > rewrites_before;
+        *self.tables = unit.ir.finish(changed);
+        if outcome.is_ok()
+            && changed
+            && self.target.doubts_function(func)
+            && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa))
+        {
+            outcome = Err(Stop::Broken(Broken::Lowering));
+        }
+        self.record.credit_time();
+        outcome
+    }
+
+    fn on_unit(&mut self, unit: &mut Unit<'_>, reliances: &mut Reliances<'_>, rows: &[&Row]) -> Result<(), Fault> {
+        if self.inlining.is_some() {
+            self.one_pass(unit, reliances, INLINE, |unit, _| passes::inline::run(unit))?;
+        }
+        if !rows.is_empty() {
+            lowering::scalarize_fragile_operations(unit);
+        }
+        // For each pass, the passes that have changed the function since it last ran.
+        let mut changed_since = [PassSet::NONE; Pass::ALL.len()];
+        for &&Row(pass, ref when, run) in rows {
+            let is_due = match *when {
+                When::Always => true,
+                When::After(other) => changed_since[pass as usize].contains(other),
+                When::Exposed => unit.exposed_constants,
+                When::BranchFolded => unit.has_folded_branch,
+            };
+            if !is_due {
+                continue;
+            }
+            self.one_pass(unit, reliances, pass.name(), run)?;
+            if unit.journal.rewrites > 0 {
+                for passes in &mut changed_since {
+                    passes.insert(pass);
+                }
+            }
+            changed_since[pass as usize] = PassSet::NONE;
+        }
+        Ok(())
+    }
+
+    fn one_pass(
+        &mut self,
+        unit: &mut Unit<'_>,
+        reliances: &mut Reliances<'_>,
+        name: &'static str,
+        run: fn(&mut Unit<'_>, &mut Scratch),
+    ) -> Result<(), Fault> {
+        unit.journal.start(name);
+        let (made, cleanups) = (unit.ir.dfg.num_insts(), unit.journal.cleanups);
+        run(unit, self.scratch);
+        remove_dead_code(unit);
+        if unit.journal.rewrites > 0 {
+            reliances.after_pass(&mut unit.ir);
+        }
+        self.record.note(unit.journal);
+        let may_differ =
+            unit.journal.rewrites > 0 || unit.ir.dfg.num_insts() != made || unit.journal.cleanups != cleanups;
+        if may_differ && (cfg!(debug_assertions) || self.record.verifier.is_some()) {
+            unit.ir.settle();
+            self.record.verify(&unit.ir, Some(name))?;
+        }
+        if may_differ && cfg!(debug_assertions) {
+            unit.ir.check(name);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Record<'a> {
+    /// `names` are the passes in the order of the report.
+    pub fn new(names: impl Iterator<Item = &'static str>, verifier: Option<FlagsOrIsa<'a>>) -> Self {
+        let mut passes = Vec::<PassReport>::with_capacity(Pass::ALL.len());
+        for name in names {
+            if passes.iter().all(|pass| pass.name != name) {
+                passes.push(PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false });
+            }
+        }
+        let clock = if cfg!(target_arch = "wasm32") { None } else { Some(Instant::now()) };
+        Self { passes, work: 0, verifier, clock }
+    }
+
+    fn note(&mut self, journal: &Journal) {
+        let time = self.lap();
+        let report =
+            self.passes.iter_mut().find(|report| report.name == journal.pass).expect("every pass has an entry");
+        report.rewrites += journal.rewrites;
+        report.reached_limit |= journal.reached_limit;
+        report.time += time;
+    }
+
+    fn rewrites(&self) -> usize {
+        self.passes.iter().map(|pass| pass.rewrites).sum()
+    }
+
+    /// Cleaning up, and the safeguards, are the work of `sweep`; or without it, of the last pass.
+    fn credit_cleanups(&mut self, count: usize) {
+        self.passes.last_mut().expect("some pass is selected").rewrites += count;
+    }
+
+    fn credit_time(&mut self) {
+        let time = self.lap();
+        self.passes.last_mut().expect("some pass is selected").time += time;
+    }
+
+    /// The time has been spent all the same.
+    fn forget_rewrites_since(&mut self, earlier: &[PassReport]) {
+        for (report, earlier) in self.passes.iter_mut().zip(earlier) {
+            report.rewrites = earlier.rewrites;
+        }
+    }
+
+    fn lap(&mut self) -> Duration {
+        let Some(last) = &mut self.clock else { return Duration::ZERO };
+        let now = Instant::now();
+        now - std::mem::replace(last, now)
+    }
+
+    fn verify(&mut self, func: &Function, pass: Option<&'static str>) -> Result<(), Fault> {
+        let Some(flags) = self.verifier else { return Ok(()) };
+        let verdict = cranelift_codegen::verify_function(func, flags);
+        self.lap();
+        verdict.map_err(|errors| Fault { pass, errors: errors.to_string().trim_end().to_owned() })
+    }
+}

@@ -1,0 +1,286 @@
+//! Copies the body of another function into this one.
+//!
+//! Cranelift's own inliner does not renumber the name in a `symbol`, drops source locations, copies every declaration
+//! of the body whether it is used or not, and moves the rest of the block at each call.
+
+use super::Ir;
+use super::uses::Read;
+use crate::host::{Flags, Inspect, Map};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::instructions::InstructionMapper;
+use cranelift_codegen::ir::{
+    Block, BlockArg, BlockCall, Constant, DebugTag, DynamicStackSlot, ExceptionTable, ExceptionTableData,
+    ExceptionTableItem, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Immediate, Inst,
+    InstructionData, JumpTable, JumpTableData, Opcode, SigRef, SourceLoc, StackSlot, UserStackMapEntry, Value,
+    ValueList,
+};
+use cranelift_codegen::packed_option::PackedOption;
+use smallvec::SmallVec;
+
+/// What this function calls the declarations of one body. All the copies of that body share them.
+#[derive(Default)]
+pub(crate) struct Imports {
+    signatures: Map<SigRef, SigRef>,
+    functions: Map<FuncRef, FuncRef>,
+    globals: Map<GlobalValue, GlobalValue>,
+}
+
+/// One copy of a body.
+struct Import<'i, 'a> {
+    ir: &'i mut Ir<'a>,
+    body: &'i Function,
+    imports: &'i mut Imports,
+    values: SecondaryMap<Value, PackedOption<Value>>,
+    blocks: SecondaryMap<Block, PackedOption<Block>>,
+    slots: Map<StackSlot, StackSlot>,
+    /// The call that the copy replaces.
+    call: Inst,
+    /// Where the caller goes on, with a parameter for each result.
+    continuation: Block,
+}
+
+impl Ir<'_> {
+    /// Replaces a `call` by a copy of its callee, and returns the calls in that copy.
+    ///
+    /// `blocks` are the body's, in reverse postorder. It must not depend on a frame of its own. This takes a step for
+    /// each instruction after the call, so the calls of one block should be replaced from last to first.
+    pub fn inline(&mut self, call: Inst, body: &Function, blocks: &[Block], imports: &mut Imports) -> Vec<Inst> {
+        let home = self.block_of(call);
+        let continuation = self.split_block(self.layout.next_inst(call).expect("a call ends no block"));
+        self.erase(self.terminator(home));
+        for result in SmallVec::<[Value; 4]>::from_slice(self.results(call)) {
+            let param = self.append_param(continuation, self.ty(result));
+            self.replace_uses(result, param);
+        }
+        let (values, slots) = Default::default();
+        let mut import =
+            Import { ir: self, body, imports, values, blocks: SecondaryMap::new(), slots, call, continuation };
+        import.make_blocks(home, blocks);
+        let mut calls = Vec::new();
+        for &block in blocks {
+            for inst in body.layout.block_insts(block) {
+                calls.extend(import.copy_inst(block, inst).filter(|_| body.opcode(inst).is_call()));
+            }
+        }
+        self.func.debug_tags.set(call, []);
+        self.erase(call);
+        calls
+    }
+}
+
+impl Import<'_, '_> {
+    /// The body's entry block goes at the end of the call's, `home`.
+    fn make_blocks(&mut self, home: Block, blocks: &[Block]) {
+        self.blocks[blocks[0]] = home.into();
+        for (index, &param) in self.body.dfg.block_params(blocks[0]).iter().enumerate() {
+            self.values[param] = self.ir.arg(self.call, index).into();
+        }
+        let mut last = home;
+        for &block in &blocks[1..] {
+            last = self.ir.new_block(last, self.body.layout.is_cold(block) || self.ir.layout.is_cold(home));
+            self.blocks[block] = last.into();
+            for &param in self.body.dfg.block_params(block) {
+                self.values[param] = self.ir.append_param(last, self.body.ty(param)).into();
+            }
+        }
+    }
+
+    /// Returns the copy, unless the instruction is a `return`.
+    fn copy_inst(&mut self, block: Block, inst: Inst) -> Option<Inst> {
+        let (body, block) = (self.body, self.map_block(block));
+        if body.opcode(inst) == Opcode::Return {
+            let results: SmallVec<[Value; 4]> = body.args(inst).map(|arg| self.map_value(arg)).collect();
+            self.ir.at_end(block, self.call).jump(self.continuation, &results);
+            return None;
+        }
+        let mut data = body.data(inst).map(&mut *self);
+        match &mut data {
+            InstructionData::Call { opcode, .. } => *opcode = Opcode::Call,
+            InstructionData::CallIndirect { opcode, .. } => *opcode = Opcode::CallIndirect,
+            _ => {}
+        }
+        self.copy_flags(inst, &mut data);
+        let copy = self.ir.at_end(block, self.call).insert(data, body.dfg.ctrl_typevar(inst));
+        self.copy_location(body.srcloc(inst), copy);
+        for (index, &result) in body.results(inst).iter().enumerate() {
+            self.values[result] = self.ir.results(copy)[index].into();
+        }
+        self.copy_frame_notes(inst, copy);
+        if body.opcode(inst).is_return() {
+            // A tail call returns to the caller.
+            let results = SmallVec::<[Value; 4]>::from_slice(self.ir.results(copy));
+            self.ir.at_end(block, copy).jump(self.continuation, &results);
+        } else if body.opcode(inst).is_branch() {
+            self.connect(block, inst, copy);
+        }
+        Some(copy)
+    }
+
+    /// What a function promises of memory holds within that function. The caller may write what the body only reads,
+    /// may test a pointer before it calls, and may put the same bytes in another region.
+    fn copy_flags(&mut self, inst: Inst, data: &mut InstructionData) {
+        use InstructionData::*;
+        let Some(own) = self.body.data(inst).memflags() else { return };
+        let handle = Flags::of(&self.body.dfg, own).without_promises().handle(&mut self.ir.func.dfg);
+        match data {
+            Load { flags, .. }
+            | Store { flags, .. }
+            | LoadNoOffset { flags, .. }
+            | StoreNoOffset { flags, .. }
+            | AtomicCas { flags, .. }
+            | AtomicRmw { flags, .. } => *flags = handle,
+            _ => unreachable!("no other format has flags"),
+        }
+    }
+
+    /// An instruction with no location of its own keeps the call's.
+    fn copy_location(&mut self, location: SourceLoc, copy: Inst) {
+        let of_call = self.ir.srcloc(copy);
+        if !location.is_default() {
+            self.ir.func.set_srcloc(copy, location);
+        }
+        // Cranelift keeps a location as its distance from the function's first, and takes -1 for none.
+        if self.ir.srcloc(copy).is_default() && !of_call.is_default() {
+            self.ir.func.set_srcloc(copy, of_call);
+        }
+    }
+
+    /// A collector or debugger that stops in the body must find the caller's slots as well as the body's.
+    fn copy_frame_notes(&mut self, inst: Inst, copy: Inst) {
+        let body = self.body;
+        if self.ir.opcode(copy).is_safepoint() {
+            let mut entries = self.ir.dfg.user_stack_map_entries(self.call).unwrap_or_default().to_vec();
+            for entry in body.dfg.user_stack_map_entries(inst).unwrap_or_default() {
+                entries.push(UserStackMapEntry { slot: self.map_stack_slot(entry.slot), ..entry.clone() });
+            }
+            for entry in entries {
+                self.ir.func.dfg.append_user_stack_map_entry(copy, entry);
+            }
+        }
+        if body.debug_tags.has(inst) {
+            let mut tags = self.ir.debug_tags.get(self.call).to_vec();
+            for tag in body.debug_tags.get(inst) {
+                tags.push(match *tag {
+                    DebugTag::StackSlot(slot) => DebugTag::StackSlot(self.map_stack_slot(slot)),
+                    DebugTag::User(number) => DebugTag::User(number),
+                });
+            }
+            self.ir.func.debug_tags.set(copy, tags);
+        }
+    }
+
+    fn connect(&mut self, block: Block, branch: Inst, copy: Inst) {
+        let dfg = &self.body.dfg;
+        let mut destinations = Vec::new();
+        for call in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            let mut args = SmallVec::new();
+            for arg in call.args(&dfg.value_lists) {
+                args.push(match arg {
+                    BlockArg::Value(value) => Read::Value(self.map_value(value)),
+                    other => Read::from(other),
+                });
+            }
+            destinations.push((self.map_block(call.block(&dfg.value_lists)), args));
+        }
+        self.ir.connect(block, copy, &destinations);
+    }
+
+    /// A function knows a module's symbol by its own number for it.
+    fn map_name(&mut self, name: &ExternalName) -> ExternalName {
+        match *name {
+            ExternalName::User(number) => {
+                let name = self.body.params.user_named_funcs()[number].clone();
+                ExternalName::User(self.ir.func.declare_imported_user_function(name))
+            }
+            ref other => other.clone(),
+        }
+    }
+}
+
+impl InstructionMapper for Import<'_, '_> {
+    fn map_value(&mut self, value: Value) -> Value {
+        self.values[self.body.dfg.resolve_aliases(value)].expect("a definition comes before its uses")
+    }
+
+    fn map_value_list(&mut self, list: ValueList) -> ValueList {
+        let own = list.as_slice(&self.body.dfg.value_lists);
+        let values: SmallVec<[Value; 8]> = own.iter().map(|&value| self.map_value(value)).collect();
+        ValueList::from_slice(&values, &mut self.ir.func.dfg.value_lists)
+    }
+
+    fn map_global_value(&mut self, global: GlobalValue) -> GlobalValue {
+        if let Some(&known) = self.imports.globals.get(&global) {
+            return known;
+        }
+        let GlobalValueData::Symbol { ref name, offset, colocated, tls } = self.body.global_values[global] else {
+            unreachable!("any other global value belongs to a frame");
+        };
+        let name = self.map_name(name);
+        let imported = self.ir.func.create_global_value(GlobalValueData::Symbol { name, offset, colocated, tls });
+        self.imports.globals.insert(global, imported);
+        imported
+    }
+
+    fn map_jump_table(&mut self, table: JumpTable) -> JumpTable {
+        let own = self.body.dfg.jump_tables[table].all_branches();
+        let calls: Vec<BlockCall> = own.iter().map(|&call| self.map_block_call(call)).collect();
+        self.ir.func.create_jump_table(JumpTableData::new(calls[0], &calls[1..]))
+    }
+
+    fn map_exception_table(&mut self, table: ExceptionTable) -> ExceptionTable {
+        let own = &self.body.dfg.exception_tables[table];
+        let mut items = Vec::new();
+        for item in own.items() {
+            items.push(match item {
+                ExceptionTableItem::Tag(tag, call) => ExceptionTableItem::Tag(tag, self.map_block_call(call)),
+                ExceptionTableItem::Default(call) => ExceptionTableItem::Default(self.map_block_call(call)),
+                ExceptionTableItem::Context(value) => ExceptionTableItem::Context(self.map_value(value)),
+            });
+        }
+        let (signature, normal) = (self.map_sig_ref(own.signature()), self.map_block_call(*own.normal_return()));
+        self.ir.func.dfg.exception_tables.push(ExceptionTableData::new(signature, normal, items))
+    }
+
+    /// [`Import::connect`] gives it its arguments.
+    fn map_block_call(&mut self, call: BlockCall) -> BlockCall {
+        let block = self.map_block(call.block(&self.body.dfg.value_lists));
+        BlockCall::new(block, [], &mut self.ir.func.dfg.value_lists)
+    }
+
+    fn map_block(&mut self, block: Block) -> Block {
+        self.blocks[block].expect("every reachable block has been made")
+    }
+
+    fn map_func_ref(&mut self, callee: FuncRef) -> FuncRef {
+        if let Some(&known) = self.imports.functions.get(&callee) {
+            return known;
+        }
+        let own = &self.body.dfg.ext_funcs[callee];
+        let (name, signature) = (self.map_name(&own.name), self.map_sig_ref(own.signature));
+        let imported = self.ir.func.import_function(ExtFuncData { name, signature, ..own.clone() });
+        self.imports.functions.insert(callee, imported);
+        imported
+    }
+
+    fn map_sig_ref(&mut self, signature: SigRef) -> SigRef {
+        let import = || self.ir.func.import_signature(self.body.dfg.signatures[signature].clone());
+        *self.imports.signatures.entry(signature).or_insert_with(import)
+    }
+
+    fn map_stack_slot(&mut self, slot: StackSlot) -> StackSlot {
+        let create = || self.ir.func.create_sized_stack_slot(self.body.sized_stack_slots[slot].clone());
+        *self.slots.entry(slot).or_insert_with(create)
+    }
+
+    fn map_dynamic_stack_slot(&mut self, _: DynamicStackSlot) -> DynamicStackSlot {
+        unreachable!("a dynamic type needs a global value that is no symbol");
+    }
+
+    fn map_constant(&mut self, constant: Constant) -> Constant {
+        self.ir.func.dfg.constants.insert(self.body.dfg.constants.get(constant).clone())
+    }
+
+    fn map_immediate(&mut self, immediate: Immediate) -> Immediate {
+        self.ir.func.dfg.immediates.push(self.body.dfg.immediates[immediate].clone())
+    }
+}

@@ -1,0 +1,54 @@
+//! What each copy was made from, and what the passes have added, so that the safeguards can compare it with the input.
+
+use super::Ir;
+use crate::host::Inspect;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Inst, Opcode, StackSlot, Value};
+use cranelift_codegen::packed_option::PackedOption;
+
+#[derive(Default)]
+pub(super) struct Origins {
+    insts: SecondaryMap<Inst, PackedOption<Inst>>,
+    values: SecondaryMap<Value, PackedOption<Value>>,
+    checkpoints: EntitySet<Inst>,
+    pub scratch_slots: EntitySet<StackSlot>,
+}
+
+impl Ir<'_> {
+    /// The instruction that this one is a copy of, through any number of copies; or itself.
+    pub fn original_inst(&self, inst: Inst) -> Inst {
+        self.origins.insts[inst].expand().unwrap_or(inst)
+    }
+
+    /// The same for a value. A parameter in which the copies of one value meet is a copy too.
+    pub fn original_value(&self, value: Value) -> Value {
+        self.origins.values[value].expand().unwrap_or(value)
+    }
+
+    pub(super) fn note_copied_inst(&mut self, inst: Inst, copy: Inst) {
+        self.origins.insts[copy] = self.original_inst(inst).into();
+        if self.opcode(copy) == Opcode::Load {
+            self.enroll(copy, true);
+        }
+    }
+
+    /// Says that `copy` holds what `value` would, wherever `copy` is defined.
+    pub fn note_copied_value(&mut self, value: Value, copy: Value) {
+        self.origins.values[copy] = self.original_value(value).into();
+        self.copy_labels(value, copy);
+    }
+
+    /// Whether the branch is the test of a [checkpoint](crate::transform::checkpoint), or a copy of one.
+    pub fn is_checkpoint(&self, branch: Inst) -> bool {
+        self.origins.checkpoints.contains(self.original_inst(branch))
+    }
+
+    pub fn set_checkpoint(&mut self, branch: Inst) {
+        self.origins.checkpoints.insert(branch);
+    }
+
+    /// Whether a pass made the slot for its own use, so that nothing else can reach it.
+    pub fn is_scratch_slot(&self, slot: StackSlot) -> bool {
+        self.origins.scratch_slots.contains(slot)
+    }
+}

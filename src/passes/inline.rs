@@ -1,0 +1,108 @@
+//! `inline`: replaces calls of small functions by their bodies, on request.
+//!
+//! Across a call nothing is known, every float is boxed, and a record that is passed by address stays in memory.
+//!
+//! ```text
+//!     v2 = call fn0(v1)     ; fn0 doubles    =>        v2 = iadd v1, v1
+//! ```
+//!
+//! It is sound because a body is copied whole, without the promises about memory that hold only within it; a body that
+//! needs a frame of its own is never kept. It costs a step for each instruction that it copies, and a caller grows by at
+//! most twice its size and [`GROWTH_FLOOR`].
+
+use crate::bodies::Body;
+use crate::hints::Base;
+use crate::host::{Inspect, Map, limits};
+use crate::ir::{Imports, Ir, Kind};
+use crate::rule::Rule;
+use crate::transform::remove_dead_code;
+use crate::unit::{Inlining, Unit};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+/// A body of this size costs about as much as its call, and is inlined at any call that is not cold.
+const TINY: usize = 40;
+/// What even the smallest caller may grow by.
+const GROWTH_FLOOR: usize = 2000;
+/// How many levels of calls are followed. Accessors that call accessors go two or three deep.
+const DEPTH: usize = 4;
+
+/// A call, and the bodies that it was copied out of.
+struct Site<'a> {
+    call: Inst,
+    callers: SmallVec<[&'a Body; DEPTH]>,
+}
+
+struct Candidate<'a> {
+    site: Site<'a>,
+    name: &'a Base,
+    body: &'a Body,
+    frequency: f64,
+    is_promising: bool,
+}
+
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    let Some(inlining) = unit.inlining else { return };
+    let (mut room, mut frame_room) = (GROWTH_FLOOR + 2 * unit.ir.size(), inlining.frame_bytes);
+    let mut sites: Vec<Site<'_>> =
+        unit.ir.all(Kind::Call).into_iter().map(|call| Site { call, callers: SmallVec::new() }).collect();
+    let mut imports = Map::<&Base, Imports>::default();
+    for _ in 0..DEPTH {
+        let mut chosen: Vec<Candidate<'_>> = sites.drain(..).filter_map(|site| judge(unit, inlining, site)).collect();
+        chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
+        let mut values = 0;
+        chosen.retain(|Candidate { body, .. }| {
+            let fits = body.size <= room
+                && body.frame_bytes <= frame_room
+                && limits::has_room_for_values(&unit.ir, values + body.func.dfg.num_values());
+            if !fits || !unit.journal.permits() {
+                return false;
+            }
+            (room, frame_room) = (room - body.size, frame_room - body.frame_bytes);
+            values += body.func.dfg.num_values();
+            true
+        });
+        chosen.sort_by(|a, b| unit.ir.program_order(b.site.call, a.site.call));
+        for Candidate { site: Site { call, mut callers }, name, body, .. } in chosen {
+            let block = unit.ir.block_of(call);
+            unit.journal.did(Rule::InlineCall, format_args!("the call of {name} in {block} is inlined"));
+            callers.push(body);
+            for call in unit.ir.inline(call, &body.func, &body.blocks, imports.entry(name).or_default()) {
+                sites.push(Site { call, callers: callers.clone() });
+            }
+            // The hint does not bind callees.
+            if body.accesses_memory {
+                unit.noalias = &[];
+            }
+        }
+        remove_dead_code(unit);
+    }
+}
+
+fn judge<'a>(unit: &Unit<'_>, inlining: Inlining<'a>, site: Site<'a>) -> Option<Candidate<'a>> {
+    let (ir, call) = (&unit.ir, site.call);
+    let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { return None };
+    let declared = &ir.dfg.ext_funcs[func_ref];
+    let (name, body) = inlining.bodies.get_key_value(&Base::of_symbol(ir, &declared.name)?)?;
+    if !ir.is_placed(call)
+        || declared.patchable
+        || ir.dfg.signatures[declared.signature] != body.func.signature
+        || !(inlining.is_final)(name)
+        || site.callers.iter().any(|&caller| std::ptr::eq(caller, body))
+        || body.callees.iter().any(|&callee| unit.options.symbols.returns_twice(&body.func, callee))
+        || body.is_doubtful && unit.options.passes_follow
+    {
+        return None;
+    }
+    let (block, is_promising) = (ir.block_of(call), ir.args(call).any(|arg| is_promising(ir, arg)));
+    if ir.frequency().is_cold(block) || ir.is_pinned(block) {
+        return None;
+    }
+    let pays = body.size <= TINY || is_promising || ir.loops().depth(block) > 0;
+    pays.then(|| Candidate { site, name, body, frequency: ir.frequency().block(block), is_promising })
+}
+
+/// A slot's address, a constant, or a float that has been boxed.
+fn is_promising(ir: &Ir<'_>, arg: Value) -> bool {
+    ir.is_literal(arg) || ir.def(arg).is_some_and(|inst| matches!(ir.opcode(inst), Opcode::StackAddr | Opcode::Bitcast))
+}

@@ -1,0 +1,83 @@
+//! Chooses the fields that may stay in registers from one iteration of a loop to the next.
+//!
+//! Another thread may write or read any of them meanwhile, so the loop then needs a [`checkpoint`]. A field that the loop
+//! writes in only some iterations is never carried: a write of ours that was computed from an old value would wipe out
+//! one of theirs, which the input would have seen first.
+
+use super::fields::{FieldSet, Survey, indices};
+use super::flow::States;
+use crate::analysis::polls::may_be_poll;
+use crate::host::{Inspect, Map};
+use crate::ir::Ir;
+use crate::transform::checkpoint;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Opcode};
+
+/// A checkpoint's counter costs as much as one load, and a register.
+const FEWEST_INVARIANTS: u32 = 3;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Carried {
+    /// Those that every iteration stores.
+    pub variables: FieldSet,
+    /// Those that the loop only loads.
+    pub invariants: FieldSet,
+}
+
+/// By each loop's header.
+pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carried> {
+    let mut carried = SecondaryMap::new();
+    for &header in ir.loops().headers.iter().filter(|&&header| checkpoint::can_have(ir, header)) {
+        carried[header] = of_loop(ir, survey, header);
+    }
+    carried
+}
+
+fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {
+    let (mut loaded, mut changed, mut polled) = (0, 0, 0);
+    // What every path from the header to the end of a block has stored.
+    let mut stored = Map::<Block, FieldSet>::default();
+    for &block in ir.loops().body(header) {
+        let before = ir.predecessors(block).filter(|_| block != header).map(|from| stored[&from]);
+        let mut so_far = before.reduce(|a, b| a & b).unwrap_or(0);
+        for step in survey.steps(block).iter().filter(|step| step.own != 0) {
+            if ir.opcode(step.inst) == Opcode::Store {
+                so_far |= step.own;
+                changed |= step.own;
+            } else if may_be_poll(ir, header, step.inst) {
+                polled |= step.own;
+            } else {
+                loaded |= step.own;
+            }
+        }
+        stored.insert(block, so_far);
+    }
+    let mut variables = changed;
+    for edge in checkpoint::back_edges(ir, header) {
+        variables &= stored[&ir[edge].from];
+    }
+    // A checkpoint must be able to name the field.
+    let mut carried = Carried { variables, invariants: loaded & !changed & !polled };
+    for index in indices(variables | loaded).filter(|&index| survey.fields[index].location.offset().is_none()) {
+        carried.variables &= !(1 << index);
+        carried.invariants &= !(1 << index);
+    }
+    carried
+}
+
+/// Gives up the loops where a checkpoint would cost more than it saves. Says whether there were any.
+pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut SecondaryMap<Block, Carried>) -> bool {
+    let mut has_dropped = false;
+    for &header in &ir.loops().headers {
+        let (Carried { variables, invariants }, state) = (carried[header], states[header]);
+        let is_free = || checkpoint::back_edges(ir, header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
+        if variables & (state.known | state.overwritten) == 0
+            && (1..FEWEST_INVARIANTS).contains(&(invariants & state.known).count_ones())
+            && !is_free()
+        {
+            carried[header] = Carried::default();
+            has_dropped = true;
+        }
+    }
+    has_dropped
+}

@@ -1,0 +1,169 @@
+//! Has a loop's own counter say when its checkpoint is due, so that the checkpoint needs none.
+//!
+//! Where the loop is tested at its bottom, one test then serves for both, and the checkpoint costs nothing.
+//!
+//! ```text
+//!     brif v2 < v0, block2, block4                 brif v2 < v5, block1(v2, v5), block2    ; v5 = min(v0, v1 + PERIOD)
+//! block2:                                 =>   block2:
+//!     brif v3 - 1, block1(v2, ..), block3          brif v2 < v0, block3, block4
+//! ```
+//!
+//! It is sound because the new test implies the old one, which is made wherever the new one fails.
+
+use crate::analysis::induction::{self, Induction};
+use crate::host::{Inspect, limits, ones};
+use crate::ir::{At, Edge, Ir};
+use crate::rule::Rule;
+use crate::transform::checkpoint::{self, PERIOD};
+use crate::transform::remove_unneeded_values;
+use crate::unit::Unit;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value};
+
+/// A step of more bits than this would move the period out of a 32-bit counter, or out of an immediate.
+const STEP_BITS: u32 = 16;
+
+/// The loop goes on while `tested condition bound`.
+#[derive(Clone, Copy)]
+struct Exit {
+    /// The edge by which it does so, into the checkpoint's test.
+    edge: Edge,
+    counter: Induction,
+    /// The counter's parameter or its next value.
+    tested: Value,
+    condition: IntCC,
+    /// `None` for zero.
+    bound: Option<Value>,
+}
+
+pub(crate) fn run(unit: &mut Unit<'_>) {
+    let (ir, mut plans) = (&unit.ir, Vec::new());
+    for &header in &ir.loops().headers {
+        let mut counted = ir.incoming(header).iter().filter(|&&edge| checkpoint::is_counted(ir, edge));
+        let (Some(&back_edge), None) = (counted.next(), counted.next()) else { continue };
+        let branch = ir[back_edge].branch;
+        if ir.opcode(branch) != Opcode::Brif || ir[back_edge].slot != 0 || !ir.retreats(back_edge) {
+            continue;
+        }
+        let counters: Vec<Induction> = induction::along(ir, back_edge)
+            .filter(|counter| counter.next != ir.arg(branch, 0) && counter.step.unsigned_abs() < 1 << STEP_BITS)
+            .collect();
+        if let Some(&first) = counters.first() {
+            plans.push((back_edge, first, exit_before(ir, back_edge, &counters)));
+        }
+    }
+    plans.retain(|_| unit.journal.permits());
+    for &(back_edge, counter, exit) in &plans {
+        let (branch, ir) = (unit.ir[back_edge].branch, &mut unit.ir);
+        let goes_on = match exit {
+            Some(exit) => share_test(ir, back_edge, exit),
+            None => is_within_period(&mut ir.before(branch), counter.next, counter.step),
+        };
+        ir.set_operand(branch, 0, goes_on);
+        unit.journal.count(Rule::PaceCheckpoint);
+    }
+    if !plans.is_empty() {
+        remove_unneeded_values(unit);
+    }
+}
+
+/// The test of a counter that comes just before the checkpoint's.
+fn exit_before(ir: &Ir<'_>, back_edge: Edge, counters: &[Induction]) -> Option<Exit> {
+    let (header, test) = (ir[back_edge].to, ir[back_edge].from);
+    let &[edge] = ir.incoming(test) else { return None };
+    let leaves = !ir.loops().contains(header, ir[ir.other_arm(edge)?].to);
+    if !leaves
+        || test == header
+        || !ir.insts(test).rev().skip(1).all(|inst| ir.is_pure(inst))
+        || ir.params(ir[ir.other_arm(back_edge)?].to).next().is_some()
+        || !ir.params(header).all(|param| ir.is_free_param(param))
+        || !limits::has_room_for_params(ir, header, 1)
+    {
+        return None;
+    }
+    let value = ir.unextended(ir.arg(ir[edge].branch, 0));
+    let counter_of = |tested: Value| counters.iter().find(|counter| [counter.param, counter.next].contains(&tested));
+    let (condition, tested, bound) = match ir.def(value).map(|def| *ir.data(def)) {
+        Some(InstructionData::IntCompare { cond, args: [a, b], .. }) if counter_of(a).is_some() => (cond, a, Some(b)),
+        Some(InstructionData::IntCompare { cond, args: [a, b], .. }) => (cond.swap_args(), b, Some(a)),
+        _ => (IntCC::NotEqual, value, None),
+    };
+    let condition = if ir[edge].slot == 0 { condition } else { condition.complement() };
+    let bound = bound.filter(|&bound| condition != IntCC::NotEqual || ir.literal(bound) != Some(0));
+    let counter = *counter_of(tested)?;
+    let approaches = match condition {
+        IntCC::Equal => false,
+        IntCC::NotEqual => bound.is_none() || counter.step.unsigned_abs() == 1,
+        _ => rises_to_bound(condition) == (counter.step > 0),
+    };
+    let is_fixed = |bound: Value| match ir.as_param(bound) {
+        Some((home, index)) if home == header => ir.edge_arg(back_edge, index) == Some(bound),
+        _ => ir.is_literal(bound) || ir.dominators().dominates(ir.def_block(bound), header) && ir.def_block(bound) != header,
+    };
+    (approaches && bound.is_none_or(is_fixed)).then_some(Exit { edge, counter, tested, condition, bound })
+}
+
+fn rises_to_bound(condition: IntCC) -> bool {
+    matches!(condition.unsigned(), IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual)
+}
+
+/// Some bits of the counter, which are all zero once in each period, and whenever the counter is.
+fn is_within_period(at: &mut At<'_, '_>, counter: Value, step: i64) -> Value {
+    at.binary_with(Opcode::Band, counter, u128::from(PERIOD - 1) << step.trailing_zeros())
+}
+
+/// Moves the loop's test behind the checkpoint's, and returns a condition that stands for both.
+fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit) -> Value {
+    let (header, branch, old_branch) = (ir[back_edge].to, ir[back_edge].branch, ir[exit.edge].branch);
+    let goes_on = match exit.bound {
+        None => is_within_period(&mut ir.before(branch), exit.tested, exit.counter.step),
+        Some(bound) => {
+            let limit = ir.append_param(header, ir.ty(bound));
+            let (_, position) = ir.as_param(limit).expect("it is a parameter");
+            for edge in ir.incoming(header).to_vec() {
+                let passed = if edge == back_edge { limit } else { first_limit(ir, edge, exit, bound) };
+                ir.set_use(ir.arg_use(edge, position), passed);
+            }
+            ir.before(branch).icmp(exit.condition, exit.tested, limit)
+        }
+    };
+    let [to_visit, to_exit] = [back_edge, exit.edge].map(|edge| ir.other_arm(edge).expect("it is a `brif`"));
+    let exit_args: Vec<Value> = ir.edge_args(to_exit).flatten().collect();
+    let mut arms = [(ir[to_visit].to, &[][..]), (ir[to_exit].to, &exit_args[..])];
+    arms.rotate_left(ir[exit.edge].slot as usize);
+    let (retest, condition) = (ir.new_block(ir[back_edge].from, false), ir.arg(old_branch, 0));
+    ir.at_end(retest, old_branch).brif(condition, arms);
+    ir.redirect(to_visit, retest);
+    ir.jump_instead(exit.edge);
+    goes_on
+}
+
+/// The bound, or where the counter will be after a period if that comes first, for a run that starts along `edge`.
+fn first_limit(ir: &mut Ir<'_>, edge: Edge, exit: Exit, bound: Value) -> Value {
+    let (Exit { counter, condition, .. }, ty) = (exit, ir.ty(bound));
+    let passed = |index| ir.edge_arg(edge, index).expect("the parameter is free");
+    let (start, literal) = (passed(counter.index), ir.literal(bound));
+    let bound = match ir.as_param(bound) {
+        Some((home, index)) if home == ir[edge].to => passed(index),
+        _ => bound,
+    };
+    let mut at = ir.before(ir[edge].branch);
+    let bound = literal.map_or(bound, |bits| at.constant(ty, bits));
+    let lead = if exit.tested == counter.next { counter.step } else { 0 };
+    let first = at.binary_with(Opcode::Iadd, start, lead as u128 & ones(ty.bits()));
+    let (low, high, towards) = if counter.step > 0 { (first, bound, Opcode::Iadd) } else { (bound, first, Opcode::Isub) };
+    let distance = at.binary(Opcode::Isub, high, low);
+    let stride = at.binary_with(Opcode::Umin, distance, (u64::from(PERIOD - 2) * counter.step.unsigned_abs()).into());
+    let last = at.binary(towards, first, stride);
+    if condition == IntCC::NotEqual {
+        return last;
+    }
+    // The counter may start beyond its bound.
+    let nearer = match (rises_to_bound(condition), condition == condition.unsigned()) {
+        (true, true) => Opcode::Umin,
+        (true, false) => Opcode::Smin,
+        (false, true) => Opcode::Umax,
+        (false, false) => Opcode::Smax,
+    };
+    at.binary(nearer, bound, last)
+}

@@ -1,0 +1,85 @@
+//! Keeps what Cranelift does next from going wrong because of what the passes did.
+//!
+//! A rewrite can be right by itself, and still take away something that kept Cranelift's own optimiser from acting: a
+//! store, a call, a block parameter. No pass has to know. [`Reliances`] records what the input relies on before anything
+//! is inlined, and restores it after the last pass, whichever passes ran and wherever they stopped.
+//!
+//! | The input relies on | Safeguard | Restored by |
+//! | --- | --- | --- |
+//! | A load being repeated, or a store being made, while another thread acts | [`barriers`] | A `sequence_point` |
+//! | An access with no alias region seeing those with one | [`barriers`] | The same |
+//! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
+//! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
+//! | The size of its frame | [`frame`] | Inlining less |
+//! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
+
+mod barriers;
+pub(crate) mod frame;
+pub(crate) mod lowering;
+mod movable;
+mod spectre;
+mod stock;
+
+use crate::ir::{Ir, Kind};
+use crate::rule::Rule;
+use crate::transform::Forwarder;
+use crate::unit::Unit;
+use cranelift_codegen::ir::Function;
+use movable::Promises;
+use spectre::Guards;
+use stock::Stock;
+
+/// What could not be restored, so that the rewritten function must be given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Broken {
+    SpectreGuard,
+    Frame,
+    Lowering,
+}
+
+impl Broken {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::SpectreGuard => "the condition of a Spectre guard would become a constant",
+            Self::Frame => "the stack slots of inlined bodies would make the frame too large",
+            Self::Lowering => "Cranelift could not compile the result",
+        }
+    }
+}
+
+pub(crate) struct Reliances<'a> {
+    input: &'a Function,
+    promises: Promises,
+    guards: Guards,
+}
+
+impl<'a> Reliances<'a> {
+    /// The unit has just been made from a clone of `input`.
+    pub fn record(input: &'a Function, unit: &mut Unit<'_>, forwarder: &mut Forwarder) -> Self {
+        // Cranelift removes the parameters that have one input, so a front end's promise cannot rest on those.
+        if unit.ir.has_any(Kind::MovableLoad) {
+            unit.journal.count_cleanup(Rule::ForwardParam, forwarder.tidy(&mut unit.ir));
+        }
+        Self { input, promises: Promises::new(&unit.ir), guards: Guards::new(&unit.ir) }
+    }
+
+    /// Runs after each pass that has changed the function, since the next may move a load that has `can_move`.
+    pub fn after_pass(&mut self, ir: &mut Ir<'_>) {
+        self.promises.withdraw_broken(ir);
+    }
+
+    /// Runs after the last pass, if any has changed the function.
+    pub fn restore(mut self, unit: &mut Unit<'_>) -> Result<(), Broken> {
+        if !self.guards.are_intact(&unit.ir) {
+            return Err(Broken::SpectreGuard);
+        }
+        if !frame::is_within_limit(unit, self.input) {
+            return Err(Broken::Frame);
+        }
+        let mut stock = Stock::new(self.input);
+        let repeats = barriers::restore(unit, &mut stock);
+        self.promises.withdraw_broken(&mut unit.ir);
+        self.promises.withdraw_exposed(&mut unit.ir, &repeats, &mut stock);
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! Keeps `can_move` only on the loads of which it is still true.
+//!
+//! The flag promises that a load is safe wherever its operands are available. That is a promise about the address as the
+//! front end wrote it. One that is equal only on this path may be available, and wrong, on others. So a load or its copy
+//! keeps the flag exactly if its address is the same expression, of the same values or of their copies.
+
+use super::stock::Stock;
+use crate::analysis::fingerprints::is_sure_merge;
+use crate::analysis::forwarding::Repeat;
+use crate::host::{Access, Inspect, Map};
+use crate::ir::{Ir, Kind};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Inst, InstructionData, Type, Value};
+use cranelift_codegen::packed_option::ReservedValue;
+use smallvec::SmallVec;
+
+/// Equal numbers stand for equal expressions.
+type Expression = u32;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Node {
+    /// A value of the input that Cranelift does not move.
+    Leaf(Value),
+    /// An instruction without its operands, and their expressions.
+    Operation(InstructionData, Type, SmallVec<[Expression; 3]>),
+}
+
+#[derive(Default)]
+pub(super) struct Promises {
+    expressions: Map<Node, Expression>,
+    /// The address of each load, as a base and an offset.
+    addresses: SecondaryMap<Inst, Option<(Expression, i64)>>,
+    /// The parameters that Cranelift might remove from the input too.
+    unsure_merges: EntitySet<Value>,
+}
+
+impl Promises {
+    pub fn new(ir: &Ir<'_>) -> Self {
+        let (mut this, mut known) = (Self::default(), Map::default());
+        for load in ir.unordered(Kind::MovableLoad) {
+            this.addresses[load] = Some(this.address(ir, load, &mut known));
+        }
+        for &value in known.keys() {
+            if ir.def(value).is_none() && !is_sure_merge(ir, value) {
+                this.unsure_merges.insert(value);
+            }
+        }
+        this
+    }
+
+    /// Clears the flag of each load whose address is no longer the expression that it was.
+    pub fn withdraw_broken(&mut self, ir: &mut Ir<'_>) {
+        let (mut known, mut broken) = (Map::default(), Vec::new());
+        for load in ir.unordered(Kind::MovableLoad) {
+            if Some(self.address(ir, load, &mut known)) != self.addresses[ir.original_inst(load)] {
+                broken.push(load);
+            }
+        }
+        for load in broken {
+            ir.pin_load(load);
+        }
+    }
+
+    /// Clears it too where Cranelift will change the expression, by removing a parameter or forwarding to a load.
+    pub fn withdraw_exposed(&mut self, ir: &mut Ir<'_>, repeats: &[Repeat], stock: &mut Stock<'_>) {
+        let mut known = Map::default();
+        for load in ir.unordered(Kind::MovableLoad) {
+            self.address(ir, load, &mut known);
+        }
+        let mut exposed: Vec<Value> = known.keys().copied().filter(|&value| self.may_lose_param(ir, value)).collect();
+        for &repeat in repeats {
+            if let Some(loaded) = ir.only_result(repeat.access)
+                && known.contains_key(&loaded)
+                && !stock.forwards(ir, repeat)
+            {
+                exposed.push(loaded);
+            }
+        }
+        let mut broken = Vec::new();
+        while let Some(value) = exposed.pop() {
+            if known.remove(&value).is_none() {
+                continue;
+            }
+            for user in ir.uses(value) {
+                if Access::of(ir, user.inst).is_some_and(|access| access.flags.can_move()) {
+                    broken.push(user.inst);
+                }
+                if ir.floats_freely(user.inst) {
+                    exposed.push(ir.result(user.inst));
+                }
+            }
+        }
+        ir.sort(&mut broken);
+        for load in broken {
+            ir.pin_load(load);
+        }
+    }
+
+    fn may_lose_param(&self, ir: &Ir<'_>, value: Value) -> bool {
+        ir.def(value).is_none() && !is_sure_merge(ir, value) && !self.unsure_merges.contains(ir.original_value(value))
+    }
+
+    fn address(&mut self, ir: &Ir<'_>, load: Inst, known: &mut Map<Value, Expression>) -> (Expression, i64) {
+        let access = Access::of(ir, load).expect("only loads are promised");
+        let (base, addend) = ir.constant_sum(access.address).unwrap_or((access.address, 0));
+        self.expression(ir, access.address, known);
+        (self.expression(ir, base, known), addend.wrapping_add(access.offset.into()))
+    }
+
+    fn expression(&mut self, ir: &Ir<'_>, root: Value, known: &mut Map<Value, Expression>) -> Expression {
+        let mut pending = vec![root];
+        while let Some(&value) = pending.last() {
+            let node = match ir.def(value).filter(|&inst| ir.floats_freely(inst)) {
+                None => Node::Leaf(ir.original_value(value)),
+                Some(inst) => {
+                    let waiting = pending.len();
+                    pending.extend(ir.args(inst).filter(|arg| !known.contains_key(arg)));
+                    if pending.len() > waiting {
+                        continue;
+                    }
+                    let mut data = ir.dfg.insts[inst];
+                    let mut no_lists = Default::default();
+                    data.arguments_mut(&mut no_lists).fill(Value::reserved_value());
+                    Node::Operation(data, ir.ty(value), ir.args(inst).map(|arg| known[&arg]).collect())
+                }
+            };
+            let next = self.expressions.len() as Expression;
+            known.insert(value, *self.expressions.entry(node).or_insert(next));
+            pending.pop();
+        }
+        known[&root]
+    }
+}

@@ -1,0 +1,37 @@
+//! What the embedder's module says about the functions that CLIF knows only by number.
+
+use crate::analysis::observed::returns_twice;
+use crate::host::{Inspect, Map};
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserExternalName};
+
+#[derive(Default)]
+pub(crate) struct Symbols(Map<UserExternalName, String>);
+
+impl Symbols {
+    pub fn declare(&mut self, name: UserExternalName, symbol: &str) {
+        if self.0.get(&name).is_none_or(|known| known != symbol) {
+            self.0.insert(name, symbol.to_owned());
+        }
+    }
+
+    /// The symbol of one of the function's callees, where that is known.
+    pub fn of<'a>(&'a self, func: &'a Function, callee: FuncRef) -> Option<&'a str> {
+        match &func.dfg.ext_funcs[callee].name {
+            ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
+            ExternalName::User(number) => self.0.get(func.params.user_named_funcs().get(*number)?).map(String::as_str),
+            _ => None,
+        }
+    }
+
+    pub fn returns_twice(&self, func: &Function, callee: FuncRef) -> bool {
+        self.of(func, callee).is_some_and(returns_twice)
+    }
+
+    /// Whether the function calls `setjmp` or its like, or takes the address of one.
+    pub fn has_second_return(&self, func: &Function) -> bool {
+        // Front ends declare their whole runtime in every function, so a declaration alone says little.
+        let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+        func.dfg.ext_funcs.keys().any(|callee| self.returns_twice(func, callee))
+            && insts.any(|inst| func.callee(inst).is_some_and(|callee| self.returns_twice(func, callee)))
+    }
+}
