@@ -7,9 +7,7 @@ use crate::host::{Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
-use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, FuncRef, Function, GlobalValueData, Inst, Opcode,
-};
+use cranelift_codegen::ir::{ArgumentPurpose, Block, FuncRef, Function, GlobalValueData, Inst, Opcode};
 
 /// The largest body that is kept, by [`size_of`].
 const LARGEST: usize = 400;

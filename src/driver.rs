@@ -136,7 +136,13 @@ impl Run<'_> {
         }
     }
 
-    fn attempt(&mut self, func: &mut Function, input: &Function, journal: &mut Journal, rows: &[&Row]) -> Result<(), Stop> {
+    fn attempt(
+        &mut self,
+        func: &mut Function,
+        input: &Function,
+        journal: &mut Journal,
+        rows: &[&Row],
+    ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
         let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), &self.hints.counts);
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);

@@ -206,7 +206,8 @@ impl PassManager {
         };
         let closures = self.closures.iter().map(|closure| closure.0);
         let names = inlining.map(|_| INLINE).into_iter().chain(names(false)).chain(closures).chain(names(true));
-        let verifier = self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isas.first().map(|isa| &**isa) });
+        let verifier =
+            self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isas.first().map(|isa| &**isa) });
         let mut run = Run {
             record: Record::new(names, verifier),
             target: &self.target,

@@ -49,7 +49,13 @@ pub(crate) struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
-    pub fn new(ir: Ir<'a>, target: &'a Target, options: &'a Options, hints: &'a Hints, journal: &'a mut Journal) -> Self {
+    pub fn new(
+        ir: Ir<'a>,
+        target: &'a Target,
+        options: &'a Options,
+        hints: &'a Hints,
+        journal: &'a mut Journal,
+    ) -> Self {
         Self {
             ir,
             target,

@@ -295,3 +295,12 @@ fn clif_utils_other_commands_are_checked() {
     let bytecode = "; VCode:\n; block0:\n;   ret\n;\n; Disassembled:\n; ret\n";
     succeed(&["test", "-"], &format!("test compile precise-output\ntarget pulley64\n{}{bytecode}", body("")));
 }
+
+#[test]
+fn opt_writes_the_stack_map_of_a_stack_switch() {
+    let text =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/filetests/slots/stack_switch.clif")).unwrap();
+    assert!(
+        succeed(&["opt", "--passes", "none", "-"], &text).contains("stack_switch v0, v1, v0, stack_map=[i64 @ ss0+0]")
+    );
+}

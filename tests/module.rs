@@ -1,12 +1,14 @@
 //! `FoldingModule`.
 
-use clif_fold::FoldingModule;
 use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Signature;
 use clif_fold::cranelift_codegen::isa::{CallConv, TargetIsa};
+use clif_fold::cranelift_codegen::settings;
+use clif_fold::{FoldingModule, Inliner};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::*;
+use cranelift_object::{ObjectBuilder, ObjectModule};
 use std::sync::Mutex;
 
 fn jit() -> JITModule {
@@ -137,7 +139,7 @@ fn a_callee_that_is_defined_first_and_cannot_be_replaced_is_inlined() {
     let text = "function %seven() -> i32 {\nblock0:\nv0 = iconst.i32 7\nreturn v0\n}
         function %caller() -> i32 {\nfn0 = u0:0() -> i32\nblock0:\nv0 = call fn0()\nreturn v0\n}";
     let keeps_call = |linkage, order: [usize; 2]| {
-        let mut module = FoldingModule::new(jit()).inlining(clif_fold::Inliner::new());
+        let mut module = FoldingModule::new(jit()).inlining(Inliner::new());
         let mut contexts: Vec<Context> =
             cranelift_reader::parse_functions(text).unwrap().into_iter().map(Context::for_function).collect();
         let signature = contexts[0].func.signature.clone();
@@ -150,4 +152,71 @@ fn a_callee_that_is_defined_first_and_cannot_be_replaced_is_inlined() {
     assert!(!keeps_call(Linkage::Export, [0, 1]));
     assert!(keeps_call(Linkage::Export, [1, 0]));
     assert!(keeps_call(Linkage::Preemptible, [0, 1]));
+}
+
+const SEVEN: &str = "function %f() -> i32 {\nblock0:\nv0 = iconst.i32 7\nreturn v0\n}";
+const EIGHT: &str = "function %f() -> i32 {\nblock0:\nv0 = iconst.i32 8\nreturn v0\n}";
+const CALLER: &str = "function %f() -> i32 {\nfn0 = u0:0() -> i32\nblock0:\nv0 = call fn0()\nreturn v0\n}";
+
+fn object() -> ObjectModule {
+    let isa = cranelift_native::builder().unwrap().finish(settings::Flags::new(settings::builder())).unwrap();
+    ObjectModule::new(ObjectBuilder::new(isa, "test", default_libcall_names()).unwrap())
+}
+
+/// The function as the module has compiled it.
+fn define_text(module: &mut impl Module, name: &str, linkage: Linkage, text: &str) -> Option<String> {
+    let mut context = Context::for_function(cranelift_reader::parse_functions(text).unwrap().remove(0));
+    let id = module.declare_function(name, linkage, &context.func.signature).unwrap();
+    module.define_function(id, &mut context).ok().map(|()| context.func.to_string())
+}
+
+#[test]
+fn a_definition_that_fails_is_not_inlined() {
+    fn check<M: Module>(new_module: fn() -> M) {
+        let mut module = FoldingModule::new(new_module()).inlining(Inliner::new());
+        // The inner module has a definition that the wrapper has not seen.
+        define_text(&mut *module, "callee", Linkage::Local, SEVEN).unwrap();
+        assert_eq!(define_text(&mut module, "callee", Linkage::Local, EIGHT), None);
+        assert!(define_text(&mut module, "caller", Linkage::Local, CALLER).unwrap().contains("call fn0"));
+
+        let mut module = FoldingModule::new(new_module()).inlining(Inliner::new());
+        define_text(&mut module, "callee", Linkage::Local, SEVEN).unwrap();
+        assert_eq!(define_text(&mut module, "callee", Linkage::Local, EIGHT), None);
+        assert!(define_text(&mut module, "caller", Linkage::Local, CALLER).unwrap().contains("iconst.i32 7"));
+    }
+    check(jit);
+    check(object);
+}
+
+#[test]
+fn the_linkage_that_counts_is_the_merged_one() {
+    fn keeps_call(inner: impl Module, defined_as: Linkage, declared_later_as: Linkage) -> bool {
+        let mut module = FoldingModule::new(inner).inlining(Inliner::new());
+        define_text(&mut module, "callee", defined_as, SEVEN).unwrap();
+        let signature = module.declarations().get_function_decl(FuncId::from_u32(0)).signature.clone();
+        module.declare_function("callee", declared_later_as, &signature).unwrap();
+        define_text(&mut module, "caller", Linkage::Local, CALLER).unwrap().contains("call fn0")
+    }
+    for (defined_as, declared_later_as, expected) in [
+        (Linkage::Local, Linkage::Preemptible, true),
+        (Linkage::Hidden, Linkage::Preemptible, true),
+        (Linkage::Preemptible, Linkage::Export, false),
+        (Linkage::Local, Linkage::Import, false),
+    ] {
+        assert_eq!(keeps_call(jit(), defined_as, declared_later_as), expected, "{defined_as:?}");
+        assert_eq!(keeps_call(object(), defined_as, declared_later_as), expected, "{defined_as:?}");
+    }
+}
+
+#[test]
+fn a_call_that_returns_twice_is_known_by_its_symbol() {
+    let text = "function %f() -> i32 {\nss0 = explicit_slot 4\nfn0 = u0:0() -> i32\nblock0:\nv0 = stack_addr.i64 ss0
+        v1 = call fn0()\nstore v1, v0\nv2 = load.i32 v0\nreturn v2\n}";
+    let keeps_slot = |symbol| {
+        let mut module = FoldingModule::new(object());
+        let signature = cranelift_reader::parse_functions(SEVEN).unwrap().remove(0).signature.clone();
+        module.declare_function(symbol, Linkage::Import, &signature).unwrap();
+        define_text(&mut module, "caller", Linkage::Local, text).unwrap().contains("store")
+    };
+    assert!(keeps_slot("vfork") && keeps_slot("__sigsetjmp") && !keeps_slot("getpid"));
 }

@@ -38,3 +38,25 @@ fn past_the_work_limit_a_pass_says_so() {
     assert!(report.remarks().iter().any(|remark| !remark.applied && remark.text.contains("work limit")));
     assert_eq!(verify_function(&func, &*isa), Ok(()));
 }
+
+#[test]
+fn a_loop_is_not_copied_if_a_merge_would_need_too_many_parameters() {
+    fn crowded(n: usize) -> String {
+        let loads: String = (0..n).map(|i| format!("v{} = load.i8 v0+{i}\n", 100 + i)).collect();
+        let stores: String = (0..n).map(|i| format!("store v{}, v0+{}\n", 100 + i, i + 1)).collect();
+        format!(
+            "v10 = iconst.i64 0xfff9_0000_0000_0000\njump block1(v1)\nblock1(v11: i64):\n{loads}
+            v12 = icmp ult v11, v10\nbrif v12, block2, block3
+            block2:\nv13 = bitcast.f64 v11\nv14 = fadd v13, v13\nv15 = bitcast.i64 v14\njump block4(v15)
+            block3:\ncall fn0()\njump block4(v1)
+            block4(v16: i64):\n{stores}brif v3, block1(v16), block5\nblock5:\nreturn v16\n"
+        )
+    }
+    let isa = support::isa("", support::AVX2);
+    let is_copied = |n| {
+        let mut func = build(("crowded merge", n, crowded), n);
+        let report = PassManager::new(&*isa).only([Pass::ColdBlocks, Pass::Specialize]).run(&mut func);
+        report.rules().any(|(rule, count)| rule == "fast-copy" && count > 0)
+    };
+    assert!(is_copied(10) && !is_copied(66_000));
+}

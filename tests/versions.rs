@@ -50,3 +50,43 @@ fn a_volatile_access_stays_as_it_is() {
     let count = |words| text.matches(words).count();
     assert_eq!((count("volatile"), count("store"), count("load.i64 "), count("load.i64x2")), (9, 4, 4, 1), "{text}");
 }
+
+#[cfg(cranelift_since = "138")]
+#[test]
+fn a_slot_that_an_interrupt_may_see_stays_in_memory() {
+    let text = folded(|b, pointer, number, slot| {
+        stack_store(b, number, slot);
+        let next = b.ins().interrupt_poll(pointer, pointer, TrapCode::unwrap_user(1));
+        let poll = b.func.dfg.value_def(next).unwrap_inst();
+        b.func.dfg.append_user_stack_map_entry(poll, UserStackMapEntry { ty: I64, slot, offset: 0 });
+        let address = b.ins().stack_addr(I64, slot, 0);
+        b.ins().load(I64, MemFlagsData::trusted(), address, 0)
+    });
+    assert!(text.contains("store") && text.contains("load"), "{text}");
+}
+
+/// Folding the offset would take the address's fact away from the load.
+#[cfg(not(cranelift_since = "131"))]
+#[test]
+fn a_function_with_proof_carrying_facts_is_left_alone() {
+    let with_fact = |has_fact: bool| {
+        folded(|b, pointer, _, _| {
+            let eight = b.ins().iconst(I64, 8);
+            let address = b.ins().iadd(pointer, eight);
+            b.func.dfg.facts[address] = has_fact.then_some(Fact::Range { bit_width: 64, min: 8, max: u64::MAX });
+            b.ins().load(I64, MemFlagsData::trusted(), address, 0)
+        })
+    };
+    assert!(with_fact(true).contains("iadd") && !with_fact(false).contains("iadd"));
+}
+
+/// Before 0.135, Cranelift forwards between accesses of different byte orders.
+#[test]
+fn a_load_in_the_other_byte_order_is_not_forwarded_to() {
+    let text = folded(|b, pointer, number, slot| {
+        b.ins().store(MemFlagsData::trusted().with_endianness(Endianness::Little), number, pointer, 0);
+        stack_store(b, number, slot);
+        b.ins().load(I64, MemFlagsData::trusted().with_endianness(Endianness::Big), pointer, 0)
+    });
+    assert_eq!(text.contains("sequence_point"), !cfg!(cranelift_since = "135"), "{text}");
+}

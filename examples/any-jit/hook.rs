@@ -1,11 +1,12 @@
 //! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
 //! through the environment. Each line that it logs is a word, a tab, and the rest.
 
-use clif_fold::{Inliner, Pass, PassManager, Remark};
+use clif_fold::{Hints, Inliner, Pass, PassManager, Remark};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{FuncId, ModuleDeclarations, ModuleResult};
+use cranelift_module::{FuncId, Linkage, ModuleDeclarations, ModuleResult};
+use std::collections::HashSet;
 use std::env::{var, var_os};
 use std::io::Write;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ struct Folder {
     passes: PassManager,
     /// With a pass that legalises, which the inliner needs on the older Cranelifts.
     inliner: Option<(Inliner, PassManager)>,
+    defined: HashSet<FuncId>,
 }
 
 /// Logs a function's lines, and the time since the hook was entered, once the function has been compiled.
@@ -46,14 +48,30 @@ impl Hook {
         let declaration = declarations.get_function_decl(id);
         let file = dump_name(&declaration.linkage_name(id));
         dump("before", &file, &context.func, &[]);
-        if let Some((inliner, sweep)) = &mut folder.inliner {
-            sweep.run(&mut context.func);
-            inliner.inline(context)?;
-            if declaration.linkage.is_final() {
-                inliner.add(UserExternalName::new(0, id.as_u32()), &context.func);
+        for name in context.func.params.user_named_funcs().values().filter(|name| name.namespace == 0) {
+            let callee = declarations.get_function_decl(FuncId::from_u32(name.index));
+            if let Some(symbol) = &callee.name {
+                folder.passes.declare_function(name.clone(), symbol);
             }
         }
-        let report = folder.passes.run(&mut context.func);
+        let report = match &mut folder.inliner {
+            Some((inliner, sweep)) => {
+                // A later declaration may have let the linker replace a function.
+                for (other, _) in
+                    declarations.get_functions().filter(|(_, other)| other.linkage == Linkage::Preemptible)
+                {
+                    inliner.add(UserExternalName::new(0, other.as_u32()), &Function::new());
+                }
+                sweep.run(&mut context.func);
+                let body = context.func.clone();
+                let report = folder.passes.run_inlining(&mut context.func, &Hints::new(), inliner);
+                // This cannot see which of two definitions succeeds, so it keeps neither.
+                let is_first = folder.defined.insert(id);
+                inliner.add(UserExternalName::new(0, id.as_u32()), &if is_first { body } else { Function::new() });
+                report
+            }
+            None => folder.passes.run(&mut context.func),
+        };
         context.cfg.clear();
         context.domtree.clear();
         dump("after", &file, &context.func, report.remarks());
@@ -74,6 +92,7 @@ impl Folder {
             passes: named_in("CLIF_FOLD_TRY_WITHOUT").into_iter().fold(passes, PassManager::without),
             inliner: var_os("CLIF_FOLD_TRY_INLINE")
                 .map(|_| (Inliner::new(), PassManager::new(isa).only([Pass::Sweep]))),
+            defined: HashSet::new(),
         }
     }
 }

@@ -93,6 +93,8 @@ struct Entry {
     inst: Inst,
     access: Tracked,
     time: Time,
+    /// When memory was last really visited for its value. That is earlier, if it is a repeat itself.
+    since: Time,
     /// Whether an access of another region may match it.
     is_shared: bool,
     /// The entry before it with the same key.
@@ -223,18 +225,19 @@ impl Walk<'_, '_> {
             }
             repeat = Some(found);
             if self.is_needless_after(access, earlier.access) {
-                source = Some(earlier.access.value);
+                source = Some((earlier.access.value, since));
             }
         }
-        if let Some(value) = source {
+        let mut since = self.now;
+        if let Some((value, visited)) = source {
             // Cranelift may delete it, and it then parts no others.
             self.fingerprints.set_equal(access.value, value);
-            clobbers = 0;
+            (clobbers, since) = (0, visited);
         }
         self.note_access(access);
         self.clobber(clobbers);
         let is_shared = self.is_shared(access);
-        self.entries.push(Entry { inst, access, time: self.now, is_shared, previous });
+        self.entries.push(Entry { inst, access, time: self.now, since, is_shared, previous });
         repeat
     }
 
@@ -258,7 +261,9 @@ impl Walk<'_, '_> {
             (true, Some(_)) => self.clock.store_with_region = self.now,
             (true, None) if !PLAIN_STORE_IS_FENCE => self.clock.store_without_region = self.now,
             // Cranelift takes a load that may trap to read every region.
-            (false, None) if access.flags.notrap() && !access.flags.readonly() => self.clock.load_without_region = self.now,
+            (false, None) if access.flags.notrap() && !access.flags.readonly() => {
+                self.clock.load_without_region = self.now
+            }
             _ => {}
         }
     }
@@ -274,7 +279,7 @@ impl Walk<'_, '_> {
     }
 
     /// The entries that may make the access needless, or that it may overwrite, from the latest back to one that surely
-    /// hides the rest. With each comes its time, or an earlier one if the search was cut short there.
+    /// hides the rest. With each comes its `since`, or an earlier time if the search was cut short there.
     fn matches(&mut self, inst: Inst, access: Tracked, mut candidate: Option<usize>) -> SmallVec<[(Entry, Time); 2]> {
         let (ir, is_shared) = (self.ir, self.is_shared(access));
         let (oldest, mut matches) = (self.clock.fence.max(self.last_store(access)), SmallVec::new());
@@ -285,12 +290,12 @@ impl Walk<'_, '_> {
             candidate = entry.previous;
             let is_same_region = entry.access.flags.region() == access.flags.region();
             if tried == CANDIDATES {
-                matches.push((entry, oldest));
+                matches.push((entry, oldest.min(entry.since)));
             } else if (is_same_region || is_shared && entry.is_shared)
                 && (entry.access.is_store || self.is_needless_after(access, entry.access))
                 && ir.dominators().dominates(ir.block_of(entry.inst), ir.block_of(inst))
             {
-                matches.push((entry, entry.time));
+                matches.push((entry, entry.since));
                 if is_same_region && (entry.access.is_store || !access.is_store) {
                     break;
                 }

@@ -64,4 +64,3 @@ impl Aliasing {
         a.may_overlap(b) && !self.0.iter().any(separates)
     }
 }
-

@@ -44,7 +44,8 @@ fn doubts_everywhere(func: &Function, inst: Inst, operand: Type, result: Type) -
     if operand == I128 || result == I128 {
         // The optimiser makes a minimum or maximum of a `select`.
         let is_move = matches!(opcode, Load | Store | Bitcast | Iconcat | Isplit | Uextend | Sextend | Ireduce);
-        let is_plain = matches!(opcode, Band | Bor | Bxor | Bnot | Iadd | Isub | Ineg | Imul | Icmp | Ishl | Ushr | Sshr);
+        let is_plain =
+            matches!(opcode, Band | Bor | Bxor | Bnot | Iadd | Isub | Ineg | Imul | Icmp | Ishl | Ushr | Sshr);
         return !(is_move || is_plain || opcode.is_call() || opcode.is_terminator());
     }
     match opcode {

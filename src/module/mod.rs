@@ -12,8 +12,8 @@ use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
 use cranelift_codegen::verifier::VerifierError;
 use cranelift_codegen::{CodegenError, Context};
 use cranelift_module::{
-    DataDescription, DataId, FuncId, FuncOrDataId, FunctionDeclaration, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
-    ModuleResult,
+    DataDescription, DataId, FuncId, FuncOrDataId, FunctionDeclaration, Linkage, Module, ModuleDeclarations,
+    ModuleError, ModuleReloc, ModuleResult,
 };
 use loans::Loans;
 use std::ops::{Deref, DerefMut};
@@ -164,7 +164,10 @@ impl<M: Module> FoldingModule<M> {
     }
 }
 
-fn declaration_of<'a>(declarations: &'a ModuleDeclarations, name: &UserExternalName) -> Option<&'a FunctionDeclaration> {
+fn declaration_of<'a>(
+    declarations: &'a ModuleDeclarations,
+    name: &UserExternalName,
+) -> Option<&'a FunctionDeclaration> {
     let is_function = name.namespace == 0 && (name.index as usize) < loans::count(declarations);
     is_function.then(|| declarations.get_function_decl(FuncId::from_u32(name.index)))
 }

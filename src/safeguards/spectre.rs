@@ -60,5 +60,6 @@ fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
 
 /// A counter differs from one iteration to the next, though it is made of constants.
 fn is_counted_up(ir: &Ir<'_>, param: Value) -> bool {
-    ir.inputs(param).any(|(edge, input)| ir.retreats(edge) && input.is_some_and(|input| ir.constant_sum(input).is_some()))
+    ir.inputs(param)
+        .any(|(edge, input)| ir.retreats(edge) && input.is_some_and(|input| ir.constant_sum(input).is_some()))
 }

@@ -250,7 +250,9 @@ impl<'a> Plan<'a> {
                 Kind::Extract(_, lane) => at.extract_lane(args[0], lane),
                 Kind::Cast => at.cast(ty, args[0]),
                 // Memory may change between the load and its user.
-                Kind::PartOfLoad(load, offset) if at.ir.opcode(load) == Opcode::Load => ir.narrow_load(load, ty, offset),
+                Kind::PartOfLoad(load, offset) if at.ir.opcode(load) == Opcode::Load => {
+                    ir.narrow_load(load, ty, offset)
+                }
                 // It has been narrowed for another user already.
                 Kind::PartOfLoad(load, offset) => {
                     let lanes = at.cast(vector_of(ty), at.ir.result(load));

@@ -42,7 +42,12 @@ impl Machine {
         for callee in callees() {
             inliner.add_named(&callee.name.to_string()[1..], &legalized(callee.clone(), &*isas[0][0]));
         }
-        Self { target: target.to_owned(), passes: isas.each_ref().map(|row| row.each_ref().map(manager)), isas, inliner }
+        Self {
+            target: target.to_owned(),
+            passes: isas.each_ref().map(|row| row.each_ref().map(manager)),
+            isas,
+            inliner,
+        }
     }
 }
 
@@ -216,11 +221,7 @@ impl Harness {
         if recipe.seed.is_multiple_of(THOROUGH_EVERY) {
             self.second_runs(&pair, index)?;
         }
-        if executes {
-            self.execute(&pair, index, setting, recipe.seed)
-        } else {
-            self.compile(&pair, index, setting)
-        }
+        if executes { self.execute(&pair, index, setting, recipe.seed) } else { self.compile(&pair, index, setting) }
     }
 
     fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {

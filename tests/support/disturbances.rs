@@ -81,7 +81,8 @@ pub fn settle_nans(func: &mut Function) {
             nan = at.ins().bor(nan, is_awkward);
         }
         let (is_nan, bits) = (at.ins().fcmp(FloatCC::Unordered, result, result), as_bits(&mut at, result));
-        let bits = if ty.is_vector() { at.ins().bitselect(is_nan, nan, bits) } else { at.ins().select(is_nan, nan, bits) };
+        let bits =
+            if ty.is_vector() { at.ins().bitselect(is_nan, nan, bits) } else { at.ins().select(is_nan, nan, bits) };
         at.ins().with_result(old).bitcast(ty, MemFlagsData::new(), bits);
     }
 }

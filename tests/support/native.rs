@@ -62,7 +62,8 @@ impl Loaded {
         let outcome = guarded::before_guard_page(buffer, |buffer| {
             let watchdog = guarded::Watchdog::start(if is_busy { TIME_TO_ASK } else { TIME_TO_RUN });
             // SAFETY: both words are in the buffer, and aligned.
-            let [busy, request] = [BUSY, REQUEST].map(|at| unsafe { AtomicU32::from_ptr(buffer.add(at as usize).cast()) });
+            let [busy, request] =
+                [BUSY, REQUEST].map(|at| unsafe { AtomicU32::from_ptr(buffer.add(at as usize).cast()) });
             let has_returned = AtomicBool::new(false);
             std::thread::scope(|scope| {
                 if is_busy {
@@ -78,7 +79,10 @@ impl Loaded {
 
     fn trap_at(&self, address: usize) -> Option<TrapCode> {
         self.traps.iter().enumerate().find_map(|(index, traps)| {
-            traps.iter().find(|(offset, _)| self.kernel(index) as usize + *offset as usize == address).map(|trap| trap.1)
+            traps
+                .iter()
+                .find(|(offset, _)| self.kernel(index) as usize + *offset as usize == address)
+                .map(|trap| trap.1)
         })
     }
 }

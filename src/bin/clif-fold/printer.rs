@@ -6,7 +6,9 @@
 use crate::panics;
 use anyhow::{Context, Result, anyhow, ensure};
 use clif_fold::cranelift_codegen::entity::SecondaryMap;
-use clif_fold::cranelift_codegen::ir::{Block, ConstantPool, Function, Inst, InstructionData, Opcode, Type, UserStackMapEntry, Value};
+use clif_fold::cranelift_codegen::ir::{
+    Block, ConstantPool, Function, Inst, InstructionData, Opcode, Type, UserStackMapEntry, Value,
+};
 use clif_fold::cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
 use std::fmt::{self, Write};
 

@@ -73,7 +73,9 @@ fn functions(opcode: Opcode, controlling: Type, free: Type) -> Vec<Function> {
     for index in 0..constraints.num_fixed_value_arguments() {
         let ty = match constraints.value_argument_constraint(index, controlling) {
             ResolvedConstraint::Bound(ty) => ty,
-            ResolvedConstraint::Free(_) if index + 1 == constraints.num_fixed_value_arguments() && opcode.can_store() => {
+            ResolvedConstraint::Free(_)
+                if index + 1 == constraints.num_fixed_value_arguments() && opcode.can_store() =>
+            {
                 I64
             }
             ResolvedConstraint::Free(_) => free,

@@ -119,12 +119,7 @@ fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location,
 }
 
 /// How many loads every iteration makes of what the one before has stored.
-fn carried_fields(
-    unit: &Unit<'_>,
-    aliasing: &Aliasing,
-    header: Block,
-    accesses: &[(Inst, Location, Access)],
-) -> usize {
+fn carried_fields(unit: &Unit<'_>, aliasing: &Aliasing, header: Block, accesses: &[(Inst, Location, Access)]) -> usize {
     let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), 0);
     for &(inst, location, access) in accesses {
         if !seen.insert(location)

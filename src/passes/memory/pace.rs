@@ -98,7 +98,10 @@ fn exit_before(ir: &Ir<'_>, back_edge: Edge, counters: &[Induction]) -> Option<E
     };
     let is_fixed = |bound: Value| match ir.as_param(bound) {
         Some((home, index)) if home == header => ir.edge_arg(back_edge, index) == Some(bound),
-        _ => ir.is_literal(bound) || ir.dominators().dominates(ir.def_block(bound), header) && ir.def_block(bound) != header,
+        _ => {
+            ir.is_literal(bound)
+                || ir.dominators().dominates(ir.def_block(bound), header) && ir.def_block(bound) != header
+        }
     };
     (approaches && bound.is_none_or(is_fixed)).then_some(Exit { edge, counter, tested, condition, bound })
 }
@@ -151,7 +154,8 @@ fn first_limit(ir: &mut Ir<'_>, edge: Edge, exit: Exit, bound: Value) -> Value {
     let bound = literal.map_or(bound, |bits| at.constant(ty, bits));
     let lead = if exit.tested == counter.next { counter.step } else { 0 };
     let first = at.binary_with(Opcode::Iadd, start, lead as u128 & ones(ty.bits()));
-    let (low, high, towards) = if counter.step > 0 { (first, bound, Opcode::Iadd) } else { (bound, first, Opcode::Isub) };
+    let (low, high, towards) =
+        if counter.step > 0 { (first, bound, Opcode::Iadd) } else { (bound, first, Opcode::Isub) };
     let distance = at.binary(Opcode::Isub, high, low);
     let stride = at.binary_with(Opcode::Umin, distance, (u64::from(PERIOD - 2) * counter.step.unsigned_abs()).into());
     let last = at.binary(towards, first, stride);

@@ -102,7 +102,8 @@ fn add_checkpoints(unit: &mut Unit<'_>, work: &mut [(&Field, Plan)]) {
     for (header, edges) in headers.into_iter().zip(back_edges) {
         for checkpoint in checkpoint::add(ir, unit.target, header, &edges, header) {
             let period = checkpoint::PERIOD;
-            unit.journal.did(Rule::Checkpoint, format_args!("the loop at {header} visits memory every {period} iterations"));
+            unit.journal
+                .did(Rule::Checkpoint, format_args!("the loop at {header} visits memory every {period} iterations"));
             for (index, (field, plan)) in work.iter_mut().enumerate() {
                 if waiting[index].contains(&checkpoint.edge) {
                     plan.deadlines.push(Deadline::Before(checkpoint.fence));

@@ -104,7 +104,11 @@ impl Generator<'_> {
             }
         };
         self.b.ins().fence();
-        if self.one_in(2) { self.counted_loop(round) } else { round(self, self.n) }
+        if self.one_in(2) {
+            self.counted_loop(round)
+        } else {
+            round(self, self.n)
+        }
         self.b.ins().fence();
     }
 }

@@ -100,7 +100,9 @@ impl Generator<'_> {
             generator.b.ins().brif(nullable, merge, &[nullable.into(), yes.into()], merge, &[table.into(), no.into()]);
             generator.b.switch_to_block(merge);
             let value = generator.b.ins().load(I64, movable(), address, 0);
-            generator.only_if(is_set, |generator| generator.update(I64, |generator, old| generator.b.ins().iadd(old, value)));
+            generator.only_if(is_set, |generator| {
+                generator.update(I64, |generator, old| generator.b.ins().iadd(old, value))
+            });
         });
     }
 

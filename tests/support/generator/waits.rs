@@ -67,7 +67,8 @@ impl Generator<'_> {
             self.b.ins().jump(header, &[next.into()]);
         } else {
             // A bound that no run comes near.
-            let (condition, bound) = self.pick(&[(IntCC::NotEqual, 0), (IntCC::NotEqual, -1), (IntCC::SignedLessThan, 1 << 50)]);
+            let (condition, bound) =
+                self.pick(&[(IntCC::NotEqual, 0), (IntCC::NotEqual, -1), (IntCC::SignedLessThan, 1 << 50)]);
             let more = self.b.ins().icmp_imm_s(condition, next, bound);
             self.b.ins().brif(more, header, &[next.into()], exit, &[one.into()]);
         }
