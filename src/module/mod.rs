@@ -1,4 +1,5 @@
 //! The passes inside any Cranelift module.
+#![expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
 
 mod loans;
 
@@ -112,7 +113,6 @@ impl<M: Module> FoldingModule<M> {
     }
 
     /// Runs the passes, and has `compile` give the result to the inner module.
-    #[expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
     fn define(
         &mut self,
         id: FuncId,
