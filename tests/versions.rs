@@ -56,6 +56,7 @@ fn a_volatile_access_stays_as_it_is() {
 fn a_slot_that_an_interrupt_may_see_stays_in_memory() {
     let text = folded(|b, pointer, number, slot| {
         stack_store(b, number, slot);
+        b.func.signature.call_conv = cranelift_codegen::isa::CallConv::Tail;
         let next = b.ins().interrupt_poll(pointer, pointer, TrapCode::unwrap_user(1));
         let poll = b.func.dfg.value_def(next).unwrap_inst();
         b.func.dfg.append_user_stack_map_entry(poll, UserStackMapEntry { ty: I64, slot, offset: 0 });

@@ -38,7 +38,7 @@ impl Target {
     }
 }
 
-/// What x86-64 or aarch64 may lack. `operand` and `result` are the types of the first of each.
+/// What x86-64 or aarch64 may lack, in some version. `operand` and `result` are the types of the first of each.
 fn doubts_everywhere(func: &Function, inst: Inst, operand: Type, result: Type) -> bool {
     let (opcode, is_vector) = (func.opcode(inst), result.is_vector());
     if operand == I128 || result == I128 {
@@ -49,7 +49,7 @@ fn doubts_everywhere(func: &Function, inst: Inst, operand: Type, result: Type) -
         return !(is_move || is_plain || opcode.is_call() || opcode.is_terminator());
     }
     match opcode {
-        X86Cvtt2dq | X86Pmaddubsw | X86Pmulhrsw | X86Pshufb | Blendv | StackSwitch | TlsValue => true,
+        X86Cvtt2dq | X86Pmaddubsw | X86Pmulhrsw | X86Pshufb | Blendv | StackSwitch | TlsValue | Cls => true,
         SaddOverflowCin | UaddOverflowCin | SsubOverflowBin | UsubOverflowBin | Iconcat | Isplit | Uunarrow => true,
         Rotl | Rotr | Smulhi | Umulhi | Fcopysign => is_vector,
         FcvtFromSint | FcvtFromUint => (is_vector || operand.is_vector()) && operand != result.as_int(),
@@ -63,7 +63,11 @@ fn doubts_everywhere(func: &Function, inst: Inst, operand: Type, result: Type) -
         Imul | ScalarToVector => result == I8X16,
         VhighBits => operand.lane_type().is_float(),
         Bitselect => result.is_float(),
-        Fcmp => is_vector && !func.data(inst).fp_cond_code().is_some_and(is_lowered_for_vectors),
+        Ishl | Ushr | Sshr => func.ty(func.arg(inst, 1)) == I128,
+        Fcmp => match func.data(inst).fp_cond_code() {
+            Some(FloatCC::OrderedNotEqual | FloatCC::UnorderedOrEqual) => true,
+            condition => is_vector && !condition.is_some_and(is_lowered_for_vectors),
+        },
         _ => false,
     }
 }
@@ -81,7 +85,7 @@ fn doubts_without_table(opcode: Opcode, result: Type) -> bool {
     match opcode {
         AtomicLoad | AtomicStore | AtomicRmw | AtomicCas | Fence | Debugtrap | SelectSpectreGuard => true,
         SaddOverflow | UaddOverflow | SsubOverflow | UsubOverflow | SmulOverflow | UmulOverflow => true,
-        Bitrev | Cls | Fma | Bitselect | Rotl | Rotr => true,
+        Bitrev | Fma | Bitselect | Rotl | Rotr => true,
         // The optimiser makes a rotation of two shifts, with the type of one's amount.
         Ishl => true,
         Band | Bor | Bxor | Bnot => result.is_float(),
