@@ -1,13 +1,13 @@
 //! The functions that may be inlined.
 
 use crate::BlockCounts;
-use crate::analysis::forwarding::{Hazard, repeats};
+use crate::analysis::forwarding::{Hazard, analyze};
 use crate::hints::Base;
 use crate::host::{Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
-use cranelift_codegen::ir::{ArgumentPurpose, Block, FuncRef, Function, GlobalValueData, Inst, Opcode};
+use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, Opcode};
 
 /// The largest body that is kept, by [`size_of`].
 const LARGEST: usize = 400;
@@ -23,8 +23,6 @@ pub(crate) struct Body {
     pub size: usize,
     pub frame_bytes: u64,
     pub accesses_memory: bool,
-    /// The functions that it calls or takes the address of.
-    pub callees: Vec<FuncRef>,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
     pub is_doubtful: bool,
 }
@@ -39,21 +37,20 @@ impl Body {
         let mut func = func.clone();
         let (ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
-        let (mut accesses_memory, mut callees) = (false, Vec::new());
+        let mut accesses_memory = false;
         for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
             if !can_be_imported(&ir, inst) {
                 return None;
             }
             accesses_memory |= ir.opcode(inst).can_load() || ir.opcode(inst).can_store();
-            callees.extend(ir.callee(inst));
         }
         if has_hoisted_load(&ir) {
             return None;
         }
         ir.finish(true);
-        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values());
+        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func);
         let is_doubtful = Target::unknown().doubts_function(&func);
-        Some(Self { func, blocks, size, frame_bytes, accesses_memory, callees, is_doubtful })
+        Some(Self { func, blocks, size, frame_bytes, accesses_memory, is_doubtful })
     }
 }
 
@@ -97,5 +94,8 @@ fn has_hoisted_load(ir: &Ir<'_>) -> bool {
     let is_in_loop = |inst| ir.loops().depth(ir.block_of(inst)) > 0;
     let mut insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
     insts.any(|inst| ir.opcode(inst).can_load() && ir.floats_freely(inst) && is_in_loop(inst))
-        || repeats(ir, |_| false).iter().any(|repeat| repeat.hazard == Some(Hazard::Loop) && is_in_loop(repeat.access))
+        || analyze(ir, |_| false)
+            .repeats
+            .iter()
+            .any(|repeat| repeat.hazard == Some(Hazard::Loop) && is_in_loop(repeat.access))
 }

@@ -86,5 +86,5 @@ rules! {
     UnreachableBlock "unreachable-block",
     SameEdges "same-edges",
     MergeBlock "merge-block",
-    Barrier "barrier",
+    KeepApart "keep-apart",
 }

@@ -2,7 +2,7 @@
 
 use crate::analysis::observed::returns_twice;
 use crate::host::{Inspect, Map};
-use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserExternalName};
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
 
 #[derive(Default)]
 pub(crate) struct Symbols(Map<UserExternalName, String>);
@@ -14,24 +14,25 @@ impl Symbols {
         }
     }
 
-    /// The symbol of one of the function's callees, where that is known.
-    pub fn of<'a>(&'a self, func: &'a Function, callee: FuncRef) -> Option<&'a str> {
-        match &func.dfg.ext_funcs[callee].name {
+    /// The symbol for one of the function's names, where that is known.
+    pub fn of<'a>(&'a self, func: &Function, name: &'a ExternalName) -> Option<&'a str> {
+        match name {
             ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
             ExternalName::User(number) => self.0.get(func.params.user_named_funcs().get(*number)?).map(String::as_str),
             _ => None,
         }
     }
 
-    pub fn returns_twice(&self, func: &Function, callee: FuncRef) -> bool {
-        self.of(func, callee).is_some_and(returns_twice)
-    }
-
     /// Whether the function calls `setjmp` or its like, or takes the address of one.
     pub fn has_second_return(&self, func: &Function) -> bool {
+        let returns_twice = |name| self.of(func, name).is_some_and(returns_twice);
+        let mut globals = func.global_values.values();
+        if globals.any(|global| matches!(global, GlobalValueData::Symbol { name, .. } if returns_twice(name))) {
+            return true;
+        }
         // Front ends declare their whole runtime in every function, so a declaration alone says little.
         let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-        func.dfg.ext_funcs.keys().any(|callee| self.returns_twice(func, callee))
-            && insts.any(|inst| func.callee(inst).is_some_and(|callee| self.returns_twice(func, callee)))
+        func.dfg.ext_funcs.values().any(|callee| returns_twice(&callee.name))
+            && insts.any(|inst| func.callee(inst).is_some_and(|callee| returns_twice(&func.dfg.ext_funcs[callee].name)))
     }
 }

@@ -89,5 +89,5 @@ fn a_load_in_the_other_byte_order_is_not_forwarded_to() {
         stack_store(b, number, slot);
         b.ins().load(I64, MemFlagsData::trusted().with_endianness(Endianness::Big), pointer, 0)
     });
-    assert_eq!(text.contains("sequence_point"), !cfg!(cranelift_since = "135"), "{text}");
+    assert_eq!(text.contains("bitcast"), !cfg!(cranelift_since = "135"), "{text}");
 }

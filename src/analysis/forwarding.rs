@@ -2,8 +2,7 @@
 //!
 //! Cranelift gives a load the value of an earlier access to the same address, drops a store of the value that is there
 //! already, and drops a store that the next overwrites. It does so unless a call, a fence or a store *of the same alias
-//! region* comes between. It pays no heed to a loop in between, during which another thread may write or read, nor to
-//! the accesses of other regions, though one with no region can reach any.
+//! region* comes between, and overlooks each [`Hazard`].
 //!
 //! This numbers the instructions in reverse postorder, and keeps for each point the latest time of each such event.
 
@@ -17,22 +16,55 @@ use smallvec::SmallVec;
 
 /// Stores to further regions are overlooked, which errs towards more.
 const REGIONS: usize = 16;
-/// How many earlier accesses to one address are tried. The last is taken to match.
+/// How many earlier accesses to one address are tried. An access with more is parted from them all.
 const CANDIDATES: usize = 16;
 
 /// What Cranelift overlooks between two accesses.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Hazard {
+    /// Another thread may write or read while it runs.
     Loop,
+    /// An access with no region can reach the bytes of any.
     OtherRegion,
+    /// A path that leaves the way from one store to the next may read the first, or never end.
+    SidePath,
     ByteOrder,
+    /// An atomic load that starts a block is taken for a plain one.
+    Atomic,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Repeat {
     pub access: Inst,
     pub earlier: Inst,
+    /// Whether both are stores, so that the earlier one may be dropped.
+    pub overwrites: bool,
+    /// Whether the access itself may be.
+    pub is_needless: bool,
+    /// Where the value comes from in the end, if the earlier access is a repeat itself.
+    pub root: Inst,
+    /// What lies between the root and the access.
     pub hazard: Option<Hazard>,
+    /// Whether a hazard lies between the earlier access and this one.
+    pub is_exposed: bool,
+}
+
+/// How to keep Cranelift from matching an access.
+#[derive(Clone, Copy)]
+pub(crate) enum Parting {
+    /// So many casts round its address. Only an address with as many can match it then.
+    Casts(u8),
+    Fence,
+}
+
+/// More casts than this are not worth stacking up.
+const MOST_CASTS: u8 = 4;
+
+#[derive(Default)]
+pub(crate) struct Forwarding {
+    /// In reverse postorder.
+    pub repeats: Vec<Repeat>,
+    pub partings: Vec<(Inst, Parting)>,
 }
 
 type Time = u32;
@@ -74,9 +106,10 @@ struct Tracked {
 
 impl Tracked {
     fn of(ir: &Ir<'_>, inst: Inst) -> Option<Self> {
-        use InstructionData::{Load, Store};
+        use InstructionData::{Load, LoadNoOffset, Store};
         let (address, offset, flags, stored) = match *ir.data(inst) {
             Load { arg, flags, offset, .. } if !ir.floats_freely(inst) => (arg, offset.into(), flags, None),
+            LoadNoOffset { opcode: Opcode::AtomicLoad, arg, flags } => (arg, 0, flags, None),
             Store { args, flags, offset, .. } => (args[1], offset.into(), flags, Some(args[0])),
             _ => return None,
         };
@@ -93,10 +126,9 @@ struct Entry {
     inst: Inst,
     access: Tracked,
     time: Time,
-    /// When memory was last really visited for its value. That is earlier, if it is a repeat itself.
-    since: Time,
-    /// Whether an access of another region may match it.
-    is_shared: bool,
+    /// The access that really visits memory for its value, and when. That is an earlier one, if this is a repeat.
+    root: (Inst, Time),
+    casts: u8,
     /// The entry before it with the same key.
     previous: Option<usize>,
 }
@@ -112,12 +144,12 @@ struct Walk<'a, 'u> {
     entries: Vec<Entry>,
     latest: Map<Key, usize>,
     now: Time,
-    block_start: Time,
+    found: Forwarding,
     clock: Clock,
 }
 
-/// The repeats, in reverse postorder. One for which `is_parted` holds is left out, and taken to follow a fence.
-pub(crate) fn repeats(ir: &Ir<'_>, mut is_parted: impl FnMut(Repeat) -> bool) -> Vec<Repeat> {
+/// A repeat for which `must_part` holds is left out, and gets a parting instead.
+pub(crate) fn analyze(ir: &Ir<'_>, mut must_part: impl FnMut(Repeat) -> bool) -> Forwarding {
     let mut walk = Walk {
         ir,
         fingerprints: Fingerprints::new(ir),
@@ -125,19 +157,19 @@ pub(crate) fn repeats(ir: &Ir<'_>, mut is_parted: impl FnMut(Repeat) -> bool) ->
         entries: Vec::new(),
         latest: Map::default(),
         now: 0,
-        block_start: 0,
+        found: Forwarding::default(),
         clock: Clock::default(),
     };
     let in_loops = walk.clobbers_of_loops();
-    let (mut at_end, mut repeats) = (SecondaryMap::<Block, Clock>::with_capacity(ir.dfg.num_blocks()), Vec::new());
+    let mut at_end = SecondaryMap::<Block, Clock>::with_capacity(ir.dfg.num_blocks());
     for &block in ir.blocks() {
         walk.enter(block, &at_end, in_loops[block]);
         for inst in ir.insts(block) {
-            repeats.extend(walk.visit(inst, &mut is_parted));
+            walk.visit(inst, &mut must_part);
         }
         at_end[block] = walk.clock;
     }
-    repeats
+    walk.found
 }
 
 impl Walk<'_, '_> {
@@ -192,7 +224,7 @@ impl Walk<'_, '_> {
     fn enter(&mut self, block: Block, at_end: &SecondaryMap<Block, Clock>, in_loop: Clobbers) {
         let ir = self.ir;
         self.now += 1;
-        (self.block_start, self.clock) = (self.now, Clock::default());
+        self.clock = Clock::default();
         for &edge in ir.incoming(block) {
             if ir.retreats(edge) {
                 self.clock.loop_header = self.now;
@@ -206,49 +238,61 @@ impl Walk<'_, '_> {
         self.fingerprints.take_params(ir, block);
     }
 
-    fn visit(&mut self, inst: Inst, is_parted: &mut impl FnMut(Repeat) -> bool) -> Option<Repeat> {
+    fn visit(&mut self, inst: Inst, must_part: &mut impl FnMut(Repeat) -> bool) {
         self.fingerprints.take_results(self.ir, inst);
         let mut clobbers = self.clobbers(inst);
         // One tick for a fence that may be put in front of it, and one for itself.
         self.now += 2;
-        let Some(access) = Tracked::of(self.ir, inst) else {
-            self.clobber(clobbers);
-            return None;
-        };
-        let previous = self.latest.insert(self.key(inst, access), self.entries.len());
-        let (mut repeat, mut source) = (None, None);
-        for (earlier, since) in self.matches(inst, access, previous) {
-            let found = Repeat { access: inst, earlier: earlier.inst, hazard: self.hazard(access, earlier, since) };
-            if is_parted(found) {
-                (self.clock.fence, repeat, source) = (self.now - 1, None, None);
-                break;
+        if let Some(access) = Tracked::of(self.ir, inst) {
+            let previous = self.latest.insert(self.key(inst, access), self.entries.len());
+            let mut entry = Entry { inst, access, time: self.now, root: (inst, self.now), casts: 0, previous };
+            if previous.is_some() {
+                self.match_earlier(&mut entry, must_part);
             }
-            repeat = Some(found);
-            if self.is_needless_after(access, earlier.access) {
-                source = Some((earlier.access.value, since));
+            // Cranelift may delete a needless store, which then parts no others.
+            if entry.root.0 != inst && access.is_store {
+                clobbers = 0;
             }
+            self.note_access(access);
+            self.entries.push(entry);
         }
-        let mut since = self.now;
-        if let Some((value, visited)) = source {
-            // Cranelift may delete it, and it then parts no others.
-            self.fingerprints.set_equal(access.value, value);
-            (clobbers, since) = (0, visited);
-        }
-        self.note_access(access);
         self.clobber(clobbers);
-        let is_shared = self.is_shared(access);
-        self.entries.push(Entry { inst, access, time: self.now, since, is_shared, previous });
-        repeat
+    }
+
+    fn match_earlier(&mut self, entry: &mut Entry, must_part: &mut impl FnMut(Repeat) -> bool) {
+        let (matches, is_complete) = self.matches(entry);
+        let repeats: SmallVec<[Repeat; 2]> = matches.iter().map(|earlier| self.repeat(entry, earlier)).collect();
+        if !is_complete || repeats.iter().any(|&repeat| must_part(repeat)) {
+            entry.casts = self.unused_casts(entry);
+        } else if let Some(nearest) = matches.first() {
+            entry.casts = nearest.casts;
+            // The last is the likeliest, being of the same region.
+            if let Some(source) = matches.iter().rfind(|earlier| self.is_needless_after(entry.access, earlier.access)) {
+                self.fingerprints.set_equal(entry.access.value, source.access.value);
+                entry.root = source.root;
+            }
+            self.found.repeats.extend(repeats);
+        }
+        if entry.casts > MOST_CASTS {
+            (self.clock.fence, entry.casts) = (self.now - 1, 0);
+            self.found.partings.push((entry.inst, Parting::Fence));
+        } else if entry.casts > 0 {
+            self.found.partings.push((entry.inst, Parting::Casts(entry.casts)));
+        }
+    }
+
+    /// More casts than any entry has that the access could match.
+    fn unused_casts(&mut self, own: &Entry) -> u8 {
+        let (oldest, mut candidate, mut most) = (self.clock.fence.max(self.last_store(own.access)), own.previous, 0);
+        for _ in 0..CANDIDATES {
+            let Some(entry) = self.visible(candidate, oldest) else { return most + 1 };
+            (candidate, most) = (entry.previous, entry.casts.max(most));
+        }
+        u8::MAX
     }
 
     fn is_needless_after(&self, access: Tracked, earlier: Tracked) -> bool {
         !access.is_store || self.fingerprints.of(earlier.value) == self.fingerprints.of(access.value)
-    }
-
-    /// Cranelift names the state of a region after its last store, fence or merge, and matches accesses by that name
-    /// alone. So regions may share a name, unless one has been stored to since the last fence and within this block.
-    fn is_shared(&mut self, access: Tracked) -> bool {
-        self.last_store(access) <= self.clock.fence.max(self.block_start)
     }
 
     /// The time of the latest store to the access's region.
@@ -278,33 +322,45 @@ impl Walk<'_, '_> {
         (address, access.offset, self.ir.ty(access.value), extension, byte_order)
     }
 
+    fn visible(&self, index: Option<usize>, oldest: Time) -> Option<Entry> {
+        index.map(|index| self.entries[index]).filter(|entry| entry.time >= oldest)
+    }
+
     /// The entries that may make the access needless, or that it may overwrite, from the latest back to one that surely
-    /// hides the rest. With each comes its `since`, or an earlier time if the search was cut short there.
-    fn matches(&mut self, inst: Inst, access: Tracked, mut candidate: Option<usize>) -> SmallVec<[(Entry, Time); 2]> {
-        let (ir, is_shared) = (self.ir, self.is_shared(access));
-        let (oldest, mut matches) = (self.clock.fence.max(self.last_store(access)), SmallVec::new());
-        for tried in 1..=CANDIDATES {
-            let Some(entry) = candidate.map(|index| self.entries[index]).filter(|entry| entry.time >= oldest) else {
-                break;
-            };
+    /// hides the rest. The access is taken to get as many casts as the first. Also says whether those are all.
+    ///
+    /// Cranelift names the state of a region after its last store, fence or merge, and matches accesses by that name
+    /// alone. So an entry of another region may match.
+    fn matches(&mut self, own: &Entry) -> (SmallVec<[Entry; 2]>, bool) {
+        let (ir, access, oldest) = (self.ir, own.access, self.clock.fence.max(self.last_store(own.access)));
+        let (mut candidate, mut matches) = (own.previous, SmallVec::<[Entry; 2]>::new());
+        for _ in 0..CANDIDATES {
+            let Some(entry) = self.visible(candidate, oldest) else { return (matches, true) };
             candidate = entry.previous;
-            let is_same_region = entry.access.flags.region() == access.flags.region();
-            if tried == CANDIDATES {
-                matches.push((entry, oldest.min(entry.since)));
-            } else if (is_same_region || is_shared && entry.is_shared)
+            if matches.first().is_none_or(|nearest| nearest.casts == entry.casts)
                 && (entry.access.is_store || self.is_needless_after(access, entry.access))
-                && ir.dominators().dominates(ir.block_of(entry.inst), ir.block_of(inst))
+                && ir.dominators().dominates(ir.block_of(entry.inst), ir.block_of(own.inst))
             {
-                matches.push((entry, entry.since));
-                if is_same_region && (entry.access.is_store || !access.is_store) {
-                    break;
+                matches.push(entry);
+                if entry.access.flags.region() == access.flags.region() && (entry.access.is_store || !access.is_store) {
+                    return (matches, true);
                 }
             }
         }
-        matches
+        (matches, false)
     }
 
-    fn hazard(&self, access: Tracked, earlier: Entry, since: Time) -> Option<Hazard> {
+    fn repeat(&self, own: &Entry, earlier: &Entry) -> Repeat {
+        let overwrites = own.access.is_store && earlier.access.is_store;
+        let is_needless = self.is_needless_after(own.access, earlier.access);
+        let (root, since) = earlier.root;
+        let (hazard, is_exposed) =
+            (self.hazard(own, earlier, since), self.hazard(own, earlier, earlier.time).is_some());
+        Repeat { access: own.inst, earlier: earlier.inst, overwrites, is_needless, root, hazard, is_exposed }
+    }
+
+    fn hazard(&self, own: &Entry, earlier: &Entry, since: Time) -> Option<Hazard> {
+        let (ir, access) = (self.ir, own.access);
         let overlooked = match access.flags.region() {
             None => self.clock.store_with_region,
             Some(_) if access.is_store => self.clock.store_without_region.max(self.clock.load_without_region),
@@ -314,8 +370,12 @@ impl Walk<'_, '_> {
             Some(Hazard::Loop)
         } else if overlooked > since {
             Some(Hazard::OtherRegion)
+        } else if access.is_store && earlier.access.is_store && ir.block_of(own.inst) != ir.block_of(earlier.inst) {
+            Some(Hazard::SidePath)
         } else if access.flags.byte_order() != earlier.access.flags.byte_order() {
             Some(Hazard::ByteOrder)
+        } else if ir.opcode(own.inst) == Opcode::AtomicLoad {
+            Some(Hazard::Atomic)
         } else {
             None
         }

@@ -1,6 +1,6 @@
 //! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
 
-use cranelift_codegen::ir::{Block, Function, StackSlotData};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, StackSlotData};
 
 /// A parameter's position is a `u16`.
 const BLOCK_PARAMS: usize = 1 << 16;
@@ -50,4 +50,25 @@ pub(crate) fn exhausted(func: &Function) -> Option<&'static str> {
 pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
     let sum = addend.checked_add(offset.into())?;
     (-OFFSET..OFFSET).contains(&sum).then_some(sum as i32)
+}
+
+/// The most bytes that any of the function's calls needs in its frame, for arguments and results.
+pub(crate) fn outgoing_bytes(func: &Function) -> u64 {
+    // What every convention but `windows_fastcall` passes in registers.
+    const ARGUMENT_BYTES: u64 = 48;
+    const RESULT_BYTES: u64 = 16;
+    let bytes = |params: &[AbiParam], in_registers: u64| {
+        let (mut structs, mut plain) = (0, 0);
+        for param in params {
+            match param.purpose {
+                ArgumentPurpose::StructArgument(size) => structs += u64::from(size),
+                _ => plain += u64::from(param.value_type.bytes().max(8)),
+            }
+        }
+        structs + plain.saturating_sub(in_registers)
+    };
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    let signatures = insts.filter_map(|inst| func.dfg.call_signature(inst)).map(|used| &func.dfg.signatures[used]);
+    let needs = signatures.map(|used| bytes(&used.params, ARGUMENT_BYTES) + bytes(&used.returns, RESULT_BYTES));
+    needs.max().unwrap_or(0)
 }

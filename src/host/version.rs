@@ -1,6 +1,6 @@
 //! The calls and types that differ from one Cranelift to the next. `build.rs` says which one this is.
 
-pub(super) use flag_storage::*;
+pub(crate) use flag_storage::*;
 pub(super) use flag_switches::*;
 pub(crate) use legacy_opcodes::*;
 
@@ -47,6 +47,10 @@ mod flag_storage {
         dfg.mem_flags.insert_unchecked(data)
     }
 
+    pub fn alias_regions(func: &Function) -> usize {
+        func.dfg.alias_regions.len()
+    }
+
     /// Whether the function has at least `count` different memory flags.
     pub fn has_many_flags(func: &Function, count: u32) -> bool {
         FlagsHandle::with_number(count).is_some_and(|handle| func.dfg.mem_flags.is_valid(handle))
@@ -68,6 +72,10 @@ mod flag_storage {
 
     pub fn flags_handle(_: &mut DataFlowGraph, data: FlagsData) -> FlagsHandle {
         data
+    }
+
+    pub fn alias_regions(_: &Function) -> usize {
+        3
     }
 
     pub fn has_many_flags(_: &Function, _: u32) -> bool {

@@ -136,11 +136,15 @@ impl At<'_, '_> {
 
     /// The same bytes as another type; `value` itself if it has that type.
     pub fn cast(&mut self, ty: Type, value: Value) -> Value {
-        if self.ir.ty(value) == ty { value } else { self.opaque_cast(ty, value) }
+        if self.ir.ty(value) == ty { value } else { self.bitcast(ty, value) }
     }
 
-    /// A cast even to the value's own type, which Cranelift's optimiser cannot see through.
-    pub fn opaque_cast(&mut self, ty: Type, value: Value) -> Value {
+    /// A cast to the value's own type, which Cranelift's optimiser cannot see through.
+    pub fn opaque_cast(&mut self, value: Value) -> Value {
+        self.bitcast(self.ir.ty(value), value)
+    }
+
+    fn bitcast(&mut self, ty: Type, value: Value) -> Value {
         let data = self.ir.cast_data(ty, value);
         self.value(data, ty)
     }

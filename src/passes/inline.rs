@@ -46,9 +46,10 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     let (mut room, mut frame_room) = (GROWTH_FLOOR + 2 * unit.ir.size(), inlining.frame_bytes);
     let mut sites: Vec<Site<'_>> =
         unit.ir.all(Kind::Call).into_iter().map(|call| Site { call, callers: SmallVec::new() }).collect();
-    let mut imports = Map::<&Base, Imports>::default();
+    let (mut imports, mut returns_twice) = (Map::<&Base, Imports>::default(), Map::default());
     for _ in 0..DEPTH {
-        let mut chosen: Vec<Candidate<'_>> = sites.drain(..).filter_map(|site| judge(unit, inlining, site)).collect();
+        let mut chosen: Vec<Candidate<'_>> =
+            sites.drain(..).filter_map(|site| judge(unit, inlining, site, &mut returns_twice)).collect();
         chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
         let mut values = 0;
         chosen.retain(|Candidate { body, .. }| {
@@ -79,7 +80,13 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     }
 }
 
-fn judge<'a>(unit: &Unit<'_>, inlining: Inlining<'a>, site: Site<'a>) -> Option<Candidate<'a>> {
+/// `returns_twice` remembers which bodies make a call that does.
+fn judge<'a>(
+    unit: &Unit<'_>,
+    inlining: Inlining<'a>,
+    site: Site<'a>,
+    returns_twice: &mut Map<&'a Base, bool>,
+) -> Option<Candidate<'a>> {
     let (ir, call) = (&unit.ir, site.call);
     let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { return None };
     let declared = &ir.dfg.ext_funcs[func_ref];
@@ -89,7 +96,7 @@ fn judge<'a>(unit: &Unit<'_>, inlining: Inlining<'a>, site: Site<'a>) -> Option<
         || ir.dfg.signatures[declared.signature] != body.func.signature
         || !(inlining.is_final)(name)
         || site.callers.iter().any(|&caller| std::ptr::eq(caller, body))
-        || body.callees.iter().any(|&callee| unit.options.symbols.returns_twice(&body.func, callee))
+        || *returns_twice.entry(name).or_insert_with(|| unit.options.symbols.has_second_return(&body.func))
         || body.is_doubtful && unit.options.passes_follow
     {
         return None;

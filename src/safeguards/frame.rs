@@ -1,10 +1,10 @@
 //! Limits what inlining adds to the frame.
 //!
-//! A body's stack slots stay in its caller's frame for all of the caller's run, and at every level of its recursion.
-//! Most are promoted, so they are counted when the passes are done.
+//! A body's stack slots, and the stack arguments of its calls, stay in its caller's frame for all of the caller's run,
+//! and at every level of its recursion. Most slots are promoted, so they are counted when the passes are done.
 
 use crate::analysis::observed::slot_accesses;
-use crate::host::limits::frame_bytes;
+use crate::host::limits::{frame_bytes, outgoing_bytes};
 use crate::ir::Kind;
 use crate::unit::Unit;
 use cranelift_codegen::ir::Function;
@@ -15,18 +15,22 @@ pub(crate) const LEAF_GROWTH: u64 = 1024;
 pub(crate) const RECURSIVE_GROWTH: u64 = 16;
 
 pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
+    if unit.inlining.is_none() {
+        return true;
+    }
     let ir = &unit.ir;
     let all = ir.sized_stack_slots.iter().skip(input.sized_stack_slots.len());
     let mut inlined: Vec<_> = all.filter(|&(slot, data)| data.size > 0 && !ir.is_scratch_slot(slot)).collect();
     if frame_bytes(inlined.iter().map(|(_, data)| *data)) > LEAF_GROWTH {
         return false;
     }
-    if inlined.is_empty() || !ir.has_any(Kind::Call) {
+    if !ir.has_any(Kind::Call) {
         return true;
     }
     if unit.options.passes_follow {
         let slots = slot_accesses(ir);
         inlined.retain(|&(slot, _)| slots[slot].observed.is_some());
     }
-    frame_bytes(inlined.iter().map(|(_, data)| *data)) <= RECURSIVE_GROWTH
+    let arguments = outgoing_bytes(ir).saturating_sub(outgoing_bytes(input));
+    frame_bytes(inlined.iter().map(|(_, data)| *data)) + arguments <= RECURSIVE_GROWTH
 }

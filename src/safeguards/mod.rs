@@ -6,16 +6,16 @@
 //!
 //! | The input relies on | Safeguard | Restored by |
 //! | --- | --- | --- |
-//! | A load being repeated, or a store being made, while another thread acts | [`barriers`] | A `sequence_point` |
-//! | An access with no alias region seeing those with one | [`barriers`] | The same |
+//! | A load being repeated, or a store being made, while another thread acts | [`merges`] | A cast round the address |
+//! | An access with no alias region seeing those with one | [`merges`] | The same |
 //! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
 //! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
 //! | The size of its frame | [`frame`] | Inlining less |
 //! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
 
-mod barriers;
 pub(crate) mod frame;
 pub(crate) mod lowering;
+mod merges;
 mod movable;
 mod spectre;
 mod stock;
@@ -41,7 +41,7 @@ impl Broken {
     pub fn reason(self) -> &'static str {
         match self {
             Self::SpectreGuard => "the condition of a Spectre guard would become a constant",
-            Self::Frame => "the stack slots of inlined bodies would make the frame too large",
+            Self::Frame => "the inlined bodies would make the frame too large",
             Self::Lowering => "Cranelift could not compile the result",
         }
     }
@@ -77,7 +77,7 @@ impl<'a> Reliances<'a> {
             return Err(Broken::Frame);
         }
         let mut stock = Stock::new(self.input);
-        let repeats = barriers::restore(unit, &mut stock);
+        let repeats = merges::restore(unit, &mut stock);
         self.promises.withdraw_broken(&mut unit.ir);
         self.promises.withdraw_exposed(&mut unit.ir, &repeats, &mut stock);
         Ok(())

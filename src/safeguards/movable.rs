@@ -23,6 +23,13 @@ enum Node {
     Leaf(Value),
     /// An instruction without its operands, and their expressions.
     Operation(InstructionData, Type, SmallVec<[Expression; 3]>),
+    /// The result of one that may trap, such as a division. Other operands could let Cranelift make it a pure one.
+    Checked(Value, SmallVec<[Expression; 3]>),
+}
+
+/// Whether Cranelift may come to place the instruction by its operands alone.
+fn may_float(ir: &Ir<'_>, inst: Inst) -> bool {
+    ir.floats_freely(inst) || ir.opcode(inst).can_trap() && ir.only_result(inst).is_some()
 }
 
 #[derive(Default)]
@@ -71,7 +78,7 @@ impl Promises {
         for &repeat in repeats {
             if let Some(loaded) = ir.only_result(repeat.access)
                 && known.contains_key(&loaded)
-                && !stock.forwards(ir, repeat)
+                && !stock.merges(ir, repeat)
             {
                 exposed.push(loaded);
             }
@@ -85,7 +92,7 @@ impl Promises {
                 if Access::of(ir, user.inst).is_some_and(|access| access.flags.can_move()) {
                     broken.push(user.inst);
                 }
-                if ir.floats_freely(user.inst) {
+                if may_float(ir, user.inst) {
                     exposed.push(ir.result(user.inst));
                 }
             }
@@ -110,7 +117,7 @@ impl Promises {
     fn expression(&mut self, ir: &Ir<'_>, root: Value, known: &mut Map<Value, Expression>) -> Expression {
         let mut pending = vec![root];
         while let Some(&value) = pending.last() {
-            let node = match ir.def(value).filter(|&inst| ir.floats_freely(inst)) {
+            let node = match ir.def(value).filter(|&inst| may_float(ir, inst)) {
                 None => Node::Leaf(ir.original_value(value)),
                 Some(inst) => {
                     let waiting = pending.len();
@@ -118,10 +125,13 @@ impl Promises {
                     if pending.len() > waiting {
                         continue;
                     }
-                    let mut data = ir.dfg.insts[inst];
-                    let mut no_lists = Default::default();
-                    data.arguments_mut(&mut no_lists).fill(Value::reserved_value());
-                    Node::Operation(data, ir.ty(value), ir.args(inst).map(|arg| known[&arg]).collect())
+                    let (mut data, operands) = (ir.dfg.insts[inst], ir.args(inst).map(|arg| known[&arg]).collect());
+                    data.arguments_mut(&mut Default::default()).fill(Value::reserved_value());
+                    if ir.floats_freely(inst) {
+                        Node::Operation(data, ir.ty(value), operands)
+                    } else {
+                        Node::Checked(ir.original_value(value), operands)
+                    }
                 }
             };
             let next = self.expressions.len() as Expression;

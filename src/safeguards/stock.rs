@@ -5,48 +5,64 @@
 //! optimiser, and is worked out only when it is needed.
 
 use crate::BlockCounts;
-use crate::analysis::forwarding::{Repeat, repeats};
-use crate::host::{Inspect, Map};
+use crate::analysis::forwarding::{self, Repeat};
+use crate::host::{Inspect, Map, Set, is_scalar, is_v128, version};
 use crate::ir::{Ir, Tables};
-use crate::machine::Target;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, Inst};
+use cranelift_codegen::ir::{Function, Inst, Type};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::{CodegenResult, Context};
+
+/// Cranelift's analysis takes a step for each region in each block. It is not asked past so many for an instruction.
+const STEPS_PER_INSTRUCTION: usize = 64;
 
 pub(super) struct Stock<'a> {
     input: &'a Function,
     candidates: Option<Candidates>,
-    /// The loads that Cranelift does forward to, each with the access that it keeps in their place.
-    sources: Option<Map<Inst, Inst>>,
+    merged: Option<Merged>,
 }
 
-/// The loads of the input that Cranelift may forward to. They cost far less to find.
+/// The accesses of the input that Cranelift may merge. They cost far less to find.
 struct Candidates {
     /// The input, with its constants numbered densely. The optimiser can panic otherwise.
     func: Function,
-    loads: EntitySet<Inst>,
+    accesses: EntitySet<Inst>,
     in_order: Vec<Repeat>,
+}
+
+/// Those that it does.
+#[derive(Default)]
+struct Merged {
+    /// For each needless access, the one that is kept in its place, and whether any hazard lies between the two.
+    sources: Map<Inst, (Inst, bool)>,
+    /// Each store that is dropped, with the one that overwrites it.
+    overwritten: Set<(Inst, Inst)>,
 }
 
 impl<'a> Stock<'a> {
     pub fn new(input: &'a Function) -> Self {
-        Self { input, candidates: None, sources: None }
+        Self { input, candidates: None, merged: None }
     }
 
-    /// Whether Cranelift gives the load the value of that earlier access without the passes too.
-    pub fn forwards(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
-        let (load, earlier) = (ir.original_inst(repeat.access), ir.original_inst(repeat.earlier));
-        if !self.input.dfg.inst_is_valid(load) || !ir.opcode(repeat.access).can_load() {
+    /// Whether Cranelift makes the same merge without the passes too.
+    pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
+        let [access, earlier, root] = [repeat.access, repeat.earlier, repeat.root].map(|inst| ir.original_inst(inst));
+        if !self.input.dfg.inst_is_valid(access) {
             return false;
         }
         let candidates = self.candidates.get_or_insert_with(|| Candidates::new(self.input));
-        if !candidates.loads.contains(load) {
+        if !candidates.accesses.contains(access) {
             return false;
         }
-        let sources = self.sources.get_or_insert_with(|| candidates.sources());
-        sources.get(&load) == Some(sources.get(&earlier).unwrap_or(&earlier))
+        let merged = self.merged.get_or_insert_with(|| candidates.merged());
+        if repeat.overwrites {
+            return merged.overwritten.contains(&(earlier, access));
+        }
+        merged
+            .sources
+            .get(&access)
+            .is_some_and(|&(source, is_exposed)| source == root && (is_exposed || repeat.hazard.is_none()))
     }
 }
 
@@ -54,27 +70,33 @@ impl Candidates {
     fn new(input: &Function) -> Self {
         let mut func = input.clone();
         let (ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
-        let mut in_order = repeats(&ir, |_| false);
-        in_order.retain(|repeat| ir.opcode(repeat.access).can_load());
+        let in_order = forwarding::analyze(&ir, |_| false).repeats;
         ir.finish(true);
-        let mut loads = EntitySet::new();
-        loads.extend(in_order.iter().map(|repeat| repeat.access));
-        Self { func, loads, in_order }
+        let mut accesses = EntitySet::new();
+        accesses.extend(in_order.iter().map(|repeat| repeat.access));
+        Self { func, accesses, in_order }
     }
 
-    fn sources(&mut self) -> Map<Inst, Inst> {
-        let mut sources = Map::default();
+    fn merged(&mut self) -> Merged {
+        let (func, mut merged) = (std::mem::replace(&mut self.func, Function::new()), Merged::default());
         // The optimiser panics on some rare types, and the embedder may have it turned off.
-        if Target::unknown().doubts_function(&self.func) {
-            return sources;
+        let is_rare = |ty: Type| !is_scalar(ty) && !is_v128(ty) && !ty.is_int();
+        if func.dfg.values().any(|value| is_rare(func.ty(value)))
+            || version::alias_regions(&func) * func.dfg.num_blocks() > STEPS_PER_INSTRUCTION * func.dfg.num_insts()
+        {
+            return merged;
         }
-        let Ok(optimized) = optimize(std::mem::replace(&mut self.func, Function::new())) else { return sources };
-        for &Repeat { access, earlier, .. } in &self.in_order {
-            if optimized.layout.inst_block(access).is_none() {
-                sources.insert(access, sources.get(&earlier).copied().unwrap_or(earlier));
+        let Ok(optimized) = optimize(func) else { return merged };
+        let is_gone = |inst| optimized.layout.inst_block(inst).is_none();
+        for &Repeat { access, earlier, overwrites, is_needless, is_exposed, .. } in &self.in_order {
+            if overwrites && is_gone(earlier) {
+                merged.overwritten.insert((earlier, access));
+            } else if is_needless && is_gone(access) {
+                let (source, was_exposed) = merged.sources.get(&earlier).copied().unwrap_or((earlier, false));
+                merged.sources.insert(access, (source, is_exposed || was_exposed));
             }
         }
-        sources
+        merged
     }
 }
 

@@ -234,9 +234,10 @@ impl Harness {
         // Spectre guard gets them once the guard is dead.
         let is_simple = !has_loop && func.dfg.num_insts() <= 80 && !mispredict(&mut func.clone());
         let mut constants = manager(&machine.isas[0][0]).only([Pass::Constants]);
-        constants.run(&mut func);
+        // A second run would remove a safeguard's cast, and put it back.
+        let has_casts = constants.run(&mut func).rules().any(|(rule, count)| rule == "keep-apart" && count > 0);
         let second = constants.run(&mut func);
-        if is_simple {
+        if is_simple && !has_casts {
             ensure!(!second.changed(), "a second run of `constants` made {:?}", second.rules().find(|rule| rule.1 > 0));
         } else if second.changed() {
             self.tally.add("second run of `constants` changes a function that is not simple", 1);

@@ -12,7 +12,7 @@
 
 use crate::analysis::induction::{self, Induction};
 use crate::host::{Inspect, limits, ones};
-use crate::ir::{At, Edge, Ir};
+use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
 use crate::transform::checkpoint::{self, PERIOD};
 use crate::transform::remove_unneeded_values;
@@ -42,7 +42,12 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         let mut counted = ir.incoming(header).iter().filter(|&&edge| checkpoint::is_counted(ir, edge));
         let (Some(&back_edge), None) = (counted.next(), counted.next()) else { continue };
         let branch = ir[back_edge].branch;
-        if ir.opcode(branch) != Opcode::Brif || ir[back_edge].slot != 0 || !ir.retreats(back_edge) {
+        if ir.opcode(branch) != Opcode::Brif
+            || ir[back_edge].slot != 0
+            || !ir.retreats(back_edge)
+            || !ir.params(header).all(|param| ir.is_free_param(param))
+            || !limits::has_room_for_params(ir, header, 1)
+        {
             continue;
         }
         let counters: Vec<Induction> = induction::along(ir, back_edge)
@@ -57,7 +62,13 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         let (branch, ir) = (unit.ir[back_edge].branch, &mut unit.ir);
         let goes_on = match exit {
             Some(exit) => share_test(ir, back_edge, exit),
-            None => is_within_period(&mut ir.before(branch), counter.next, counter.step),
+            None => {
+                let period = (counter.step * i64::from(PERIOD)) as u128 & ones(ir.ty(counter.param).bits());
+                let limit = add_limit(ir, back_edge, counter, |ir, edge, start| {
+                    ir.before(ir[edge].branch).binary_with(Opcode::Iadd, start, period)
+                });
+                ir.before(branch).icmp(IntCC::NotEqual, counter.next, limit)
+            }
         };
         ir.set_operand(branch, 0, goes_on);
         unit.journal.count(Rule::PaceCheckpoint);
@@ -76,8 +87,6 @@ fn exit_before(ir: &Ir<'_>, back_edge: Edge, counters: &[Induction]) -> Option<E
         || test == header
         || !ir.insts(test).rev().skip(1).all(|inst| ir.is_pure(inst))
         || ir.params(ir[ir.other_arm(back_edge)?].to).next().is_some()
-        || !ir.params(header).all(|param| ir.is_free_param(param))
-        || !limits::has_room_for_params(ir, header, 1)
     {
         return None;
     }
@@ -110,23 +119,37 @@ fn rises_to_bound(condition: IntCC) -> bool {
     matches!(condition.unsigned(), IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual)
 }
 
-/// Some bits of the counter, which are all zero once in each period, and whenever the counter is.
-fn is_within_period(at: &mut At<'_, '_>, counter: Value, step: i64) -> Value {
-    at.binary_with(Opcode::Band, counter, u128::from(PERIOD - 1) << step.trailing_zeros())
+/// Gives the loop a parameter that stays the same along its back edge. On any other edge, `first` makes it from what
+/// the counter starts with there.
+fn add_limit(
+    ir: &mut Ir<'_>,
+    back_edge: Edge,
+    counter: Induction,
+    first: impl Fn(&mut Ir<'_>, Edge, Value) -> Value,
+) -> Value {
+    let header = ir[back_edge].to;
+    let limit = ir.append_param(header, ir.ty(counter.param));
+    let (_, position) = ir.as_param(limit).expect("it is a parameter");
+    for edge in ir.incoming(header).to_vec() {
+        let start = ir.edge_arg(edge, counter.index).expect("the parameter is free");
+        let passed = if edge == back_edge { limit } else { first(ir, edge, start) };
+        ir.set_use(ir.arg_use(edge, position), passed);
+    }
+    limit
 }
 
 /// Moves the loop's test behind the checkpoint's, and returns a condition that stands for both.
 fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit) -> Value {
-    let (header, branch, old_branch) = (ir[back_edge].to, ir[back_edge].branch, ir[exit.edge].branch);
+    let (branch, old_branch) = (ir[back_edge].branch, ir[exit.edge].branch);
     let goes_on = match exit.bound {
-        None => is_within_period(&mut ir.before(branch), exit.tested, exit.counter.step),
+        // These bits are all zero once in each period, and whenever the counter is.
+        None => {
+            let mask = u128::from(PERIOD - 1) << exit.counter.step.trailing_zeros();
+            ir.before(branch).binary_with(Opcode::Band, exit.tested, mask)
+        }
         Some(bound) => {
-            let limit = ir.append_param(header, ir.ty(bound));
-            let (_, position) = ir.as_param(limit).expect("it is a parameter");
-            for edge in ir.incoming(header).to_vec() {
-                let passed = if edge == back_edge { limit } else { first_limit(ir, edge, exit, bound) };
-                ir.set_use(ir.arg_use(edge, position), passed);
-            }
+            let limit =
+                add_limit(ir, back_edge, exit.counter, |ir, edge, start| first_limit(ir, edge, start, exit, bound));
             ir.before(branch).icmp(exit.condition, exit.tested, limit)
         }
     };
@@ -142,12 +165,11 @@ fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit) -> Value {
 }
 
 /// The bound, or where the counter will be after a period if that comes first, for a run that starts along `edge`.
-fn first_limit(ir: &mut Ir<'_>, edge: Edge, exit: Exit, bound: Value) -> Value {
+fn first_limit(ir: &mut Ir<'_>, edge: Edge, start: Value, exit: Exit, bound: Value) -> Value {
     let (Exit { counter, condition, .. }, ty) = (exit, ir.ty(bound));
-    let passed = |index| ir.edge_arg(edge, index).expect("the parameter is free");
-    let (start, literal) = (passed(counter.index), ir.literal(bound));
+    let literal = ir.literal(bound);
     let bound = match ir.as_param(bound) {
-        Some((home, index)) if home == ir[edge].to => passed(index),
+        Some((home, index)) if home == ir[edge].to => ir.edge_arg(edge, index).expect("the parameter is free"),
         _ => bound,
     };
     let mut at = ir.before(ir[edge].branch);
@@ -162,12 +184,16 @@ fn first_limit(ir: &mut Ir<'_>, edge: Edge, exit: Exit, bound: Value) -> Value {
     if condition == IntCC::NotEqual {
         return last;
     }
-    // The counter may start beyond its bound.
-    let nearer = match (rises_to_bound(condition), condition == condition.unsigned()) {
-        (true, true) => Opcode::Umin,
-        (true, false) => Opcode::Smin,
-        (false, true) => Opcode::Umax,
-        (false, false) => Opcode::Smax,
+    let (all, step) = (ones(ty.bits()), u128::from(counter.step.unsigned_abs()));
+    let (nearer, last_safe) = match (rises_to_bound(condition), condition == condition.unsigned()) {
+        (true, true) => (Opcode::Umin, all - step),
+        (true, false) => (Opcode::Smin, all / 2 - step),
+        (false, true) => (Opcode::Umax, step),
+        (false, false) => (Opcode::Smax, all / 2 + 1 + step),
     };
-    at.binary(nearer, bound, last)
+    // The counter may start beyond its bound.
+    let limit = at.binary(nearer, bound, last);
+    // It could also wrap round without ever passing a limit at the end of its type.
+    let can_wrap = step > 1 || !matches!(condition.unsigned(), IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThan);
+    if can_wrap { at.binary_with(nearer, limit, last_safe) } else { limit }
 }

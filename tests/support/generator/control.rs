@@ -127,11 +127,11 @@ impl Generator<'_> {
 
     /// Loops that each branch on a constant, and hand a sum to the next through a block that only passes it on.
     fn dispatches_in_a_row(&mut self) {
-        let (mut state, mut sum) = (self.exactly(I8, 1), self.get(I64));
+        let ([no, yes], steps) = ([0, 1].map(|bits| self.exactly(I8, bits)), self.exactly(I64, 3));
+        let (mut state, mut sum) = (yes, self.get(I64));
         for _ in 0..self.random.usize(2..4) {
             let [header, body, finished, relay] = [(); 4].map(|()| self.b.create_block());
             let [goes_on, total, left] = [I8, I64, I64].map(|ty| self.b.append_block_param(header, ty));
-            let ([no, yes], steps) = ([0, 1].map(|bits| self.exactly(I8, bits)), self.exactly(I64, 3));
             self.b.ins().jump(header, &[state, sum, steps].map(Into::into));
             self.b.switch_to_block(header);
             self.b.ins().brif(goes_on, body, &[], relay, &[yes.into()]);

@@ -1,0 +1,71 @@
+//! Keeps Cranelift from merging accesses that it left apart in the input.
+//!
+//! Runtimes poll a flag with a plain load, and mix accesses that have an alias region with ones that have none. Both
+//! work while some call or store lies in between, or no earlier access lies on every path. Inlining the call, promoting
+//! the store or peeling an iteration ends that.
+//!
+//! ```text
+//!     v1 = load.i32 v0                 v1 = load.i32 v0
+//!     jump block1                      jump block1
+//! block1:                          block1:
+//!     call fn0()            =>         v3 = bitcast.i64 v0       ; once the call is inlined
+//!     v2 = load.i32 v0                 v2 = load.i32 v3
+//!     brif v2, block2, block1          brif v2, block2, block1
+//! ```
+//!
+//! Cranelift does not see through the cast, which is no machine instruction. A fence would part every other pair too, so
+//! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
+
+use super::stock::Stock;
+use crate::analysis::forwarding::{self, Parting, Repeat};
+use crate::host::version::SlotAddress;
+use crate::host::{Access, Inspect};
+use crate::ir::{Ir, Kind};
+use crate::rule::Rule;
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Inst, Opcode, types};
+
+/// Returns the repeats that Cranelift may still find.
+pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Vec<Repeat> {
+    uncover_addresses(&mut unit.ir);
+    let ir = &unit.ir;
+    let found = forwarding::analyze(ir, |repeat| {
+        repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !stock.merges(ir, repeat)
+    });
+    for (access, parting) in found.partings {
+        let (position, ir) = (unit.ir.operands(access).len() - 1, &mut unit.ir);
+        match parting {
+            Parting::Fence => _ = ir.before(access).nullary(Opcode::SequencePoint),
+            Parting::Casts(count) => {
+                let mut address = ir.arg(access, position);
+                for _ in 0..count {
+                    address = ir.before(access).opaque_cast(address);
+                }
+                ir.set_operand(access, position, address);
+            }
+        }
+        let block = unit.ir.block_of(access);
+        unit.journal.count_cleanup(Rule::KeepApart, 1);
+        unit.journal.plans(format_args!("an access in {block} is kept apart from an earlier one, as in the input"));
+    }
+    found.repeats
+}
+
+/// Takes away the casts of an earlier run, so that they can be counted from none.
+fn uncover_addresses(ir: &mut Ir<'_>) {
+    for cast in ir.all(Kind::Cast) {
+        let (result, operand) = (ir.result(cast), ir.arg(cast, 0));
+        if ir.ty(result) == ir.ty(operand) && matches!(ir.ty(result), types::I32 | types::I64) {
+            ir.replace_by(cast, operand);
+        }
+    }
+}
+
+/// Whether nothing can change the bytes behind the function's back.
+fn is_settled(ir: &Ir<'_>, inst: Inst) -> bool {
+    let Some(access) = Access::of(ir, inst) else { return false };
+    match ir.def(access.address).map(|def| *ir.data(def)) {
+        Some(SlotAddress { stack_slot, .. }) if ir.is_scratch_slot(stack_slot) => access.stored.is_none(),
+        _ => access.flags.readonly(),
+    }
+}
