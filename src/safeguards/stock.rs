@@ -57,7 +57,8 @@ impl<'a> Stock<'a> {
         }
         let merged = self.merged.get_or_insert_with(|| candidates.merged());
         if repeat.overwrites {
-            return merged.overwritten.contains(&(earlier, access));
+            // Of two equal stores, Cranelift may drop either.
+            return !repeat.is_needless && merged.overwritten.contains(&(earlier, access));
         }
         merged
             .sources
