@@ -3,6 +3,7 @@
 //! Each value that it cannot see into gets arbitrary bits, and the rest are evaluated. Two values that any sound rule
 //! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
 
+use super::observed::as_address;
 use crate::eval::{Known, Operation};
 use crate::host::{Inspect, ones};
 use crate::ir::Ir;
@@ -12,7 +13,7 @@ use cranelift_codegen::packed_option::ReservedValue;
 use rustc_hash::FxBuildHasher;
 use std::hash::{BuildHasher, Hash};
 
-/// They are taken in reverse postorder.
+/// Each is taken after those of its operands.
 pub(super) struct Fingerprints(SecondaryMap<Value, u128>);
 
 /// A hash whose bits are all well mixed, so that the sum of two is like no third.
@@ -36,6 +37,11 @@ pub(crate) fn is_sure_merge(ir: &Ir<'_>, param: Value) -> bool {
         }
     }
     block == ir.entry()
+}
+
+/// Such a value is of no account where it is null, since every use then traps.
+fn is_only_an_address(ir: &Ir<'_>, value: Value) -> bool {
+    ir.uses(value).all(|user| as_address(ir, user).is_some())
 }
 
 impl Fingerprints {
@@ -88,9 +94,14 @@ impl Fingerprints {
             // Most addresses are made of these, and need no evaluator.
             (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(self.of(a).wrapping_add(self.of(b))),
             (Opcode::Uextend, &[narrow]) => Some(self.of(narrow)),
-            (Opcode::SelectSpectreGuard, &[_, a, b]) if self.of(a) == self.of(b) => Some(self.of(a)),
+            // Arbitrary bits fail nearly every bounds check, which would make all guarded addresses one.
+            (Opcode::SelectSpectreGuard, &[_, null, address] | &[_, address, null])
+                if ir.literal(null) == Some(0) && is_only_an_address(ir, ir.result(inst)) =>
+            {
+                Some(self.of(address))
+            }
             (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
-                ir.literal(condition).map(|bits| self.of(if bits != 0 { a } else { b }))
+                Some(self.of(if self.of(condition) != 0 { a } else { b }))
             }
             _ => {
                 let known = |position: usize| Known::exactly(operands.get(position).map_or(0, |&arg| self.of(arg)));

@@ -4,10 +4,10 @@
 //! already, and drops a store that the next overwrites. It does so unless a call, a fence or a store *of the same alias
 //! region* comes between, and overlooks each [`Hazard`].
 //!
-//! This numbers the instructions in reverse postorder, and keeps for each point the latest time of each such event.
+//! This numbers the instructions down the dominator tree, and keeps for each point the latest time of each such event.
 
 use super::fingerprints::Fingerprints;
-use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE};
+use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, alias_regions};
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
@@ -41,9 +41,10 @@ pub(crate) struct Repeat {
     pub overwrites: bool,
     /// Whether the access itself may be.
     pub is_needless: bool,
-    /// Where the value comes from in the end, if the earlier access is a repeat itself.
-    pub root: Inst,
-    /// What lies between the root and the access.
+    /// Where the value comes from in the end, if the earlier access is a repeat itself. That is the first; the second
+    /// is its latest repeat with no hazard in between.
+    pub roots: [Inst; 2],
+    /// What lies between those and the access.
     pub hazard: Option<Hazard>,
     /// Whether a hazard lies between the earlier access and this one.
     pub is_exposed: bool,
@@ -62,9 +63,11 @@ const MOST_CASTS: u8 = 4;
 
 #[derive(Default)]
 pub(crate) struct Forwarding {
-    /// In reverse postorder.
+    /// Each comes after those that dominate it.
     pub repeats: Vec<Repeat>,
     pub partings: Vec<(Inst, Parting)>,
+    /// The results of operations that may trap, where two have equal operands. Cranelift keeps one for both.
+    pub merged_checks: Vec<Value>,
 }
 
 type Time = u32;
@@ -128,8 +131,10 @@ struct Entry {
     time: Time,
     /// The access that really visits memory for its value, and when. That is an earlier one, if this is a repeat.
     root: (Inst, Time),
+    /// The latest repeat of the root, on the way here, that no hazard parts from it.
+    fresh: Inst,
     casts: u8,
-    /// The entry before it with the same key.
+    /// The nearest entry with the same key that dominates it.
     previous: Option<usize>,
 }
 
@@ -143,6 +148,9 @@ struct Walk<'a, 'u> {
     regions: SmallVec<[Option<AliasRegion>; REGIONS]>,
     entries: Vec<Entry>,
     latest: Map<Key, usize>,
+    /// When each place with a region last held each value, by its fingerprint.
+    held: Map<(Key, u128), Time>,
+    checks: Map<(Opcode, u128), Inst>,
     now: Time,
     found: Forwarding,
     clock: Clock,
@@ -156,13 +164,20 @@ pub(crate) fn analyze(ir: &Ir<'_>, mut must_part: impl FnMut(Repeat) -> bool) ->
         regions: SmallVec::new(),
         entries: Vec::new(),
         latest: Map::default(),
+        held: Map::default(),
+        checks: Map::default(),
         now: 0,
         found: Forwarding::default(),
         clock: Clock::default(),
     };
     let in_loops = walk.clobbers_of_loops();
     let mut at_end = SecondaryMap::<Block, Clock>::with_capacity(ir.dfg.num_blocks());
+    // In this order too, a block comes after all that reach it by a forward edge.
+    let mut blocks = ir.blocks().to_vec();
     for &block in ir.blocks() {
+        blocks[ir.dominators().preorder(block) as usize] = block;
+    }
+    for block in blocks {
         walk.enter(block, &at_end, in_loops[block]);
         for inst in ir.insts(block) {
             walk.visit(inst, &mut must_part);
@@ -244,32 +259,61 @@ impl Walk<'_, '_> {
         // One tick for a fence that may be put in front of it, and one for itself.
         self.now += 2;
         if let Some(access) = Tracked::of(self.ir, inst) {
-            let previous = self.latest.insert(self.key(inst, access), self.entries.len());
-            let mut entry = Entry { inst, access, time: self.now, root: (inst, self.now), casts: 0, previous };
+            let key = self.key(inst, access);
+            let previous = self.latest.insert(key, self.entries.len());
+            let (previous, time) = (self.nearest_dominating(previous, inst), self.now);
+            let mut entry = Entry { inst, access, time, root: (inst, time), fresh: inst, casts: 0, previous };
             if previous.is_some() {
-                self.match_earlier(&mut entry, must_part);
+                self.match_earlier(&mut entry, key, must_part);
             }
             // Cranelift may delete a needless store, which then parts no others.
             if entry.root.0 != inst && access.is_store {
                 clobbers = 0;
             }
-            self.note_access(access);
+            self.note_access(key, access);
             self.entries.push(entry);
+        } else if self.ir.opcode(inst).can_trap() {
+            self.note_check(inst);
         }
         self.clobber(clobbers);
     }
 
-    fn match_earlier(&mut self, entry: &mut Entry, must_part: &mut impl FnMut(Repeat) -> bool) {
+    /// An entry that is passed over belongs to a subtree that has been left, and is not met again.
+    fn nearest_dominating(&self, mut candidate: Option<usize>, inst: Inst) -> Option<usize> {
+        let ir = self.ir;
+        while let Some(index) = candidate
+            && !ir.dominators().dominates(ir.block_of(self.entries[index].inst), ir.block_of(inst))
+        {
+            candidate = self.entries[index].previous;
+        }
+        candidate
+    }
+
+    fn note_check(&mut self, inst: Inst) {
+        let ir = self.ir;
+        if let Some(result) = ir.only_result(inst)
+            && let Some(other) = self.checks.insert((ir.opcode(inst), self.fingerprints.of(result)), inst)
+            && ir.original_inst(other) != ir.original_inst(inst)
+        {
+            self.found.merged_checks.extend([result, ir.result(other)]);
+        }
+    }
+
+    fn match_earlier(&mut self, entry: &mut Entry, key: Key, must_part: &mut impl FnMut(Repeat) -> bool) {
         let (matches, is_complete) = self.matches(entry);
         let repeats: SmallVec<[Repeat; 2]> = matches.iter().map(|earlier| self.repeat(entry, earlier)).collect();
-        if !is_complete || repeats.iter().any(|&repeat| must_part(repeat)) {
+        if !is_complete || self.may_undo(entry, key, &repeats) || repeats.iter().any(|&repeat| must_part(repeat)) {
             entry.casts = self.unused_casts(entry);
         } else if let Some(nearest) = matches.first() {
             entry.casts = nearest.casts;
             // The last is the likeliest, being of the same region.
-            if let Some(source) = matches.iter().rfind(|earlier| self.is_needless_after(entry.access, earlier.access)) {
+            if let Some(index) = repeats.iter().rposition(|repeat| repeat.is_needless) {
+                let source = &matches[index];
                 self.fingerprints.set_equal(entry.access.value, source.access.value);
                 entry.root = source.root;
+                if repeats[index].hazard.is_some() {
+                    entry.fresh = source.fresh;
+                }
             }
             self.found.repeats.extend(repeats);
         }
@@ -281,12 +325,23 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// More casts than any entry has that the access could match.
+    /// Whether a store puts back what its place held before the store that it overwrites. Cranelift may drop both, and
+    /// go back to what it knew of the region before them.
+    fn may_undo(&self, own: &Entry, key: Key, repeats: &[Repeat]) -> bool {
+        let held = self.held.get(&(key, self.fingerprints.of(own.access.value)));
+        own.access.flags.region().is_some()
+            && repeats.iter().any(|repeat| repeat.overwrites && !repeat.is_needless)
+            && held.is_some_and(|&time| time >= self.clock.fence)
+    }
+
+    /// The fewest casts that no entry has which the access could match.
     fn unused_casts(&mut self, own: &Entry) -> u8 {
-        let (oldest, mut candidate, mut most) = (self.clock.fence.max(self.last_store(own.access)), own.previous, 0);
+        let (oldest, mut candidate) = (self.clock.fence.max(self.last_store(own.access)), own.previous);
+        let mut used = 0u8;
         for _ in 0..CANDIDATES {
-            let Some(entry) = self.visible(candidate, oldest) else { return most + 1 };
-            (candidate, most) = (entry.previous, entry.casts.max(most));
+            let Some(entry) = self.visible(candidate, oldest) else { return used.trailing_ones() as u8 };
+            used |= 1 << entry.casts;
+            candidate = entry.previous;
         }
         u8::MAX
     }
@@ -300,7 +355,10 @@ impl Walk<'_, '_> {
         self.position_of(access.flags.region()).map_or(0, |position| self.clock.stores[position])
     }
 
-    fn note_access(&mut self, access: Tracked) {
+    fn note_access(&mut self, key: Key, access: Tracked) {
+        if alias_regions(self.ir) > 0 {
+            self.held.insert((key, self.fingerprints.of(access.value)), self.now);
+        }
         match (access.is_store, access.flags.region()) {
             (true, Some(_)) => self.clock.store_with_region = self.now,
             (true, None) if !PLAIN_STORE_IS_FENCE => self.clock.store_without_region = self.now,
@@ -332,19 +390,20 @@ impl Walk<'_, '_> {
     /// Cranelift names the state of a region after its last store, fence or merge, and matches accesses by that name
     /// alone. So an entry of another region may match.
     fn matches(&mut self, own: &Entry) -> (SmallVec<[Entry; 2]>, bool) {
-        let (ir, access, oldest) = (self.ir, own.access, self.clock.fence.max(self.last_store(own.access)));
+        let (access, oldest) = (own.access, self.clock.fence.max(self.last_store(own.access)));
         let (mut candidate, mut matches) = (own.previous, SmallVec::<[Entry; 2]>::new());
         for _ in 0..CANDIDATES {
             let Some(entry) = self.visible(candidate, oldest) else { return (matches, true) };
             candidate = entry.previous;
             if matches.first().is_none_or(|nearest| nearest.casts == entry.casts)
                 && (entry.access.is_store || self.is_needless_after(access, entry.access))
-                && ir.dominators().dominates(ir.block_of(entry.inst), ir.block_of(own.inst))
             {
                 matches.push(entry);
-                if entry.access.flags.region() == access.flags.region() && (entry.access.is_store || !access.is_store) {
-                    return (matches, true);
-                }
+            }
+            // A load hides the stores before it too: they have been read, so none is overwritten unseen.
+            let casts = matches.first().map_or(0, |nearest| nearest.casts);
+            if entry.casts == casts && entry.access.flags.region() == access.flags.region() {
+                return (matches, true);
             }
         }
         (matches, false)
@@ -356,7 +415,8 @@ impl Walk<'_, '_> {
         let (root, since) = earlier.root;
         let (hazard, is_exposed) =
             (self.hazard(own, earlier, since), self.hazard(own, earlier, earlier.time).is_some());
-        Repeat { access: own.inst, earlier: earlier.inst, overwrites, is_needless, root, hazard, is_exposed }
+        let roots = [root, earlier.fresh];
+        Repeat { access: own.inst, earlier: earlier.inst, overwrites, is_needless, roots, hazard, is_exposed }
     }
 
     fn hazard(&self, own: &Entry, earlier: &Entry, since: Time) -> Option<Hazard> {

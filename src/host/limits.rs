@@ -28,7 +28,16 @@ pub(crate) fn has_room_for_values(func: &Function, count: usize) -> bool {
 
 /// The bytes that these slots can take in a frame.
 pub(crate) fn frame_bytes<'a>(slots: impl Iterator<Item = &'a StackSlotData>) -> u64 {
-    slots.map(|slot| u64::from(slot.size).next_multiple_of(1 << slot.align_shift.min(32))).sum()
+    const WORD: u64 = 8;
+    const FRAME_ALIGNMENT: u64 = 16;
+    let mut bytes = 0;
+    for slot in slots {
+        let alignment = WORD.max(1 << slot.align_shift.min(32));
+        // Even an empty slot is aligned, and each starts on a word.
+        let size = u64::from(slot.size).max(alignment - WORD).next_multiple_of(WORD);
+        bytes += size + alignment.saturating_sub(FRAME_ALIGNMENT);
+    }
+    bytes
 }
 
 /// Why no edit to this function is safe, if none is.

@@ -20,7 +20,7 @@ pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
     }
     let ir = &unit.ir;
     let all = ir.sized_stack_slots.iter().skip(input.sized_stack_slots.len());
-    let mut inlined: Vec<_> = all.filter(|&(slot, data)| data.size > 0 && !ir.is_scratch_slot(slot)).collect();
+    let mut inlined: Vec<_> = all.filter(|&(slot, _)| !ir.is_scratch_slot(slot)).collect();
     if frame_bytes(inlined.iter().map(|(_, data)| *data)) > LEAF_GROWTH {
         return false;
     }

@@ -17,7 +17,7 @@
 //! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
 
 use super::stock::Stock;
-use crate::analysis::forwarding::{self, Parting, Repeat};
+use crate::analysis::forwarding::{self, Forwarding, Parting};
 use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
 use crate::ir::{Ir, Kind};
@@ -25,14 +25,14 @@ use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, Opcode, types};
 
-/// Returns the repeats that Cranelift may still find.
-pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Vec<Repeat> {
+/// Returns what Cranelift may still merge.
+pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Forwarding {
     uncover_addresses(&mut unit.ir);
     let ir = &unit.ir;
     let found = forwarding::analyze(ir, |repeat| {
         repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !stock.merges(ir, repeat)
     });
-    for (access, parting) in found.partings {
+    for (access, parting) in found.partings.iter().copied() {
         let (position, ir) = (unit.ir.operands(access).len() - 1, &mut unit.ir);
         match parting {
             Parting::Fence => _ = ir.before(access).nullary(Opcode::SequencePoint),
@@ -48,7 +48,7 @@ pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Vec<Repeat>
         unit.journal.count_cleanup(Rule::KeepApart, 1);
         unit.journal.plans(format_args!("an access in {block} is kept apart from an earlier one, as in the input"));
     }
-    found.repeats
+    found
 }
 
 /// Takes away the casts of an earlier run, so that they can be counted from none.

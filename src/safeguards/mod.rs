@@ -59,6 +59,7 @@ impl<'a> Reliances<'a> {
         // Cranelift removes the parameters that have one input, so a front end's promise cannot rest on those.
         if unit.ir.has_any(Kind::MovableLoad) {
             unit.journal.count_cleanup(Rule::ForwardParam, forwarder.tidy(&mut unit.ir));
+            movable::hoist(unit);
         }
         Self { input, promises: Promises::new(&unit.ir), guards: Guards::new(&unit.ir) }
     }
@@ -77,9 +78,9 @@ impl<'a> Reliances<'a> {
             return Err(Broken::Frame);
         }
         let mut stock = Stock::new(self.input);
-        let repeats = merges::restore(unit, &mut stock);
+        let forwarding = merges::restore(unit, &mut stock);
         self.promises.withdraw_broken(&mut unit.ir);
-        self.promises.withdraw_exposed(&mut unit.ir, &repeats, &mut stock);
+        self.promises.withdraw_exposed(&mut unit.ir, &forwarding, &mut stock);
         Ok(())
     }
 }

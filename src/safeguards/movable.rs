@@ -6,9 +6,12 @@
 
 use super::stock::Stock;
 use crate::analysis::fingerprints::is_sure_merge;
-use crate::analysis::forwarding::Repeat;
+use crate::analysis::forwarding::Forwarding;
+use crate::analysis::invariance::{HOIST_LIMIT, is_invariant};
 use crate::host::{Access, Inspect, Map};
 use crate::ir::{Ir, Kind};
+use crate::rule::Rule;
+use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, InstructionData, Type, Value};
 use cranelift_codegen::packed_option::ReservedValue;
@@ -30,6 +33,30 @@ enum Node {
 /// Whether Cranelift may come to place the instruction by its operands alone.
 fn may_float(ir: &Ir<'_>, inst: Inst) -> bool {
     ir.floats_freely(inst) || ir.opcode(inst).can_trap() && ir.only_result(inst).is_some()
+}
+
+/// Takes each load out of the loops that Cranelift would take it out of, so that losing the flag costs it nothing.
+pub(super) fn hoist(unit: &mut Unit<'_>) {
+    let ir = &mut unit.ir;
+    for load in ir.all(Kind::MovableLoad) {
+        let (loops, loaded) = (ir.loops(), ir.result(load));
+        let nest = loops.nest(ir.block_of(load)).take(HOIST_LIMIT);
+        let left = nest.take_while(|&header| loops.is_natural(header) && is_invariant(ir, header, loaded)).last();
+        let Some(header) = left else { continue };
+        let position = ir.terminator(ir.dominators().idom(header).expect("the entry block heads no loop"));
+        let mut pending = vec![load];
+        while let Some(&inst) = pending.last() {
+            let operand = ir.args(inst).find(|&arg| ir.loops().contains(header, ir.def_block(arg)));
+            match operand {
+                Some(operand) => pending.push(ir.def(operand).expect("no parameter of a loop is invariant")),
+                None => {
+                    ir.move_before(inst, position);
+                    pending.pop();
+                }
+            }
+        }
+        unit.journal.count_cleanup(Rule::HoistInvariant, 1);
+    }
 }
 
 #[derive(Default)]
@@ -68,14 +95,15 @@ impl Promises {
         }
     }
 
-    /// Clears it too where Cranelift will change the expression, by removing a parameter or forwarding to a load.
-    pub fn withdraw_exposed(&mut self, ir: &mut Ir<'_>, repeats: &[Repeat], stock: &mut Stock<'_>) {
+    /// Clears it too where Cranelift will change the expression, by removing a parameter or merging two operations.
+    pub fn withdraw_exposed(&mut self, ir: &mut Ir<'_>, forwarding: &Forwarding, stock: &mut Stock<'_>) {
         let mut known = Map::default();
         for load in ir.unordered(Kind::MovableLoad) {
             self.address(ir, load, &mut known);
         }
         let mut exposed: Vec<Value> = known.keys().copied().filter(|&value| self.may_lose_param(ir, value)).collect();
-        for &repeat in repeats {
+        exposed.extend(&forwarding.merged_checks);
+        for &repeat in &forwarding.repeats {
             if let Some(loaded) = ir.only_result(repeat.access)
                 && known.contains_key(&loaded)
                 && !stock.merges(ir, repeat)

@@ -6,16 +6,17 @@
 
 use crate::BlockCounts;
 use crate::analysis::forwarding::{self, Repeat};
-use crate::host::{Inspect, Map, Set, is_scalar, is_v128, version};
+use crate::host::{Map, Set, version};
 use crate::ir::{Ir, Tables};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, Inst, Type};
+use cranelift_codegen::ir::{Function, Inst};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::{CodegenResult, Context};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Cranelift's analysis takes a step for each region in each block. It is not asked past so many for an instruction.
-const STEPS_PER_INSTRUCTION: usize = 64;
+/// Cranelift's analysis takes a step for each region at each block, call and trap. It is not asked past so many.
+const MOST_REGIONS: usize = 256;
 
 pub(super) struct Stock<'a> {
     input: &'a Function,
@@ -47,7 +48,7 @@ impl<'a> Stock<'a> {
 
     /// Whether Cranelift makes the same merge without the passes too.
     pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
-        let [access, earlier, root] = [repeat.access, repeat.earlier, repeat.root].map(|inst| ir.original_inst(inst));
+        let [access, earlier] = [repeat.access, repeat.earlier].map(|inst| ir.original_inst(inst));
         if !self.input.dfg.inst_is_valid(access) {
             return false;
         }
@@ -60,10 +61,9 @@ impl<'a> Stock<'a> {
             // Of two equal stores, Cranelift may drop either.
             return !repeat.is_needless && merged.overwritten.contains(&(earlier, access));
         }
-        merged
-            .sources
-            .get(&access)
-            .is_some_and(|&(source, is_exposed)| source == root && (is_exposed || repeat.hazard.is_none()))
+        let Some(&(source, is_exposed)) = merged.sources.get(&access) else { return false };
+        let is_as_fresh = |root: Inst| root == source || merged.sources.get(&root) == Some(&(source, false));
+        (is_exposed || repeat.hazard.is_none()) && repeat.roots.iter().any(|&root| is_as_fresh(ir.original_inst(root)))
     }
 }
 
@@ -80,14 +80,11 @@ impl Candidates {
 
     fn merged(&mut self) -> Merged {
         let (func, mut merged) = (std::mem::replace(&mut self.func, Function::new()), Merged::default());
-        // The optimiser panics on some rare types, and the embedder may have it turned off.
-        let is_rare = |ty: Type| !is_scalar(ty) && !is_v128(ty) && !ty.is_int();
-        if func.dfg.values().any(|value| is_rare(func.ty(value)))
-            || version::alias_regions(&func) * func.dfg.num_blocks() > STEPS_PER_INSTRUCTION * func.dfg.num_insts()
-        {
+        if version::alias_regions(&func) > MOST_REGIONS {
             return merged;
         }
-        let Ok(optimized) = optimize(func) else { return merged };
+        // The optimiser panics on some rare types, and the embedder may have it turned off.
+        let Ok(Ok(optimized)) = catch_unwind(AssertUnwindSafe(|| optimize(func))) else { return merged };
         let is_gone = |inst| optimized.layout.inst_block(inst).is_none();
         for &Repeat { access, earlier, overwrites, is_needless, is_exposed, .. } in &self.in_order {
             if overwrites && is_gone(earlier) {

@@ -39,10 +39,13 @@ struct Exit {
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let (ir, mut plans) = (&unit.ir, Vec::new());
     for &header in &ir.loops().headers {
-        let mut counted = ir.incoming(header).iter().filter(|&&edge| checkpoint::is_counted(ir, edge));
-        let (Some(&back_edge), None) = (counted.next(), counted.next()) else { continue };
+        let counted = ir.incoming(header).iter().find(|&&edge| checkpoint::is_counted(ir, edge));
+        let Some(&back_edge) = counted else { continue };
         let branch = ir[back_edge].branch;
-        if ir.opcode(branch) != Opcode::Brif
+        // Two that took turns would each start the other's period again.
+        let checkpoints = ir.loops().body(header).iter().filter(|&&block| ir.is_checkpoint(ir.terminator(block)));
+        if checkpoints.count() != 1
+            || ir.opcode(branch) != Opcode::Brif
             || ir[back_edge].slot != 0
             || !ir.retreats(back_edge)
             || !ir.params(header).all(|param| ir.is_free_param(param))
