@@ -3,7 +3,6 @@
 //! Each value that it cannot see into gets arbitrary bits, and the rest are evaluated. Two values that any sound rule
 //! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
 
-use super::observed::as_address;
 use crate::eval::{Known, Operation};
 use crate::host::{Inspect, ones};
 use crate::ir::Ir;
@@ -37,11 +36,6 @@ pub(crate) fn is_sure_merge(ir: &Ir<'_>, param: Value) -> bool {
         }
     }
     block == ir.entry()
-}
-
-/// Such a value is of no account where it is null, since every use then traps.
-fn is_only_an_address(ir: &Ir<'_>, value: Value) -> bool {
-    ir.uses(value).all(|user| as_address(ir, user).is_some())
 }
 
 impl Fingerprints {
@@ -94,12 +88,6 @@ impl Fingerprints {
             // Most addresses are made of these, and need no evaluator.
             (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(self.of(a).wrapping_add(self.of(b))),
             (Opcode::Uextend, &[narrow]) => Some(self.of(narrow)),
-            // Arbitrary bits fail nearly every bounds check, which would make all guarded addresses one.
-            (Opcode::SelectSpectreGuard, &[_, null, address] | &[_, address, null])
-                if ir.literal(null) == Some(0) && is_only_an_address(ir, ir.result(inst)) =>
-            {
-                Some(self.of(address))
-            }
             (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
                 Some(self.of(if self.of(condition) != 0 { a } else { b }))
             }

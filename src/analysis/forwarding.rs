@@ -11,7 +11,7 @@ use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, al
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{AliasRegion, Block, Endianness, Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
 /// Stores to further regions are overlooked, which errs towards more.
@@ -29,7 +29,7 @@ pub(crate) enum Hazard {
     /// A path that leaves the way from one store to the next may read the first, or never end.
     SidePath,
     ByteOrder,
-    /// An atomic load that starts a block is taken for a plain one.
+    /// An atomic access is a fence only for those that follow it.
     Atomic,
 }
 
@@ -109,11 +109,12 @@ struct Tracked {
 
 impl Tracked {
     fn of(ir: &Ir<'_>, inst: Inst) -> Option<Self> {
-        use InstructionData::{Load, LoadNoOffset, Store};
+        use InstructionData::{Load, LoadNoOffset, Store, StoreNoOffset};
         let (address, offset, flags, stored) = match *ir.data(inst) {
             Load { arg, flags, offset, .. } if !ir.floats_freely(inst) => (arg, offset.into(), flags, None),
             LoadNoOffset { opcode: Opcode::AtomicLoad, arg, flags } => (arg, 0, flags, None),
             Store { args, flags, offset, .. } => (args[1], offset.into(), flags, Some(args[0])),
+            StoreNoOffset { args, flags, .. } => (args[1], 0, flags, Some(args[0])),
             _ => return None,
         };
         let (flags, value) = (Flags::of(&ir.dfg, flags), stored.unwrap_or_else(|| ir.result(inst)));
@@ -121,8 +122,8 @@ impl Tracked {
     }
 }
 
-/// What two accesses must share: an address's fingerprint, an offset, a type, an extension and a byte order.
-type Key = (u64, i32, Type, Option<Opcode>, Option<Endianness>);
+/// What two accesses must share: an address's fingerprint, an offset, a type and an extension.
+type Key = (u64, i32, Type, Option<Opcode>);
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -376,8 +377,7 @@ impl Walk<'_, '_> {
             opcode => Some(opcode),
         };
         let address = self.fingerprints.of(access.address) as u64;
-        let byte_order = if FORWARDING_HEEDS_BYTE_ORDER { access.flags.byte_order() } else { None };
-        (address, access.offset, self.ir.ty(access.value), extension, byte_order)
+        (address, access.offset, self.ir.ty(access.value), extension)
     }
 
     fn visible(&self, index: Option<usize>, oldest: Time) -> Option<Entry> {
@@ -395,6 +395,13 @@ impl Walk<'_, '_> {
         for _ in 0..CANDIDATES {
             let Some(entry) = self.visible(candidate, oldest) else { return (matches, true) };
             candidate = entry.previous;
+            // A store overwrites another in any byte order.
+            if FORWARDING_HEEDS_BYTE_ORDER
+                && entry.access.flags.byte_order() != access.flags.byte_order()
+                && !(access.is_store && entry.access.is_store)
+            {
+                continue;
+            }
             if matches.first().is_none_or(|nearest| nearest.casts == entry.casts)
                 && (entry.access.is_store || self.is_needless_after(access, entry.access))
             {
@@ -434,7 +441,7 @@ impl Walk<'_, '_> {
             Some(Hazard::SidePath)
         } else if access.flags.byte_order() != earlier.access.flags.byte_order() {
             Some(Hazard::ByteOrder)
-        } else if ir.opcode(own.inst) == Opcode::AtomicLoad {
+        } else if matches!(ir.opcode(own.inst), Opcode::AtomicLoad | Opcode::AtomicStore) {
             Some(Hazard::Atomic)
         } else {
             None

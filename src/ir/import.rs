@@ -135,13 +135,16 @@ impl Import<'_, '_> {
 
     /// An instruction with no location of its own keeps the call's.
     fn copy_location(&mut self, location: SourceLoc, copy: Inst) {
-        let of_call = self.ir.srcloc(copy);
-        if !location.is_default() {
-            self.ir.func.set_srcloc(copy, location);
+        if location.is_default() {
+            return;
         }
-        // Cranelift keeps a location as its distance from the function's first, and takes -1 for none.
-        if self.ir.srcloc(copy).is_default() && !of_call.is_default() {
-            self.ir.func.set_srcloc(copy, of_call);
+        // Cranelift keeps a location as its distance from a base, and takes -1 for none.
+        let (of_call, base) = (self.ir.srcloc(copy), self.ir.func.params.ensure_base_srcloc(SourceLoc::new(0)));
+        for choice in [location, of_call, base] {
+            self.ir.func.set_srcloc(copy, choice);
+            if !self.ir.srcloc(copy).is_default() {
+                return;
+            }
         }
     }
 

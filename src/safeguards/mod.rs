@@ -56,9 +56,9 @@ pub(crate) struct Reliances<'a> {
 impl<'a> Reliances<'a> {
     /// The unit has just been made from a clone of `input`.
     pub fn record(input: &'a Function, unit: &mut Unit<'_>, forwarder: &mut Forwarder) -> Self {
-        // Cranelift removes the parameters that have one input, so a front end's promise cannot rest on those.
+        // A front end's promise cannot rest on the parameters that Cranelift removes.
         if unit.ir.has_any(Kind::MovableLoad) {
-            unit.journal.count_cleanup(Rule::ForwardParam, forwarder.tidy(&mut unit.ir));
+            unit.journal.count_cleanup(Rule::ForwardParam, forwarder.tidy_as_cranelift_does(&mut unit.ir));
             movable::hoist(unit);
         }
         Self { input, promises: Promises::new(&unit.ir), guards: Guards::new(&unit.ir) }

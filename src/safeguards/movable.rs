@@ -12,7 +12,7 @@ use crate::host::{Access, Inspect, Map};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, InstructionData, Type, Value};
 use cranelift_codegen::packed_option::ReservedValue;
 use smallvec::SmallVec;
@@ -64,8 +64,6 @@ pub(super) struct Promises {
     expressions: Map<Node, Expression>,
     /// The address of each load, as a base and an offset.
     addresses: SecondaryMap<Inst, Option<(Expression, i64)>>,
-    /// The parameters that Cranelift might remove from the input too.
-    unsure_merges: EntitySet<Value>,
 }
 
 impl Promises {
@@ -73,11 +71,6 @@ impl Promises {
         let (mut this, mut known) = (Self::default(), Map::default());
         for load in ir.unordered(Kind::MovableLoad) {
             this.addresses[load] = Some(this.address(ir, load, &mut known));
-        }
-        for &value in known.keys() {
-            if ir.def(value).is_none() && !is_sure_merge(ir, value) {
-                this.unsure_merges.insert(value);
-            }
         }
         this
     }
@@ -101,12 +94,13 @@ impl Promises {
         for load in ir.unordered(Kind::MovableLoad) {
             self.address(ir, load, &mut known);
         }
-        let mut exposed: Vec<Value> = known.keys().copied().filter(|&value| self.may_lose_param(ir, value)).collect();
+        let may_be_removed = |&value: &Value| ir.def(value).is_none() && !is_sure_merge(ir, value);
+        let mut exposed: Vec<Value> = known.keys().copied().filter(may_be_removed).collect();
         exposed.extend(&forwarding.merged_checks);
         for &repeat in &forwarding.repeats {
             if let Some(loaded) = ir.only_result(repeat.access)
                 && known.contains_key(&loaded)
-                && !stock.merges(ir, repeat)
+                && !stock.repeats_same_load(ir, repeat)
             {
                 exposed.push(loaded);
             }
@@ -129,10 +123,6 @@ impl Promises {
         for load in broken {
             ir.pin_load(load);
         }
-    }
-
-    fn may_lose_param(&self, ir: &Ir<'_>, value: Value) -> bool {
-        ir.def(value).is_none() && !is_sure_merge(ir, value) && !self.unsure_merges.contains(ir.original_value(value))
     }
 
     fn address(&mut self, ir: &Ir<'_>, load: Inst, known: &mut Map<Value, Expression>) -> (Expression, i64) {

@@ -6,7 +6,7 @@
 
 use crate::BlockCounts;
 use crate::analysis::forwarding::{self, Repeat};
-use crate::host::{Map, Set, version};
+use crate::host::{Inspect, Map, Set, version};
 use crate::ir::{Ir, Tables};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
@@ -49,14 +49,7 @@ impl<'a> Stock<'a> {
     /// Whether Cranelift makes the same merge without the passes too.
     pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
         let [access, earlier] = [repeat.access, repeat.earlier].map(|inst| ir.original_inst(inst));
-        if !self.input.dfg.inst_is_valid(access) {
-            return false;
-        }
-        let candidates = self.candidates.get_or_insert_with(|| Candidates::new(self.input));
-        if !candidates.accesses.contains(access) {
-            return false;
-        }
-        let merged = self.merged.get_or_insert_with(|| candidates.merged());
+        let Some(merged) = self.merges_if_candidate(access) else { return false };
         if repeat.overwrites {
             // Of two equal stores, Cranelift may drop either.
             return !repeat.is_needless && merged.overwritten.contains(&(earlier, access));
@@ -64,6 +57,24 @@ impl<'a> Stock<'a> {
         let Some(&(source, is_exposed)) = merged.sources.get(&access) else { return false };
         let is_as_fresh = |root: Inst| root == source || merged.sources.get(&root) == Some(&(source, false));
         (is_exposed || repeat.hazard.is_none()) && repeat.roots.iter().any(|&root| is_as_fresh(ir.original_inst(root)))
+    }
+
+    /// Whether a load gets the result of the same earlier load without the passes too.
+    pub fn repeats_same_load(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
+        let [access, root] = [repeat.access, repeat.roots[0]].map(|inst| ir.original_inst(inst));
+        let Some(merged) = self.merges_if_candidate(access) else { return false };
+        ir.opcode(repeat.roots[0]).can_load() && merged.sources.get(&access).is_some_and(|&(source, _)| source == root)
+    }
+
+    fn merges_if_candidate(&mut self, access: Inst) -> Option<&Merged> {
+        if !self.input.dfg.inst_is_valid(access) {
+            return None;
+        }
+        let candidates = self.candidates.get_or_insert_with(|| Candidates::new(self.input));
+        if !candidates.accesses.contains(access) {
+            return None;
+        }
+        Some(self.merged.get_or_insert_with(|| candidates.merged()))
     }
 }
 

@@ -91,6 +91,23 @@ impl Forwarder {
         self.replaced.len()
     }
 
+    /// Replaces only those that Cranelift would. It keeps a parameter whose one input is a true merge.
+    pub fn tidy_as_cranelift_does(&mut self, ir: &mut Ir<'_>) -> usize {
+        self.find_replacements(ir);
+        let mut count = 0;
+        for index in 0..self.replaced.len() {
+            let param = self.replaced[index];
+            let value = self.find(param);
+            if ir.def(value).is_some() || ir.def_block(value) == ir.entry() {
+                ir.remove_param(param);
+                ir.replace_uses(param, value);
+                count += 1;
+            }
+        }
+        ir.close_gaps();
+        count
+    }
+
     fn find_replacements(&mut self, ir: &Ir<'_>) {
         self.replacement.clear();
         self.watchers.clear();

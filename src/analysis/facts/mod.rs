@@ -420,10 +420,13 @@ impl Facts {
         });
         findings.clear();
         for (value, fact) in &implied {
+            if !self.guarded.may_refine(*value) {
+                continue;
+            }
             if let Some(relation) = self.relation_shown_by(ir, block, scope, *value, fact) {
                 findings.push(Finding::Relation(relation));
             }
-            if !has_other_reader(ir, *value) || !self.guarded.may_refine(*value) {
+            if !has_other_reader(ir, *value) {
                 continue;
             }
             let earlier = findings.iter().rev().find_map(|finding| match finding {
