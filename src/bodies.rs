@@ -48,7 +48,8 @@ impl Body {
             return None;
         }
         ir.finish(true);
-        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func);
+        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values())
+            + limits::outgoing_bytes(limits::called_signatures(&func));
         let is_doubtful = Target::unknown().doubts_function(&func);
         Some(Self { func, blocks, size, frame_bytes, accesses_memory, is_doubtful })
     }

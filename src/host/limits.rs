@@ -1,6 +1,6 @@
 //! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
 
-use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, StackSlotData};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, Signature, StackSlotData};
 
 /// A parameter's position is a `u16`.
 const BLOCK_PARAMS: usize = 1 << 16;
@@ -61,8 +61,14 @@ pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
     (-OFFSET..OFFSET).contains(&sum).then_some(sum as i32)
 }
 
-/// The most bytes that any of the function's calls needs in its frame, for arguments and results.
-pub(crate) fn outgoing_bytes(func: &Function) -> u64 {
+/// The signatures of the calls that the function makes.
+pub(crate) fn called_signatures(func: &Function) -> impl Iterator<Item = &Signature> {
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    insts.filter_map(|inst| func.dfg.call_signature(inst)).map(|used| &func.dfg.signatures[used])
+}
+
+/// The most bytes that any such call can need in its caller's frame, for arguments and results.
+pub(crate) fn outgoing_bytes<'a>(signatures: impl Iterator<Item = &'a Signature>) -> u64 {
     // What every convention but `windows_fastcall` passes in registers.
     const ARGUMENT_BYTES: u64 = 48;
     const RESULT_BYTES: u64 = 16;
@@ -76,8 +82,6 @@ pub(crate) fn outgoing_bytes(func: &Function) -> u64 {
         }
         structs + plain.saturating_sub(in_registers)
     };
-    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    let signatures = insts.filter_map(|inst| func.dfg.call_signature(inst)).map(|used| &func.dfg.signatures[used]);
     let needs = signatures.map(|used| bytes(&used.params, ARGUMENT_BYTES) + bytes(&used.returns, RESULT_BYTES));
     needs.max().unwrap_or(0)
 }

@@ -4,10 +4,11 @@
 //! and at every level of its recursion. Most slots are promoted, so they are counted when the passes are done.
 
 use crate::analysis::observed::slot_accesses;
-use crate::host::limits::{frame_bytes, outgoing_bytes};
+use crate::host::Set;
+use crate::host::limits::{called_signatures, frame_bytes, outgoing_bytes};
 use crate::ir::Kind;
 use crate::unit::Unit;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, Signature};
 
 /// In bytes, for a caller that makes no call any more. It is on the stack at most once.
 pub(crate) const LEAF_GROWTH: u64 = 1024;
@@ -31,6 +32,7 @@ pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
         let slots = slot_accesses(ir);
         inlined.retain(|&(slot, _)| slots[slot].observed.is_some());
     }
-    let arguments = outgoing_bytes(ir).saturating_sub(outgoing_bytes(input));
+    let called_before: Set<&Signature> = called_signatures(input).collect();
+    let arguments = outgoing_bytes(called_signatures(ir).filter(|signature| !called_before.contains(signature)));
     frame_bytes(inlined.iter().map(|(_, data)| *data)) + arguments <= RECURSIVE_GROWTH
 }

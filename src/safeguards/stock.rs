@@ -97,12 +97,19 @@ impl Candidates {
         // The optimiser panics on some rare types, and the embedder may have it turned off.
         let Ok(Ok(optimized)) = catch_unwind(AssertUnwindSafe(|| optimize(func))) else { return merged };
         let is_gone = |inst| optimized.layout.inst_block(inst).is_none();
-        for &Repeat { access, earlier, overwrites, is_needless, is_exposed, .. } in &self.in_order {
-            if overwrites && is_gone(earlier) {
-                merged.overwritten.insert((earlier, access));
-            } else if is_needless && is_gone(access) {
-                let (source, was_exposed) = merged.sources.get(&earlier).copied().unwrap_or((earlier, false));
-                merged.sources.insert(access, (source, is_exposed || was_exposed));
+        for repeats in self.in_order.chunk_by(|a, b| a.access == b.access) {
+            let mut sources = Vec::new();
+            for &Repeat { access, earlier, overwrites, is_needless, is_exposed, .. } in repeats {
+                if overwrites && is_gone(earlier) {
+                    merged.overwritten.insert((earlier, access));
+                } else if is_needless && is_gone(access) {
+                    let (source, was_exposed) = merged.sources.get(&earlier).copied().unwrap_or((earlier, false));
+                    sources.push((source, is_exposed || was_exposed));
+                }
+            }
+            // Cranelift does not say which of several it took.
+            if let [source] = sources[..] {
+                merged.sources.insert(repeats[0].access, source);
             }
         }
         merged

@@ -6,7 +6,7 @@
 //!
 //! ```text
 //!                                     v2 = isub v1, 1             ; v1 starts at `PERIOD`
-//!     jump block1(...)      =>        brif v2, block1(..., v2), block2
+//!     jump block1(...)      =>        brif v2 > 0, block1(..., v2), block2
 //!                                 block2 cold:
 //!                                     fence                       ; stores go before it, and loads after it
 //!                                     jump block1(..., PERIOD)
@@ -18,6 +18,7 @@
 use crate::host::{Inspect, limits};
 use crate::ir::{Edge, Ir};
 use crate::machine::Target;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 
 /// In iterations. A fence takes up to a hundred cycles, which is then about 1% of the tightest loop.
@@ -85,7 +86,9 @@ pub(crate) fn add(ir: &mut Ir<'_>, target: &Target, header: Block, edges: &[Edge
         let mut at = ir.at_end(test, jump);
         let fewer = at.binary_with(Opcode::Isub, left, 1);
         *args.last_mut().expect("the counter is the last") = fewer;
-        let branch = at.brif(fewer, [(header, &args), (visit, &[])]);
+        // Signed, since a copy of the loop that is paced by its own counter may count past zero.
+        let is_early = at.icmp_with(IntCC::SignedGreaterThan, fewer, 0);
+        let branch = at.brif(is_early, [(header, &args), (visit, &[])]);
         ir.set_checkpoint(branch);
         checkpoints.push(Checkpoint { edge, fence });
     }

@@ -5,7 +5,7 @@
 //! ```text
 //!     brif v2 < v0, block2, block4                 brif v2 < v5, block1(v2, v5), block2    ; v5 = min(v0, v1 + PERIOD)
 //! block2:                                 =>   block2:
-//!     brif v3 - 1, block1(v2, ..), block3          brif v2 < v0, block3, block4
+//!     brif v3 > 0, block1(v2, ..), block3          brif v2 < v0, block3, block4
 //! ```
 //!
 //! It is sound because the new test implies the old one, which is made wherever the new one fails.
@@ -53,8 +53,9 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         {
             continue;
         }
+        let left = ir.def_by(ir.arg(branch, 0), Opcode::Icmp).map(|test| ir.arg(test, 0));
         let counters: Vec<Induction> = induction::along(ir, back_edge)
-            .filter(|counter| counter.next != ir.arg(branch, 0) && counter.step.unsigned_abs() < 1 << STEP_BITS)
+            .filter(|counter| Some(counter.next) != left && counter.step.unsigned_abs() < 1 << STEP_BITS)
             .collect();
         if let Some(&first) = counters.first() {
             plans.push((back_edge, first, exit_before(ir, back_edge, &counters)));
