@@ -7,10 +7,11 @@
 //! This numbers the instructions down the dominator tree, and keeps for each point the latest time of each such event.
 
 use super::fingerprints::Fingerprints;
+use super::waits::awaited_loads;
 use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, alias_regions};
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::Ir;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{AliasRegion, Block, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
@@ -146,6 +147,7 @@ const FENCE: Clobbers = 1 << REGIONS;
 struct Walk<'a, 'u> {
     ir: &'a Ir<'u>,
     fingerprints: Fingerprints,
+    awaited: EntitySet<Inst>,
     regions: SmallVec<[Option<AliasRegion>; REGIONS]>,
     entries: Vec<Entry>,
     latest: Map<Key, usize>,
@@ -162,6 +164,7 @@ pub(crate) fn analyze(ir: &Ir<'_>, mut must_part: impl FnMut(Repeat) -> bool) ->
     let mut walk = Walk {
         ir,
         fingerprints: Fingerprints::new(ir),
+        awaited: awaited_loads(ir),
         regions: SmallVec::new(),
         entries: Vec::new(),
         latest: Map::default(),
@@ -433,7 +436,7 @@ impl Walk<'_, '_> {
             Some(_) if access.is_store => self.clock.store_without_region.max(self.clock.load_without_region),
             Some(_) => self.clock.store_without_region,
         };
-        if self.clock.loop_header > since {
+        if self.clock.loop_header > since || self.awaited.contains(own.inst) {
             Some(Hazard::Loop)
         } else if overlooked > since {
             Some(Hazard::OtherRegion)

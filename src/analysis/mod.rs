@@ -17,4 +17,5 @@ pub(crate) mod provenance;
 pub(crate) mod recurrence;
 pub(crate) mod speculation;
 pub(crate) mod tag_tests;
+pub(crate) mod waits;
 pub(crate) mod webs;

@@ -61,10 +61,13 @@ pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
     (-OFFSET..OFFSET).contains(&sum).then_some(sum as i32)
 }
 
-/// The signatures of the calls that the function makes.
+/// The signatures of the calls that the function makes, other than tail calls, which leave its frame.
 pub(crate) fn called_signatures(func: &Function) -> impl Iterator<Item = &Signature> {
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    insts.filter_map(|inst| func.dfg.call_signature(inst)).map(|used| &func.dfg.signatures[used])
+    insts
+        .filter(|&inst| !func.dfg.insts[inst].opcode().is_return())
+        .filter_map(|inst| func.dfg.call_signature(inst))
+        .map(|used| &func.dfg.signatures[used])
 }
 
 /// The most bytes that any such call can need in its caller's frame, for arguments and results.

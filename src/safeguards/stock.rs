@@ -97,17 +97,22 @@ impl Candidates {
         // The optimiser panics on some rare types, and the embedder may have it turned off.
         let Ok(Ok(optimized)) = catch_unwind(AssertUnwindSafe(|| optimize(func))) else { return merged };
         let is_gone = |inst| optimized.layout.inst_block(inst).is_none();
+        // Cranelift does not say why it has dropped an access. Where there could be two reasons, neither counts.
+        let (mut may_be_needless, mut may_be_overwritten) = (EntitySet::new(), EntitySet::new());
+        for repeat in &self.in_order {
+            may_be_needless.extend(repeat.is_needless.then_some(repeat.access));
+            may_be_overwritten.extend(repeat.overwrites.then_some(repeat.earlier));
+        }
         for repeats in self.in_order.chunk_by(|a, b| a.access == b.access) {
             let mut sources = Vec::new();
             for &Repeat { access, earlier, overwrites, is_needless, is_exposed, .. } in repeats {
-                if overwrites && is_gone(earlier) {
+                if overwrites && is_gone(earlier) && !may_be_needless.contains(earlier) {
                     merged.overwritten.insert((earlier, access));
-                } else if is_needless && is_gone(access) {
+                } else if is_needless && is_gone(access) && !may_be_overwritten.contains(access) {
                     let (source, was_exposed) = merged.sources.get(&earlier).copied().unwrap_or((earlier, false));
                     sources.push((source, is_exposed || was_exposed));
                 }
             }
-            // Cranelift does not say which of several it took.
             if let [source] = sources[..] {
                 merged.sources.insert(repeats[0].access, source);
             }

@@ -21,8 +21,9 @@ use crate::machine::Target;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 
-/// In iterations. A fence takes up to a hundred cycles, which is then about 1% of the tightest loop.
-pub(crate) const PERIOD: u32 = 4096;
+/// In iterations. A fence takes up to a hundred cycles, which is then about 1% of the tightest loop. It is a prime, so
+/// that a value which goes round a cycle is not stored in the same phase each time.
+pub(crate) const PERIOD: u32 = 4093;
 /// Each back edge gets a test and a cold block of its own.
 pub(crate) const MOST_BACK_EDGES: usize = 4;
 
@@ -60,8 +61,10 @@ pub(crate) fn add(ir: &mut Ir<'_>, target: &Target, header: Block, edges: &[Edge
     }
     let left = ir.append_param(header, types::I32);
     let (_, position) = ir.as_param(left).expect("it is a parameter");
+    // A peeled iteration is a part of the period too.
+    let iterations = if resume == header { PERIOD } else { PERIOD - 1 };
     for edge in ir.incoming(header).to_vec() {
-        let period = ir.before(ir[edge].branch).constant(types::I32, PERIOD.into());
+        let period = ir.before(ir[edge].branch).constant(types::I32, iterations.into());
         ir.set_use(ir.arg_use(edge, position), period);
     }
     let mut checkpoints = Vec::new();

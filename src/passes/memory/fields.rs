@@ -2,6 +2,7 @@
 
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
+use crate::analysis::waits::awaited_loads;
 use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
@@ -74,8 +75,9 @@ impl Survey {
             moved[ir.def_block(field.location.base)] |= 1 << index;
         }
         let mut survey = Self { fields, moved, steps: Vec::new(), spans };
+        let awaited = awaited_loads(ir);
         for (inst, effect) in effects {
-            let step = survey.step(unit, &aliasing, inst, effect);
+            let step = survey.step(unit, &aliasing, inst, effect, awaited.contains(inst));
             survey.steps.push(step);
         }
         Some(survey)
@@ -85,7 +87,7 @@ impl Survey {
         &self.steps[self.spans[block].clone()]
     }
 
-    fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect) -> Step {
+    fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect, is_awaited: bool) -> Step {
         let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
         let Effect::Access(location, access) = effect else {
             step.changed = if matches!(effect, Effect::Anything) { FieldSet::MAX } else { 0 };
@@ -97,7 +99,7 @@ impl Survey {
             overlapped |= FieldSet::from(aliasing.may_overlap(field.location, location)) << index;
             movable |= FieldSet::from(field.movable_store.is_some()) << index;
         }
-        if !is_field(unit, &access) {
+        if is_awaited || !is_field(unit, &access) {
             step.own = 0;
         }
         if access.flags.notrap() {

@@ -58,18 +58,18 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             .filter(|counter| Some(counter.next) != left && counter.step.unsigned_abs() < 1 << STEP_BITS)
             .collect();
         if let Some(&first) = counters.first() {
-            plans.push((back_edge, first, exit_before(ir, back_edge, &counters)));
+            plans.push((back_edge, period_of(ir, back_edge, left), first, exit_before(ir, back_edge, &counters)));
         }
     }
     plans.retain(|_| unit.journal.permits());
-    for &(back_edge, counter, exit) in &plans {
+    for &(back_edge, period, counter, exit) in &plans {
         let (branch, ir) = (unit.ir[back_edge].branch, &mut unit.ir);
         let goes_on = match exit {
-            Some(exit) => share_test(ir, back_edge, exit),
+            Some(exit) => share_test(ir, back_edge, exit, period),
             None => {
-                let period = (counter.step * i64::from(PERIOD)) as u128 & ones(ir.ty(counter.param).bits());
+                let stride = (counter.step * i64::from(period)) as u128 & ones(ir.ty(counter.param).bits());
                 let limit = add_limit(ir, back_edge, counter, |ir, edge, start| {
-                    ir.before(ir[edge].branch).binary_with(Opcode::Iadd, start, period)
+                    ir.before(ir[edge].branch).binary_with(Opcode::Iadd, start, stride)
                 });
                 ir.before(branch).icmp(IntCC::NotEqual, counter.next, limit)
             }
@@ -80,6 +80,14 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     if !plans.is_empty() {
         remove_unneeded_values(unit);
     }
+}
+
+/// The iterations from one checkpoint to the next. A loop that starts with fewer `left` has a peeled one in front.
+fn period_of(ir: &Ir<'_>, back_edge: Edge, left: Option<Value>) -> u32 {
+    let starts_full =
+        |param| ir.inputs(param).any(|(_, input)| input.and_then(|input| ir.literal(input)) == Some(PERIOD.into()));
+    let mut counters = induction::along(ir, back_edge);
+    if counters.any(|counter| Some(counter.next) == left && starts_full(counter.param)) { PERIOD } else { PERIOD - 1 }
 }
 
 /// The test of a counter that comes just before the checkpoint's.
@@ -102,11 +110,10 @@ fn exit_before(ir: &Ir<'_>, back_edge: Edge, counters: &[Induction]) -> Option<E
         _ => (IntCC::NotEqual, value, None),
     };
     let condition = if ir[edge].slot == 0 { condition } else { condition.complement() };
-    let bound = bound.filter(|&bound| condition != IntCC::NotEqual || ir.literal(bound) != Some(0));
     let counter = *counter_of(tested)?;
     let approaches = match condition {
         IntCC::Equal => false,
-        IntCC::NotEqual => bound.is_none() || counter.step.unsigned_abs() == 1,
+        IntCC::NotEqual => counter.step.unsigned_abs() == 1,
         _ => rises_to_bound(condition) == (counter.step > 0),
     };
     let is_fixed = |bound: Value| match ir.as_param(bound) {
@@ -143,20 +150,10 @@ fn add_limit(
 }
 
 /// Moves the loop's test behind the checkpoint's, and returns a condition that stands for both.
-fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit) -> Value {
+fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit, period: u32) -> Value {
     let (branch, old_branch) = (ir[back_edge].branch, ir[exit.edge].branch);
-    let goes_on = match exit.bound {
-        // These bits are all zero once in each period, and whenever the counter is.
-        None => {
-            let mask = u128::from(PERIOD - 1) << exit.counter.step.trailing_zeros();
-            ir.before(branch).binary_with(Opcode::Band, exit.tested, mask)
-        }
-        Some(bound) => {
-            let limit =
-                add_limit(ir, back_edge, exit.counter, |ir, edge, start| first_limit(ir, edge, start, exit, bound));
-            ir.before(branch).icmp(exit.condition, exit.tested, limit)
-        }
-    };
+    let limit = add_limit(ir, back_edge, exit.counter, |ir, edge, start| first_limit(ir, edge, start, exit, period));
+    let goes_on = ir.before(branch).icmp(exit.condition, exit.tested, limit);
     let [to_visit, to_exit] = [back_edge, exit.edge].map(|edge| ir.other_arm(edge).expect("it is a `brif`"));
     let exit_args: Vec<Value> = ir.edge_args(to_exit).flatten().collect();
     let mut arms = [(ir[to_visit].to, &[][..]), (ir[to_exit].to, &exit_args[..])];
@@ -169,21 +166,20 @@ fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit) -> Value {
 }
 
 /// The bound, or where the counter will be after a period if that comes first, for a run that starts along `edge`.
-fn first_limit(ir: &mut Ir<'_>, edge: Edge, start: Value, exit: Exit, bound: Value) -> Value {
-    let (Exit { counter, condition, .. }, ty) = (exit, ir.ty(bound));
-    let literal = ir.literal(bound);
-    let bound = match ir.as_param(bound) {
-        Some((home, index)) if home == ir[edge].to => ir.edge_arg(edge, index).expect("the parameter is free"),
-        _ => bound,
-    };
+fn first_limit(ir: &mut Ir<'_>, edge: Edge, start: Value, exit: Exit, period: u32) -> Value {
+    let (Exit { counter, condition, .. }, ty) = (exit, ir.ty(exit.tested));
+    let bound = bound_on(ir, edge, exit);
     let mut at = ir.before(ir[edge].branch);
-    let bound = literal.map_or(bound, |bits| at.constant(ty, bits));
     let lead = if exit.tested == counter.next { counter.step } else { 0 };
     let first = at.binary_with(Opcode::Iadd, start, lead as u128 & ones(ty.bits()));
     let (low, high, towards) =
         if counter.step > 0 { (first, bound, Opcode::Iadd) } else { (bound, first, Opcode::Isub) };
     let distance = at.binary(Opcode::Isub, high, low);
-    let stride = at.binary_with(Opcode::Umin, distance, (u64::from(PERIOD - 2) * counter.step.unsigned_abs()).into());
+    // A test that lets the limit itself pass gives one iteration more.
+    let is_inclusive =
+        matches!(condition.unsigned(), IntCC::UnsignedLessThanOrEqual | IntCC::UnsignedGreaterThanOrEqual);
+    let steps = period - 1 - u32::from(is_inclusive);
+    let stride = at.binary_with(Opcode::Umin, distance, (u64::from(steps) * counter.step.unsigned_abs()).into());
     let last = at.binary(towards, first, stride);
     if condition == IntCC::NotEqual {
         return last;
@@ -198,6 +194,16 @@ fn first_limit(ir: &mut Ir<'_>, edge: Edge, start: Value, exit: Exit, bound: Val
     // The counter may start beyond its bound.
     let limit = at.binary(nearer, bound, last);
     // It could also wrap round without ever passing a limit at the end of its type.
-    let can_wrap = step > 1 || !matches!(condition.unsigned(), IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThan);
-    if can_wrap { at.binary_with(nearer, limit, last_safe) } else { limit }
+    if step > 1 || is_inclusive { at.binary_with(nearer, limit, last_safe) } else { limit }
+}
+
+/// The loop's bound, as a value that is available on an edge into it.
+fn bound_on(ir: &mut Ir<'_>, edge: Edge, exit: Exit) -> Value {
+    let (branch, ty) = (ir[edge].branch, ir.ty(exit.tested));
+    let Some(bound) = exit.bound else { return ir.before(branch).constant(ty, 0) };
+    match (ir.literal(bound), ir.as_param(bound)) {
+        (Some(bits), _) => ir.before(branch).constant(ty, bits),
+        (_, Some((home, index))) if home == ir[edge].to => ir.edge_arg(edge, index).expect("the parameter is free"),
+        _ => bound,
+    }
 }

@@ -94,7 +94,7 @@ impl Generator<'_> {
             address = self.b.ins().iadd(address, offset);
         }
         let word = self.b.ins().load(I64, MemFlagsData::trusted(), address, 8 * self.random.i32(0..16));
-        match self.random.u8(..8) {
+        match self.random.u8(..9) {
             0 => {
                 let constant = self.constant(F64);
                 self.box_float(scheme, constant)
@@ -105,6 +105,13 @@ impl Generator<'_> {
             }
             3 | 4 => {
                 let float = self.b.ins().bitcast(F64, MemFlagsData::new(), word);
+                self.box_float(scheme, float)
+            }
+            // Arithmetic on a float that was never tested can make a NaN that reads as a tag.
+            5 => {
+                let operands = [self.b.ins().bitcast(F64, MemFlagsData::new(), word), self.constant(F64)];
+                let opcode = self.pick(&[Fadd, Fmul, Fdiv]);
+                let float = self.op(opcode, &operands);
                 self.box_float(scheme, float)
             }
             _ => {
