@@ -107,9 +107,11 @@ impl Generator<'_> {
                 let float = self.b.ins().bitcast(F64, MemFlagsData::new(), word);
                 self.box_float(scheme, float)
             }
-            // Arithmetic on a float that was never tested can make a NaN that reads as a tag.
+            // Arithmetic on a float of which little is known can make a NaN that reads as a tag.
             5 => {
-                let operands = [self.b.ins().bitcast(F64, MemFlagsData::new(), word), self.constant(F64)];
+                let bits = self.random.u64(..) << self.random.u32(48..64);
+                let partly_known = self.b.ins().bor_imm_u(word, bits as i64);
+                let operands = [self.b.ins().bitcast(F64, MemFlagsData::new(), partly_known), self.constant(F64)];
                 let opcode = self.pick(&[Fadd, Fmul, Fdiv]);
                 let float = self.op(opcode, &operands);
                 self.box_float(scheme, float)
