@@ -20,10 +20,11 @@ use super::stock::Stock;
 use crate::analysis::forwarding::{self, Forwarding, Parting};
 use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
-use crate::ir::{Ir, Kind};
+use crate::ir::Ir;
 use crate::rule::Rule;
+use crate::transform::idle_casts;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Inst, Opcode, types};
+use cranelift_codegen::ir::{Inst, Opcode};
 
 /// Returns what Cranelift may still merge.
 pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Forwarding {
@@ -53,11 +54,8 @@ pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Forwarding 
 
 /// Takes away the casts of an earlier run, so that they can be counted from none.
 fn uncover_addresses(ir: &mut Ir<'_>) {
-    for cast in ir.all(Kind::Cast) {
-        let (result, operand) = (ir.result(cast), ir.arg(cast, 0));
-        if ir.ty(result) == ir.ty(operand) && matches!(ir.ty(result), types::I32 | types::I64) {
-            ir.replace_by(cast, operand);
-        }
+    for cast in idle_casts(ir) {
+        ir.replace_by(cast, ir.arg(cast, 0));
     }
 }
 

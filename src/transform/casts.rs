@@ -1,11 +1,11 @@
 //! Casts of casts, and casts of constants.
 
 use crate::host::{Inspect, is_scalar, is_v128};
-use crate::ir::{Kind, Place};
+use crate::ir::{Ir, Kind, Place};
 use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Inst, Type};
+use cranelift_codegen::ir::{Inst, Type, types};
 
 /// Makes each cast of a `wanted` type read from before any other cast.
 ///
@@ -27,6 +27,15 @@ pub(crate) fn collapse_casts(unit: &mut Unit<'_>, wanted: impl Fn(Type) -> bool)
         }
     }
     super::remove_dead_code(unit);
+}
+
+/// The casts from a pointer's type to itself. They only hide a value from Cranelift.
+pub(crate) fn idle_casts(ir: &Ir<'_>) -> Vec<Inst> {
+    let is_idle = |&cast: &Inst| {
+        let ty = ir.ty(ir.result(cast));
+        ty == ir.ty(ir.arg(cast, 0)) && matches!(ty, types::I32 | types::I64)
+    };
+    ir.unordered(Kind::Cast).filter(is_idle).collect()
 }
 
 /// Turns a cast of a scalar constant into a constant, and says whether it did.

@@ -11,7 +11,7 @@ mod peel;
 mod plan;
 mod ssa;
 
-pub(crate) use casts::{collapse_casts, settle_constant_cast};
+pub(crate) use casts::{collapse_casts, idle_casts, settle_constant_cast};
 pub(crate) use copy::{Allowance, Copier};
 pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};

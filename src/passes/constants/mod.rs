@@ -26,7 +26,9 @@ mod spelling;
 
 use super::Scratch;
 use crate::analysis::facts::Effort;
-use crate::transform::remove_dead_code;
+use crate::host::Inspect;
+use crate::rule::Rule;
+use crate::transform::{idle_casts, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::ir::Inst;
 
@@ -69,6 +71,7 @@ fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, effort: Effort) {
     scratch.solver.expects_slow_calls = unit.needs_ranges;
     let has_loops = !unit.ir.loops().headers.is_empty();
     let mut folder = Folder { unit, has_loops, respell: Vec::new(), has_news: false, has_merged: false };
+    folder.remove_idle_casts();
     folder.read_symbols();
     folder.simplify_and_forward(scratch);
     for round in 1..=ROUNDS {
@@ -94,6 +97,17 @@ fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, effort: Effort) {
 }
 
 impl Folder<'_, '_> {
+    /// They have no constant operand, so no work list has them.
+    fn remove_idle_casts(&mut self) {
+        for cast in idle_casts(&self.unit.ir) {
+            if self.unit.journal.permits() {
+                let operand = self.unit.ir.arg(cast, 0);
+                self.unit.ir.replace_by(cast, operand);
+                self.unit.journal.count(Rule::Identity);
+            }
+        }
+    }
+
     fn simplify_and_forward(&mut self, scratch: &mut Scratch) {
         for round in 0..ROUNDS {
             remove_dead_code(self.unit);
