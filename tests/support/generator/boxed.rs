@@ -109,7 +109,8 @@ impl Generator<'_> {
             }
             // Arithmetic on a float of which little is known can make a NaN that reads as a tag.
             5 => {
-                let bits = self.random.u64(..) << self.random.u32(48..64);
+                // One bit of the word decides between a large number and such a NaN.
+                let bits = self.pick(&[0xffef_u64, 0x7fef]) << 48;
                 let partly_known = self.b.ins().bor_imm_u(word, bits as i64);
                 let operands = [self.b.ins().bitcast(F64, MemFlagsData::new(), partly_known), self.constant(F64)];
                 let opcode = self.pick(&[Fadd, Fmul, Fdiv]);
