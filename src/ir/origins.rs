@@ -10,6 +10,7 @@ use cranelift_codegen::packed_option::PackedOption;
 pub(super) struct Origins {
     insts: SecondaryMap<Inst, PackedOption<Inst>>,
     values: SecondaryMap<Value, PackedOption<Value>>,
+    copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
     pub scratch_slots: EntitySet<StackSlot>,
 }
@@ -20,13 +21,19 @@ impl Ir<'_> {
         self.origins.insts[inst].expand().unwrap_or(inst)
     }
 
-    /// The same for a value. A parameter in which the copies of one value meet is a copy too.
+    /// Whether the instruction is a copy, or has ever had one.
+    pub fn was_copied(&self, inst: Inst) -> bool {
+        self.origins.copied.contains(self.original_inst(inst))
+    }
+
+    /// What [`Self::original_inst`] is for a value. A parameter in which the copies of one value meet is a copy too.
     pub fn original_value(&self, value: Value) -> Value {
         self.origins.values[value].expand().unwrap_or(value)
     }
 
     pub(super) fn note_copied_inst(&mut self, inst: Inst, copy: Inst) {
         self.origins.insts[copy] = self.original_inst(inst).into();
+        self.origins.copied.insert(self.original_inst(inst));
         if self.opcode(copy) == Opcode::Load {
             self.enroll(copy, true);
         }

@@ -46,17 +46,20 @@ impl<'a> Stock<'a> {
         Self { input, candidates: None, merged: None }
     }
 
-    /// Whether Cranelift makes the same merge without the passes too.
+    /// Whether Cranelift makes the same merge, across a hazard, without the passes too.
     pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
-        let [access, earlier] = [repeat.access, repeat.earlier].map(|inst| ir.original_inst(inst));
+        let access = ir.original_inst(repeat.access);
         let Some(merged) = self.merges_if_candidate(access) else { return false };
+        // A copy may stand for an earlier iteration than the one that stock merges with.
         if repeat.overwrites {
             // Of two equal stores, Cranelift may drop either.
-            return !repeat.is_needless && merged.overwritten.contains(&(earlier, access));
+            return !repeat.is_needless
+                && !ir.was_copied(repeat.earlier)
+                && merged.overwritten.contains(&(repeat.earlier, access));
         }
-        let Some(&(source, is_exposed)) = merged.sources.get(&access) else { return false };
+        let Some(&(source, true)) = merged.sources.get(&access) else { return false };
         let is_as_fresh = |root: Inst| root == source || merged.sources.get(&root) == Some(&(source, false));
-        (is_exposed || repeat.hazard.is_none()) && repeat.roots.iter().any(|&root| is_as_fresh(ir.original_inst(root)))
+        repeat.roots.iter().any(|&root| !ir.was_copied(root) && is_as_fresh(root))
     }
 
     /// Whether a load gets the result of the same earlier load without the passes too.
