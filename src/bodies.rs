@@ -20,7 +20,9 @@ pub(crate) struct Body {
     pub func: Function,
     /// In reverse postorder.
     pub blocks: Vec<Block>,
-    pub size: usize,
+    size: usize,
+    /// How many of its instructions get a copy of the call's stack map or debug tags.
+    observers: usize,
     pub frame_bytes: u64,
     pub accesses_memory: bool,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
@@ -37,11 +39,12 @@ impl Body {
         let mut func = func.clone();
         let (ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
-        let mut accesses_memory = false;
+        let (mut accesses_memory, mut observers) = (false, 0);
         for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
             if !can_be_imported(&ir, inst) {
                 return None;
             }
+            observers += usize::from(ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst));
             accesses_memory |= ir.opcode(inst).can_load() || ir.opcode(inst).can_store();
         }
         if has_hoisted_load(&ir) {
@@ -51,7 +54,13 @@ impl Body {
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values())
             + limits::outgoing_bytes(limits::called_signatures(&func));
         let is_doubtful = Target::unknown().doubts_function(&func);
-        Some(Self { func, blocks, size, frame_bytes, accesses_memory, is_doubtful })
+        Some(Self { func, blocks, size, observers, frame_bytes, accesses_memory, is_doubtful })
+    }
+
+    /// What the caller grows by, if the body replaces this call.
+    pub fn size_at(&self, ir: &Ir<'_>, call: Inst) -> usize {
+        let notes = ir.dfg.user_stack_map_entries(call).map_or(0, <[_]>::len) + ir.debug_tags.get(call).len();
+        self.size + self.observers * notes / ITEMS_PER_INSTRUCTION
     }
 }
 

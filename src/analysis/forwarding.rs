@@ -79,7 +79,8 @@ struct Clock {
     fence: Time,
     /// For each region, by its position in [`Walk::regions`].
     stores: [Time; REGIONS],
-    loop_header: Time,
+    /// A loop's header, or an awaited load.
+    wait: Time,
     store_with_region: Time,
     store_without_region: Time,
     load_without_region: Time,
@@ -91,7 +92,7 @@ impl Clock {
         for (own, &other) in self.stores.iter_mut().zip(&other.stores) {
             *own = other.max(*own);
         }
-        self.loop_header = self.loop_header.max(other.loop_header);
+        self.wait = self.wait.max(other.wait);
         self.store_with_region = self.store_with_region.max(other.store_with_region);
         self.store_without_region = self.store_without_region.max(other.store_without_region);
         self.load_without_region = self.load_without_region.max(other.load_without_region);
@@ -246,7 +247,7 @@ impl Walk<'_, '_> {
         self.clock = Clock::default();
         for &edge in ir.incoming(block) {
             if ir.retreats(edge) {
-                self.clock.loop_header = self.now;
+                self.clock.wait = self.now;
             } else {
                 self.clock.join(&at_end[ir[edge].from]);
             }
@@ -262,6 +263,9 @@ impl Walk<'_, '_> {
         let mut clobbers = self.clobbers(inst);
         // One tick for a fence that may be put in front of it, and one for itself.
         self.now += 2;
+        if self.awaited.contains(inst) {
+            self.clock.wait = self.now;
+        }
         if let Some(access) = Tracked::of(self.ir, inst) {
             let key = self.key(inst, access);
             let previous = self.latest.insert(key, self.entries.len());
@@ -436,7 +440,7 @@ impl Walk<'_, '_> {
             Some(_) if access.is_store => self.clock.store_without_region.max(self.clock.load_without_region),
             Some(_) => self.clock.store_without_region,
         };
-        if self.clock.loop_header > since || self.awaited.contains(own.inst) {
+        if self.clock.wait > since {
             Some(Hazard::Loop)
         } else if overlooked > since {
             Some(Hazard::OtherRegion)

@@ -9,8 +9,10 @@
 //! ```
 //!
 //! Two accesses of one iteration may be merged elsewhere, as if the other thread had written a little later. Here that
-//! would decide the exit for good. A loop is taken to wait unless it has a warm exit that evidently depends on its own
-//! progress.
+//! would decide the exit for good. And once the wait is over, what the other thread wrote before must be seen. So no
+//! access is merged or moved across an awaited load.
+//!
+//! A loop is taken to wait unless it has a warm exit that evidently depends on its own progress.
 
 use super::invariance::is_invariant;
 use super::locations::Location;
@@ -60,8 +62,13 @@ fn loads_behind(ir: &Ir<'_>, mut pending: Vec<(Block, Value)>) -> EntitySet<Inst
             continue;
         }
         match ir.def(value) {
-            Some(inst) if ir.opcode(inst).can_load() => _ = loads.insert(inst),
-            Some(inst) => pending.extend(ir.args(inst).map(|arg| (header, arg))),
+            Some(inst) if ir.opcode(inst).is_call() => {}
+            Some(inst) => {
+                if ir.opcode(inst).can_load() && !ir.floats_freely(inst) {
+                    loads.insert(inst);
+                }
+                pending.extend(ir.args(inst).map(|arg| (header, arg)));
+            }
             None => pending.extend(ir.inputs(value).filter_map(|(_, input)| Some((header, input?)))),
         }
     }

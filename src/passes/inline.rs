@@ -37,6 +37,7 @@ struct Candidate<'a> {
     site: Site<'a>,
     name: &'a Base,
     body: &'a Body,
+    size: usize,
     frequency: f64,
     is_promising: bool,
 }
@@ -52,14 +53,14 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             sites.drain(..).filter_map(|site| judge(unit, inlining, site, &mut returns_twice)).collect();
         chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
         let mut values = 0;
-        chosen.retain(|Candidate { body, .. }| {
-            let fits = body.size <= room
+        chosen.retain(|&Candidate { body, size, .. }| {
+            let fits = size <= room
                 && body.frame_bytes <= frame_room
                 && limits::has_room_for_values(&unit.ir, values + body.func.dfg.num_values());
             if !fits || !unit.journal.permits() {
                 return false;
             }
-            (room, frame_room) = (room - body.size, frame_room - body.frame_bytes);
+            (room, frame_room) = (room - size, frame_room - body.frame_bytes);
             values += body.func.dfg.num_values();
             true
         });
@@ -105,8 +106,9 @@ fn judge<'a>(
     if ir.frequency().is_cold(block) || ir.is_pinned(block) {
         return None;
     }
-    let pays = body.size <= TINY || is_promising || ir.loops().depth(block) > 0;
-    pays.then(|| Candidate { site, name, body, frequency: ir.frequency().block(block), is_promising })
+    let size = body.size_at(ir, call);
+    let pays = size <= TINY || is_promising || ir.loops().depth(block) > 0;
+    pays.then(|| Candidate { site, name, body, size, frequency: ir.frequency().block(block), is_promising })
 }
 
 /// A slot's address, a constant, or a float that has been boxed.

@@ -49,7 +49,8 @@ fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
             for user in ir.uses(value) {
                 match ir.param_fed_by(user) {
                     Some(param) => computed.push(param),
-                    None => computed.extend(ir.results(user.inst)),
+                    None if ir.is_pure(user.inst) => computed.extend(ir.results(user.inst)),
+                    None => {}
                 }
             }
         }

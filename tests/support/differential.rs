@@ -129,8 +129,10 @@ impl Pair {
             ensure!(again.to_string() == after.to_string(), "a manager that has run before gives another result");
         }
         ensure!(report.changed() || input.to_string() == after.to_string(), "the report hides a change");
-        // A function that has been given up keeps the lanes that it was written with.
-        if has_undefined_lanes(recipe.seed) && report.rules().any(|rule| rule.0 == "freeze-lanes" && rule.1 > 0) {
+        // A function that has been given up keeps the lanes that it was written with. One that does not compile
+        // must not come to by freezing, or the passes would get the blame.
+        let has_frozen = report.rules().any(|rule| rule.0 == "freeze-lanes" && rule.1 > 0);
+        if has_undefined_lanes(recipe.seed) && has_frozen && try_compiling(&before, &**isa).is_ok() {
             manager(&machine.isas[0][0]).only([Pass::Freeze]).run_with(&mut before, &hints);
         }
         Ok(Self { before, after, report, passes })

@@ -77,7 +77,8 @@ impl Survey {
         let mut survey = Self { fields, moved, steps: Vec::new(), spans };
         let awaited = awaited_loads(ir);
         for (inst, effect) in effects {
-            let step = survey.step(unit, &aliasing, inst, effect, awaited.contains(inst));
+            let effect = if awaited.contains(inst) { Effect::Anything } else { effect };
+            let step = survey.step(unit, &aliasing, inst, effect);
             survey.steps.push(step);
         }
         Some(survey)
@@ -87,7 +88,7 @@ impl Survey {
         &self.steps[self.spans[block].clone()]
     }
 
-    fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect, is_awaited: bool) -> Step {
+    fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect) -> Step {
         let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
         let Effect::Access(location, access) = effect else {
             step.changed = if matches!(effect, Effect::Anything) { FieldSet::MAX } else { 0 };
@@ -99,7 +100,7 @@ impl Survey {
             overlapped |= FieldSet::from(aliasing.may_overlap(field.location, location)) << index;
             movable |= FieldSet::from(field.movable_store.is_some()) << index;
         }
-        if is_awaited || !is_field(unit, &access) {
+        if !is_field(unit, &access) {
             step.own = 0;
         }
         if access.flags.notrap() {
