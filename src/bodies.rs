@@ -51,8 +51,8 @@ impl Body {
             return None;
         }
         ir.finish(true);
-        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values())
-            + limits::outgoing_bytes(limits::called_signatures(&func));
+        let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
+        let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
         let is_doubtful = Target::unknown().doubts_function(&func);
         Some(Self { func, blocks, size, observers, frame_bytes, accesses_memory, is_doubtful })
     }

@@ -32,6 +32,8 @@ pub(crate) enum Hazard {
     ByteOrder,
     /// An atomic access is a fence only for those that follow it.
     Atomic,
+    /// A store of the value that was just loaded still traps on a page that is only readable.
+    WriteFault,
 }
 
 #[derive(Clone, Copy)]
@@ -450,6 +452,8 @@ impl Walk<'_, '_> {
             Some(Hazard::ByteOrder)
         } else if matches!(ir.opcode(own.inst), Opcode::AtomicLoad | Opcode::AtomicStore) {
             Some(Hazard::Atomic)
+        } else if access.is_store && !access.flags.notrap() && !earlier.access.is_store {
+            Some(Hazard::WriteFault)
         } else {
             None
         }

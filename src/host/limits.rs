@@ -1,6 +1,6 @@
 //! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
 
-use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, Signature, StackSlotData};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, Inst, StackSlotData};
 
 /// A parameter's position is a `u16`.
 const BLOCK_PARAMS: usize = 1 << 16;
@@ -61,17 +61,8 @@ pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
     (-OFFSET..OFFSET).contains(&sum).then_some(sum as i32)
 }
 
-/// The signatures of the calls that the function makes, other than tail calls, which leave its frame.
-pub(crate) fn called_signatures(func: &Function) -> impl Iterator<Item = &Signature> {
-    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    insts
-        .filter(|&inst| !func.dfg.insts[inst].opcode().is_return())
-        .filter_map(|inst| func.dfg.call_signature(inst))
-        .map(|used| &func.dfg.signatures[used])
-}
-
-/// The most bytes that any such call can need in its caller's frame, for arguments and results.
-pub(crate) fn outgoing_bytes<'a>(signatures: impl Iterator<Item = &'a Signature>) -> u64 {
+/// The most bytes that any of these instructions can need in the frame, for a call's arguments and results.
+pub(crate) fn outgoing_bytes(func: &Function, insts: impl Iterator<Item = Inst>) -> u64 {
     // What every convention but `windows_fastcall` passes in registers.
     const ARGUMENT_BYTES: u64 = 48;
     const RESULT_BYTES: u64 = 16;
@@ -85,6 +76,9 @@ pub(crate) fn outgoing_bytes<'a>(signatures: impl Iterator<Item = &'a Signature>
         }
         structs + plain.saturating_sub(in_registers)
     };
+    // A tail call leaves the frame.
+    let calls = insts.filter(|&inst| !func.dfg.insts[inst].opcode().is_return());
+    let signatures = calls.filter_map(|call| func.dfg.call_signature(call)).map(|used| &func.dfg.signatures[used]);
     let needs = signatures.map(|used| bytes(&used.params, ARGUMENT_BYTES) + bytes(&used.returns, RESULT_BYTES));
     needs.max().unwrap_or(0)
 }

@@ -4,11 +4,10 @@
 //! and at every level of its recursion. Most slots are promoted, so they are counted when the passes are done.
 
 use crate::analysis::observed::slot_accesses;
-use crate::host::Set;
-use crate::host::limits::{called_signatures, frame_bytes, outgoing_bytes};
+use crate::host::limits::{frame_bytes, outgoing_bytes};
 use crate::ir::Kind;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::ir::Function;
 
 /// In bytes, for a caller that makes no call any more. It is on the stack at most once.
 pub(crate) const LEAF_GROWTH: u64 = 1024;
@@ -32,7 +31,8 @@ pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
         let slots = slot_accesses(ir);
         inlined.retain(|&(slot, _)| slots[slot].observed.is_some());
     }
-    let called_before: Set<&Signature> = called_signatures(input).collect();
-    let arguments = outgoing_bytes(called_signatures(ir).filter(|signature| !called_before.contains(signature)));
+    // The caller's own calls may have left room for these, but Cranelift may as well find those dead.
+    let inlined_calls = ir.unordered(Kind::Call).filter(|&call| !input.dfg.inst_is_valid(ir.original_inst(call)));
+    let arguments = outgoing_bytes(ir, inlined_calls);
     frame_bytes(inlined.iter().map(|(_, data)| *data)) + arguments <= RECURSIVE_GROWTH
 }
