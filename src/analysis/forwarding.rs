@@ -7,11 +7,11 @@
 //! This numbers the instructions down the dominator tree, and keeps for each point the latest time of each such event.
 
 use super::fingerprints::Fingerprints;
-use super::waits::awaited_loads;
+use super::waits::Waits;
 use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, alias_regions};
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::Ir;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{AliasRegion, Block, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
@@ -81,7 +81,7 @@ struct Clock {
     fence: Time,
     /// For each region, by its position in [`Walk::regions`].
     stores: [Time; REGIONS],
-    /// A loop's header, or an awaited load.
+    /// A loop's header, or an access in a loop that waits.
     wait: Time,
     store_with_region: Time,
     store_without_region: Time,
@@ -150,7 +150,7 @@ const FENCE: Clobbers = 1 << REGIONS;
 struct Walk<'a, 'u> {
     ir: &'a Ir<'u>,
     fingerprints: Fingerprints,
-    awaited: EntitySet<Inst>,
+    waits: Waits,
     regions: SmallVec<[Option<AliasRegion>; REGIONS]>,
     entries: Vec<Entry>,
     latest: Map<Key, usize>,
@@ -167,7 +167,7 @@ pub(crate) fn analyze(ir: &Ir<'_>, mut must_part: impl FnMut(Repeat) -> bool) ->
     let mut walk = Walk {
         ir,
         fingerprints: Fingerprints::new(ir),
-        awaited: awaited_loads(ir),
+        waits: Waits::new(ir),
         regions: SmallVec::new(),
         entries: Vec::new(),
         latest: Map::default(),
@@ -265,7 +265,7 @@ impl Walk<'_, '_> {
         let mut clobbers = self.clobbers(inst);
         // One tick for a fence that may be put in front of it, and one for itself.
         self.now += 2;
-        if self.awaited.contains(inst) {
+        if self.waits.is_barrier(self.ir, inst) {
             self.clock.wait = self.now;
         }
         if let Some(access) = Tracked::of(self.ir, inst) {

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! Two accesses of one iteration may be merged elsewhere, as if the other thread had written a little later. Here that
-//! would decide the exit for good. And once the wait is over, what the other thread wrote before must be seen. So no
-//! access is merged or moved across an awaited load.
+//! would decide the exit for good. And once the wait is over, what the other thread wrote before must be seen. A loaded
+//! value can reach the exit through memory, calls and branches, so no access in such a loop is merged or moved at all.
 //!
 //! A loop is taken to wait unless it has a warm exit that evidently depends on its own progress.
 
@@ -25,83 +25,102 @@ use std::cell::OnceCell;
 
 /// How many values each search for a sign of progress looks at.
 const SEARCH_LIMIT: usize = 32;
-/// How many loops round a block are asked whether they wait.
+/// How many loops one edge is followed out of.
 const NEST_LIMIT: usize = 8;
 
 type Values<T> = SmallVec<[T; SEARCH_LIMIT]>;
 
-/// The loads that the tests of such loops depend on, apart from the tests of their own progress.
-pub(crate) fn awaited_loads(ir: &Ir<'_>) -> EntitySet<Inst> {
-    let (loops, progress) = (ir.loops(), Progress { ir, stepped_places: OnceCell::new() });
-    let leaves_warmly = |block, header| ir.successors(block).any(|to| !loops.contains(header, to) && !ir.is_cold(to));
-    let mut ends_by_itself = EntitySet::new();
-    for &block in ir.blocks() {
-        for header in loops.nest(block).take(NEST_LIMIT).take_while(|&header| leaves_warmly(block, header)) {
-            if !ends_by_itself.contains(header)
-                && let Some(condition) = condition_of(ir, ir.terminator(block))
-                && progress.decides(header, condition, Pace::EveryIteration)
-            {
-                ends_by_itself.insert(header);
-            }
-        }
-    }
+/// The blocks in which a loop waits.
+pub(crate) struct Waits(EntitySet<Block>);
 
-    let mut conditions = Vec::new();
-    for &block in ir.blocks() {
-        let mut nest = loops.nest(block).take(NEST_LIMIT);
-        let Some(waiting) = nest.find(|&header| !ends_by_itself.contains(header)) else { continue };
-        let innermost = loops.innermost(block).expect("some loop is round it");
-        let is_awaited = |header, condition| !progress.decides(header, condition, Pace::Sometimes);
-        if waiting == innermost {
-            let tested = ir.insts(block).filter_map(|inst| condition_of(ir, inst));
-            conditions.extend(tested.filter(|&value| is_awaited(waiting, value)).map(|value| (waiting, value)));
-        } else if let Some(condition) = condition_of(ir, ir.terminator(block))
-            && ir.successors(block).any(|to| !loops.contains(innermost, to))
-            && is_awaited(if leaves_warmly(block, waiting) { waiting } else { innermost }, condition)
-        {
-            // A bounded spin, which the loop round it starts again and again.
-            conditions.push((waiting, condition));
-        }
-    }
-    loads_behind(ir, conditions)
-}
-
-fn condition_of(ir: &Ir<'_>, inst: Inst) -> Option<Value> {
-    use Opcode::*;
-    matches!(ir.opcode(inst), Brif | BrTable | Trapz | Trapnz).then(|| ir.arg(inst, 0))
-}
-
-/// The loads within each loop that its values are computed from.
-fn loads_behind(ir: &Ir<'_>, mut pending: Vec<(Block, Value)>) -> EntitySet<Inst> {
-    let (mut loads, mut seen) = (EntitySet::new(), EntitySet::new());
-    while let Some((header, value)) = pending.pop() {
-        if !ir.loops().contains(header, ir.def_block(value)) || !seen.insert(value) {
-            continue;
-        }
-        match ir.def(value) {
-            Some(inst) if ir.opcode(inst).is_call() => {}
-            Some(inst) => {
-                if ir.opcode(inst).can_load() && !ir.floats_freely(inst) {
-                    loads.insert(inst);
+impl Waits {
+    pub fn new(ir: &Ir<'_>) -> Self {
+        let (loops, progress) = (ir.loops(), Progress { ir, stepped_places: OnceCell::new() });
+        let (mut ends_by_itself, mut exits) = (EntitySet::new(), Vec::new());
+        for &block in ir.blocks() {
+            let is_left =
+                |&header: &Block| ir.successors(block).any(|to| !loops.contains(header, to) && !ir.is_cold(to));
+            for header in loops.nest(block).take(NEST_LIMIT).take_while(is_left) {
+                if !ends_by_itself.contains(header) && progress.decides_branch(header, block) {
+                    ends_by_itself.insert(header);
                 }
-                pending.extend(ir.args(inst).map(|arg| (header, arg)));
+                exits.push((header, block));
             }
-            None => pending.extend(ir.inputs(value).filter_map(|(_, input)| Some((header, input?)))),
         }
+        exits.retain(|&(header, _)| !ends_by_itself.contains(header));
+        let polling = loops_that_only_poll(ir, &exits);
+
+        // An inner loop that ends by itself can still be what looks for the change.
+        let (mut waiting, mut waits_throughout) = (EntitySet::new(), EntitySet::new());
+        for &block in ir.blocks() {
+            let Some(header) = loops.innermost(block) else { continue };
+            let is_inherited = loops.parent(header).is_some_and(|outer| waits_throughout.contains(outer));
+            let waits = !ends_by_itself.contains(header);
+            if is_inherited || waits && !polling.contains(header) {
+                waits_throughout.insert(header);
+            }
+            if is_inherited || waits {
+                waiting.insert(block);
+            }
+        }
+        Self(waiting)
     }
-    loads
+
+    /// Whether nothing may be merged with this access, or moved across it.
+    pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
+        self.0.contains(ir.block_of(inst)) && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
+    }
 }
 
-/// How often a variable must move on to count as progress.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pace {
-    EveryIteration,
-    /// As a count of the changes that a wait has seen does too.
-    Sometimes,
+/// The loops that their inner loops cannot end: each exit tests only invariants, calls of those, and places that the loop
+/// never stores to. `exits` has each loop's header with the block of each of its exits.
+fn loops_that_only_poll(ir: &Ir<'_>, exits: &[(Block, Block)]) -> EntitySet<Block> {
+    let (loops, mut polling, mut stored) = (ir.loops(), EntitySet::new(), Set::default());
+    polling.extend(exits.iter().map(|&(header, _)| header));
+    for &block in ir.blocks() {
+        for header in loops.nest(block).take(NEST_LIMIT).filter(|&header| polling.contains(header)) {
+            let stores =
+                ir.insts(block).filter_map(|inst| Access::of(ir, inst)).filter(|access| access.stored.is_some());
+            stored.extend(stores.map(|store| (header, Location::of(ir, &store))));
+        }
+    }
+    let is_polled = |header: Block, condition: Value| {
+        let mut pending = Values::from_slice(&[condition]);
+        for _ in 0..SEARCH_LIMIT {
+            let Some(value) = pending.pop() else { return true };
+            if loops.contains(header, ir.def_block(value)) {
+                let Some(inst) = ir.def(value).filter(|&inst| loops.innermost(ir.block_of(inst)) == Some(header))
+                else {
+                    return false;
+                };
+                if Access::of(ir, inst).is_some_and(|load| stored.contains(&(header, Location::of(ir, &load)))) {
+                    return false;
+                }
+                pending.extend(ir.args(inst).take(SEARCH_LIMIT));
+            }
+        }
+        false
+    };
+    for &(header, block) in exits {
+        let mut latches = ir.predecessors(header).filter(|&from| loops.contains(header, from));
+        let only_polls = loops.innermost(block) == Some(header)
+            && ir.incoming(header).len() <= SEARCH_LIMIT
+            && latches.all(|latch| ir.dominators().dominates(block, latch))
+            && condition_of(ir, block).is_some_and(|condition| is_polled(header, condition));
+        if !only_polls {
+            polling.remove(header);
+        }
+    }
+    polling
+}
+
+fn condition_of(ir: &Ir<'_>, block: Block) -> Option<Value> {
+    let branch = ir.terminator(block);
+    matches!(ir.opcode(branch), Opcode::Brif | Opcode::BrTable).then(|| ir.arg(branch, 0))
 }
 
 /// What changes from one iteration to the next with no help from another thread: a variable whose next value is a step
-/// away from its last. A flag that the loop sets or passes on is none.
+/// away from its last. A flag that the loop sets or passes on is none, and nor is a count of the changes that it has seen.
 struct Progress<'a, 'u> {
     ir: &'a Ir<'u>,
     /// For each loop, the places in memory that hold such a variable.
@@ -109,17 +128,17 @@ struct Progress<'a, 'u> {
 }
 
 impl Progress<'_, '_> {
-    /// Whether `condition` depends on such a variable, or on what a call returns.
-    fn decides(&self, header: Block, condition: Value, pace: Pace) -> bool {
+    /// Whether the block's branch depends on such a variable.
+    fn decides_branch(&self, header: Block, block: Block) -> bool {
         let ir = self.ir;
+        let Some(condition) = condition_of(ir, block) else { return false };
         let (mut values, mut places) = (Values::from_slice(&[condition]), SmallVec::<[Location; 4]>::new());
         for next in 0..SEARCH_LIMIT {
             let Some(&value) = values.get(next) else { break };
             match ir.def(value) {
                 _ if !self.is_inside(header, value) => {}
-                Some(inst) if ir.opcode(inst).is_call() => return true,
                 Some(inst) => places.extend(Access::of(ir, inst).map(|load| Location::of(ir, &load))),
-                None if ir.def_block(value) == header && self.advances(header, value, pace) => return true,
+                None if ir.def_block(value) == header && self.advances(header, value) => return true,
                 None => {}
             }
             for source in self.sources(header, value) {
@@ -131,9 +150,8 @@ impl Progress<'_, '_> {
         places.into_iter().any(|place| self.stepped_places().contains(&(header, place)))
     }
 
-    fn advances(&self, header: Block, param: Value, pace: Pace) -> bool {
-        self.is_stepped(header, param, |origin| origin == param)
-            && (pace == Pace::Sometimes || !self.may_stay(header, param))
+    fn advances(&self, header: Block, param: Value) -> bool {
+        self.is_stepped(header, param, |origin| origin == param) && !self.may_stay(header, param)
     }
 
     fn stepped_places(&self) -> &Set<(Block, Location)> {

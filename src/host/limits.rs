@@ -1,6 +1,7 @@
 //! Cranelift's fixed limits. It checks few of them: past one, it panics or silently computes something else.
 
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Block, Function, Inst, StackSlotData};
+use cranelift_codegen::isa::CallConv;
 
 /// A parameter's position is a `u16`.
 const BLOCK_PARAMS: usize = 1 << 16;
@@ -63,8 +64,9 @@ pub(crate) fn moved_offset(offset: i32, addend: i64) -> Option<i32> {
 
 /// The most bytes that any of these instructions can need in the frame, for a call's arguments and results.
 pub(crate) fn outgoing_bytes(func: &Function, insts: impl Iterator<Item = Inst>) -> u64 {
-    // What every convention but `windows_fastcall` passes in registers.
+    // What every convention passes in registers, at least.
     const ARGUMENT_BYTES: u64 = 48;
+    const FASTCALL_ARGUMENT_BYTES: u64 = 32;
     const RESULT_BYTES: u64 = 16;
     let bytes = |params: &[AbiParam], in_registers: u64| {
         let (mut structs, mut plain) = (0, 0);
@@ -79,6 +81,10 @@ pub(crate) fn outgoing_bytes(func: &Function, insts: impl Iterator<Item = Inst>)
     // A tail call leaves the frame.
     let calls = insts.filter(|&inst| !func.dfg.insts[inst].opcode().is_return());
     let signatures = calls.filter_map(|call| func.dfg.call_signature(call)).map(|used| &func.dfg.signatures[used]);
-    let needs = signatures.map(|used| bytes(&used.params, ARGUMENT_BYTES) + bytes(&used.returns, RESULT_BYTES));
+    let needs = signatures.map(|used| {
+        let is_fastcall = used.call_conv == CallConv::WindowsFastcall;
+        let in_registers = if is_fastcall { FASTCALL_ARGUMENT_BYTES } else { ARGUMENT_BYTES };
+        bytes(&used.params, in_registers) + bytes(&used.returns, RESULT_BYTES)
+    });
     needs.max().unwrap_or(0)
 }

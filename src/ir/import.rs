@@ -160,7 +160,7 @@ impl Import<'_, '_> {
                 self.ir.func.dfg.append_user_stack_map_entry(copy, entry);
             }
         }
-        if body.debug_tags.has(inst) {
+        if body.debug_tags.has(inst) || self.ir.opcode(copy).is_call() {
             let mut tags = self.ir.debug_tags.get(self.call).to_vec();
             for tag in body.debug_tags.get(inst) {
                 tags.push(match *tag {

@@ -2,7 +2,7 @@
 
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
-use crate::analysis::waits::awaited_loads;
+use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
@@ -75,9 +75,9 @@ impl Survey {
             moved[ir.def_block(field.location.base)] |= 1 << index;
         }
         let mut survey = Self { fields, moved, steps: Vec::new(), spans };
-        let awaited = awaited_loads(ir);
+        let waits = Waits::new(ir);
         for (inst, effect) in effects {
-            let effect = if awaited.contains(inst) { Effect::Anything } else { effect };
+            let effect = if waits.is_barrier(ir, inst) { Effect::Anything } else { effect };
             let step = survey.step(unit, &aliasing, inst, effect);
             survey.steps.push(step);
         }

@@ -3,7 +3,7 @@
 use super::fields::is_field;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
-use crate::analysis::waits::awaited_loads;
+use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::{Ir, Kind};
 use crate::passes::Scratch;
@@ -61,7 +61,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
 pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
     let ir = &unit.ir;
     let aliasing = Aliasing::new(ir, unit.noalias);
-    let awaited = awaited_loads(ir);
+    let waits = Waits::new(ir);
     let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.dfg.num_insts()), Vec::new());
     for &header in &ir.loops().headers {
         let body = ir.loops().body(header);
@@ -74,7 +74,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
         let size: usize = hot.iter().map(|&block| ir.insts(block).count()).sum();
         let latches = hot.iter().flat_map(|&block| ir.successors(block)).filter(|&next| next == header);
         if size <= SIZE_PER_FIELD * carried
-            && !accesses.iter().any(|&(inst, _, _)| awaited.contains(inst))
+            && !accesses.iter().any(|&(inst, _, _)| waits.is_barrier(ir, inst))
             && carried <= unit.target.resident_registers().integer as usize
             && Copier::can_copy_loop(ir, header)
             && latches.count() <= checkpoint::MOST_BACK_EDGES

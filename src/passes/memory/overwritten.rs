@@ -2,7 +2,7 @@
 
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
-use crate::analysis::waits::awaited_loads;
+use crate::analysis::waits::Waits;
 use crate::host::Inspect;
 use crate::ir::Kind;
 use crate::rule::Rule;
@@ -15,13 +15,13 @@ const STORE_LIMIT: usize = 32;
 
 pub(super) fn remove(unit: &mut Unit<'_>) {
     let (ir, mut seen, mut dead) = (&unit.ir, EntitySet::new(), Vec::new());
-    let (aliasing, awaited) = (Aliasing::new(ir, unit.noalias), awaited_loads(ir));
+    let (aliasing, waits) = (Aliasing::new(ir, unit.noalias), Waits::new(ir));
     for block in ir.unordered(Kind::FieldStore).map(|store| ir.block_of(store)).filter(|&block| seen.insert(block)) {
         let mut overwritten = SmallVec::<[Location; STORE_LIMIT]>::new();
         for inst in ir.insts(block).rev() {
             match Effect::of(ir, inst) {
                 Effect::None => {}
-                Effect::Access(location, access) if access.flags.notrap() && !awaited.contains(inst) => {
+                Effect::Access(location, access) if access.flags.notrap() && !waits.is_barrier(ir, inst) => {
                     if access.stored.is_none() {
                         overwritten.retain(|later| !aliasing.may_overlap(*later, location));
                     } else if overwritten.contains(&location) && access.ty.bytes() > 0 {
