@@ -40,7 +40,7 @@ pub(crate) enum Hazard {
 pub(crate) struct Repeat {
     pub access: Inst,
     pub earlier: Inst,
-    /// Whether both are stores, so that the earlier one may be dropped.
+    /// Whether both are stores with no sure reader in between, so that the earlier one may be dropped.
     pub overwrites: bool,
     /// Whether the access itself may be.
     pub is_needless: bool,
@@ -86,6 +86,8 @@ struct Clock {
     store_with_region: Time,
     store_without_region: Time,
     load_without_region: Time,
+    /// Unlike the others, on every path: a load that may trap, and that Cranelift keeps. It sees every store before it.
+    trapping_load: Time,
 }
 
 impl Clock {
@@ -98,6 +100,7 @@ impl Clock {
         self.store_with_region = self.store_with_region.max(other.store_with_region);
         self.store_without_region = self.store_without_region.max(other.store_without_region);
         self.load_without_region = self.load_without_region.max(other.load_without_region);
+        self.trapping_load = self.trapping_load.min(other.trapping_load);
     }
 }
 
@@ -246,7 +249,8 @@ impl Walk<'_, '_> {
     fn enter(&mut self, block: Block, at_end: &SecondaryMap<Block, Clock>, in_loop: Clobbers) {
         let ir = self.ir;
         self.now += 1;
-        self.clock = Clock::default();
+        let has_one_entry = block != ir.entry() && !ir.loops().irreducible;
+        self.clock = Clock { trapping_load: if has_one_entry { self.now } else { 0 }, ..Clock::default() };
         for &edge in ir.incoming(block) {
             if ir.retreats(edge) {
                 self.clock.wait = self.now;
@@ -279,6 +283,9 @@ impl Walk<'_, '_> {
             // Cranelift may delete a needless store, which then parts no others.
             if entry.root.0 != inst && access.is_store {
                 clobbers = 0;
+            }
+            if entry.root.0 == inst && !access.is_store && !access.flags.notrap() {
+                self.clock.trapping_load = self.now;
             }
             self.note_access(key, access);
             self.entries.push(entry);
@@ -426,13 +433,17 @@ impl Walk<'_, '_> {
     }
 
     fn repeat(&self, own: &Entry, earlier: &Entry) -> Repeat {
-        let overwrites = own.access.is_store && earlier.access.is_store;
+        let overwrites = self.overwrites(own, earlier);
         let is_needless = self.is_needless_after(own.access, earlier.access);
         let (root, since) = earlier.root;
         let (hazard, is_exposed) =
             (self.hazard(own, earlier, since), self.hazard(own, earlier, earlier.time).is_some());
         let roots = [root, earlier.fresh];
         Repeat { access: own.inst, earlier: earlier.inst, overwrites, is_needless, roots, hazard, is_exposed }
+    }
+
+    fn overwrites(&self, own: &Entry, earlier: &Entry) -> bool {
+        own.access.is_store && earlier.access.is_store && self.clock.trapping_load < earlier.time
     }
 
     fn hazard(&self, own: &Entry, earlier: &Entry, since: Time) -> Option<Hazard> {
@@ -442,11 +453,14 @@ impl Walk<'_, '_> {
             Some(_) if access.is_store => self.clock.store_without_region.max(self.clock.load_without_region),
             Some(_) => self.clock.store_without_region,
         };
-        if self.clock.wait > since {
+        let overwrites = self.overwrites(own, earlier);
+        if !overwrites && !self.is_needless_after(access, earlier.access) {
+            None
+        } else if self.clock.wait > since {
             Some(Hazard::Loop)
         } else if overlooked > since {
             Some(Hazard::OtherRegion)
-        } else if access.is_store && earlier.access.is_store && ir.block_of(own.inst) != ir.block_of(earlier.inst) {
+        } else if overwrites && ir.block_of(own.inst) != ir.block_of(earlier.inst) {
             Some(Hazard::SidePath)
         } else if access.flags.byte_order() != earlier.access.flags.byte_order() {
             Some(Hazard::ByteOrder)
