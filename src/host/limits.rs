@@ -82,9 +82,13 @@ pub(crate) fn outgoing_bytes(func: &Function, insts: impl Iterator<Item = Inst>)
     let calls = insts.filter(|&inst| !func.dfg.insts[inst].opcode().is_return());
     let signatures = calls.filter_map(|call| func.dfg.call_signature(call)).map(|used| &func.dfg.signatures[used]);
     let needs = signatures.map(|used| {
-        let is_fastcall = used.call_conv == CallConv::WindowsFastcall;
-        let in_registers = if is_fastcall { FASTCALL_ARGUMENT_BYTES } else { ARGUMENT_BYTES };
-        bytes(&used.params, in_registers) + bytes(&used.returns, RESULT_BYTES)
+        let results = bytes(&used.returns, RESULT_BYTES);
+        if used.call_conv != CallConv::WindowsFastcall {
+            return bytes(&used.params, ARGUMENT_BYTES) + results;
+        }
+        // The arguments in registers have a shadow space on the stack. Among Windows functions, any call needs that.
+        let shadow = if func.signature.call_conv == used.call_conv { 0 } else { FASTCALL_ARGUMENT_BYTES };
+        shadow + bytes(&used.params, FASTCALL_ARGUMENT_BYTES) + results
     });
     needs.max().unwrap_or(0)
 }
