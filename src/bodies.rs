@@ -3,7 +3,7 @@
 use crate::BlockCounts;
 use crate::analysis::forwarding::{Hazard, analyze};
 use crate::hints::Base;
-use crate::host::{Flags, Inspect, Map, limits, version};
+use crate::host::{Access, Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
@@ -47,7 +47,7 @@ impl Body {
             observers += usize::from(ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst));
             accesses_memory |= ir.opcode(inst).can_load() || ir.opcode(inst).can_store();
         }
-        if has_hoisted_load(&ir) {
+        if loop_needs_promises(&ir) {
             return None;
         }
         ir.finish(true);
@@ -96,16 +96,20 @@ fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
     !needs_own_frame && ir.data(inst).memflags().is_none_or(|flags| Flags::of(&ir.dfg, flags).is_understood())
 }
 
-/// Whether Cranelift takes a load out of one of the body's loops. A copy loses the promises that this rests on.
-fn has_hoisted_load(ir: &Ir<'_>) -> bool {
+/// Whether Cranelift saves a load in one of the body's loops by promises that a copy loses: `can_move`, or regions.
+fn loop_needs_promises(ir: &Ir<'_>) -> bool {
     if ir.loops().headers.is_empty() {
         return false;
     }
     let is_in_loop = |inst| ir.loops().depth(ir.block_of(inst)) > 0;
-    let mut insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
-    insts.any(|inst| ir.opcode(inst).can_load() && ir.floats_freely(inst) && is_in_loop(inst))
-        || analyze(ir, |_| false)
-            .repeats
-            .iter()
-            .any(|repeat| repeat.hazard == Some(Hazard::Loop) && is_in_loop(repeat.access))
+    let mut stores_to_region = false;
+    for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(|&inst| is_in_loop(inst)) {
+        let Some(access) = Access::of(ir, inst) else { continue };
+        if ir.floats_freely(inst) {
+            return true;
+        }
+        stores_to_region |= access.stored.is_some() && access.flags.region().is_some();
+    }
+    let repeats = analyze(ir, |_| false).repeats;
+    repeats.iter().any(|repeat| is_in_loop(repeat.access) && (stores_to_region || repeat.hazard == Some(Hazard::Loop)))
 }

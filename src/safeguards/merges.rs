@@ -26,13 +26,14 @@ use crate::transform::idle_casts;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, Opcode};
 
-/// Returns what Cranelift may still merge.
-pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Forwarding {
-    uncover_addresses(&mut unit.ir);
-    let ir = &unit.ir;
-    let found = forwarding::analyze(ir, |repeat| {
+/// The accesses that must be parted, and what Cranelift may still merge then.
+pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
+    forwarding::analyze(ir, |repeat| {
         repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !stock.merges(ir, repeat)
-    });
+    })
+}
+
+pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {
     for (access, parting) in found.partings.iter().copied() {
         let (position, ir) = (unit.ir.operands(access).len() - 1, &mut unit.ir);
         match parting {
@@ -49,11 +50,10 @@ pub(super) fn restore(unit: &mut Unit<'_>, stock: &mut Stock<'_>) -> Forwarding 
         unit.journal.count_cleanup(Rule::KeepApart, 1);
         unit.journal.plans(format_args!("an access in {block} is kept apart from an earlier one, as in the input"));
     }
-    found
 }
 
 /// Takes away the casts of an earlier run, so that they can be counted from none.
-fn uncover_addresses(ir: &mut Ir<'_>) {
+pub(super) fn uncover_addresses(ir: &mut Ir<'_>) {
     for cast in idle_casts(ir) {
         ir.replace_by(cast, ir.arg(cast, 0));
     }

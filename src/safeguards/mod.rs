@@ -20,6 +20,7 @@ mod movable;
 mod spectre;
 mod stock;
 
+use crate::analysis::forwarding::Forwarding;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::Forwarder;
@@ -28,6 +29,9 @@ use cranelift_codegen::ir::Function;
 use movable::Promises;
 use spectre::Guards;
 use stock::Stock;
+
+/// After so many rounds every load loses `can_move`. Each round past the second needs one more link in a chain of merges.
+const SETTLING_ROUNDS: usize = 4;
 
 /// What could not be restored, so that the rewritten function must be given up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,10 +81,31 @@ impl<'a> Reliances<'a> {
         if !frame::is_within_limit(unit, self.input) {
             return Err(Broken::Frame);
         }
-        let mut stock = Stock::new(self.input);
-        let forwarding = merges::restore(unit, &mut stock);
+        merges::uncover_addresses(&mut unit.ir);
         self.promises.withdraw_broken(&mut unit.ir);
-        self.promises.withdraw_exposed(&mut unit.ir, &forwarding, &mut stock);
+        let forwarding = self.settle_flags(&mut unit.ir);
+        merges::keep_apart(unit, &forwarding);
+        self.promises.withdraw_broken(&mut unit.ir);
         Ok(())
+    }
+
+    /// A merge can cost a load its `can_move`, and Cranelift may merge a load that has lost it. So the search for merges
+    /// is repeated until no flag changes. Returns the last.
+    fn settle_flags(&mut self, ir: &mut Ir<'_>) -> Forwarding {
+        let mut stock = Stock::new(self.input);
+        for _ in 0..SETTLING_ROUNDS {
+            let forwarding = merges::find(ir, &mut stock);
+            let exposed = self.promises.exposed(ir, &forwarding, &mut stock);
+            if exposed.is_empty() {
+                return forwarding;
+            }
+            for load in exposed {
+                ir.pin_load(load);
+            }
+        }
+        for load in ir.all(Kind::MovableLoad) {
+            ir.pin_load(load);
+        }
+        merges::find(ir, &mut stock)
     }
 }

@@ -88,8 +88,8 @@ impl Promises {
         }
     }
 
-    /// Clears it too where Cranelift will change the expression, by removing a parameter or merging two operations.
-    pub fn withdraw_exposed(&mut self, ir: &mut Ir<'_>, forwarding: &Forwarding, stock: &mut Stock<'_>) {
+    /// The loads whose expression Cranelift will change, by removing a parameter or merging two operations.
+    pub fn exposed(&mut self, ir: &Ir<'_>, forwarding: &Forwarding, stock: &mut Stock<'_>) -> Vec<Inst> {
         let mut known = Map::default();
         for load in ir.unordered(Kind::MovableLoad) {
             self.address(ir, load, &mut known);
@@ -120,9 +120,7 @@ impl Promises {
             }
         }
         ir.sort(&mut broken);
-        for load in broken {
-            ir.pin_load(load);
-        }
+        broken
     }
 
     fn address(&mut self, ir: &Ir<'_>, load: Inst, known: &mut Map<Value, Expression>) -> (Expression, i64) {
