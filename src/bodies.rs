@@ -2,12 +2,14 @@
 
 use crate::BlockCounts;
 use crate::analysis::forwarding::{Hazard, analyze};
+use crate::analysis::observed::Effect;
 use crate::hints::Base;
 use crate::host::{Access, Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
-use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, Opcode};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Type};
 
 /// The largest body that is kept, by [`size_of`].
 const LARGEST: usize = 400;
@@ -37,7 +39,7 @@ impl Body {
             return None;
         }
         let mut func = func.clone();
-        let (ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
+        let (mut ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
         let (mut accesses_memory, mut observers) = (false, 0);
         for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
@@ -50,6 +52,7 @@ impl Body {
         if loop_needs_promises(&ir) {
             return None;
         }
+        merge_repeats(&mut ir, &blocks);
         ir.finish(true);
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
@@ -112,4 +115,36 @@ fn loop_needs_promises(ir: &Ir<'_>) -> bool {
     }
     let repeats = analyze(ir, |_| false).repeats;
     repeats.iter().any(|repeat| is_in_loop(repeat.access) && (stores_to_region || repeat.hazard == Some(Hazard::Loop)))
+}
+
+/// Value numbering, as far as Cranelift is sure to go in the body alone. It may not in a copy, which has lost its promises
+/// and may lie in a loop that waits.
+fn merge_repeats(ir: &mut Ir<'_>, blocks: &[Block]) {
+    // Memory has a new version after each instruction that may write it, and at each merge.
+    let (mut versions, mut at_end) = (1.., SecondaryMap::<Block, Option<u32>>::new());
+    let mut earlier = Map::<(InstructionData, Type, Option<u32>), Inst>::default();
+    for &block in blocks {
+        let mut version = match *ir.incoming(block) {
+            [edge] => at_end[ir[edge].from],
+            _ => versions.next(),
+        };
+        for inst in ir.insts(block).collect::<Vec<_>>() {
+            let read = match Effect::of(ir, inst) {
+                _ if ir.floats_freely(inst) => None,
+                Effect::Access(_, access) if access.stored.is_none() && access.plain => version,
+                Effect::None | Effect::Trap => continue,
+                _ => {
+                    version = versions.next();
+                    continue;
+                }
+            };
+            let first = earlier.entry((*ir.data(inst), ir.ty(ir.result(inst)), read)).or_insert(inst);
+            if *first != inst && ir.dominators().dominates(ir.block_of(*first), block) {
+                ir.replace_by(inst, ir.result(*first));
+            } else {
+                *first = inst;
+            }
+        }
+        at_end[block] = version;
+    }
 }

@@ -47,6 +47,8 @@ pub(crate) struct Repeat {
     /// Where the value comes from in the end, if the earlier access is a repeat itself. That is the first; the second
     /// is its latest repeat with no hazard in between.
     pub roots: [Inst; 2],
+    /// Whether no other copy of the first can have run since, nor any loop.
+    pub has_latest_root: bool,
     /// What lies between those and the access.
     pub hazard: Option<Hazard>,
     /// Whether a hazard lies between the earlier access and this one.
@@ -81,6 +83,7 @@ struct Clock {
     fence: Time,
     /// For each region, by its position in [`Walk::regions`].
     stores: [Time; REGIONS],
+    header: Time,
     /// A loop's header, or an access in a loop that waits.
     wait: Time,
     store_with_region: Time,
@@ -96,6 +99,7 @@ impl Clock {
         for (own, &other) in self.stores.iter_mut().zip(&other.stores) {
             *own = other.max(*own);
         }
+        self.header = self.header.max(other.header);
         self.wait = self.wait.max(other.wait);
         self.store_with_region = self.store_with_region.max(other.store_with_region);
         self.store_without_region = self.store_without_region.max(other.store_without_region);
@@ -157,6 +161,8 @@ struct Walk<'a, 'u> {
     regions: SmallVec<[Option<AliasRegion>; REGIONS]>,
     entries: Vec<Entry>,
     latest: Map<Key, usize>,
+    /// For each access that has copies, the last of them that has been met.
+    latest_copy: Map<Inst, Inst>,
     /// When each place with a region last held each value, by its fingerprint.
     held: Map<(Key, u128), Time>,
     checks: Map<(Opcode, u128), Inst>,
@@ -174,6 +180,7 @@ pub(crate) fn analyze(ir: &Ir<'_>, mut must_part: impl FnMut(Repeat) -> bool) ->
         regions: SmallVec::new(),
         entries: Vec::new(),
         latest: Map::default(),
+        latest_copy: Map::default(),
         held: Map::default(),
         checks: Map::default(),
         now: 0,
@@ -253,7 +260,7 @@ impl Walk<'_, '_> {
         self.clock = Clock { trapping_load: if has_one_entry { self.now } else { 0 }, ..Clock::default() };
         for &edge in ir.incoming(block) {
             if ir.retreats(edge) {
-                self.clock.wait = self.now;
+                (self.clock.header, self.clock.wait) = (self.now, self.now);
             } else {
                 self.clock.join(&at_end[ir[edge].from]);
             }
@@ -286,6 +293,9 @@ impl Walk<'_, '_> {
             }
             if entry.root.0 == inst && !access.is_store && !access.flags.notrap() {
                 self.clock.trapping_load = self.now;
+            }
+            if self.ir.was_copied(inst) {
+                self.latest_copy.insert(self.ir.original_inst(inst), inst);
             }
             self.note_access(key, access);
             self.entries.push(entry);
@@ -433,13 +443,18 @@ impl Walk<'_, '_> {
     }
 
     fn repeat(&self, own: &Entry, earlier: &Entry) -> Repeat {
-        let overwrites = self.overwrites(own, earlier);
-        let is_needless = self.is_needless_after(own.access, earlier.access);
         let (root, since) = earlier.root;
-        let (hazard, is_exposed) =
-            (self.hazard(own, earlier, since), self.hazard(own, earlier, earlier.time).is_some());
-        let roots = [root, earlier.fresh];
-        Repeat { access: own.inst, earlier: earlier.inst, overwrites, is_needless, roots, hazard, is_exposed }
+        let latest_copy = self.latest_copy.get(&self.ir.original_inst(root));
+        Repeat {
+            access: own.inst,
+            earlier: earlier.inst,
+            overwrites: self.overwrites(own, earlier),
+            is_needless: self.is_needless_after(own.access, earlier.access),
+            roots: [root, earlier.fresh],
+            has_latest_root: self.clock.header < since && latest_copy == Some(&root),
+            hazard: self.hazard(own, earlier, since),
+            is_exposed: self.hazard(own, earlier, earlier.time).is_some(),
+        }
     }
 
     fn overwrites(&self, own: &Entry, earlier: &Entry) -> bool {

@@ -202,7 +202,8 @@ impl Progress<'_, '_> {
                     return true;
                 }
                 // Any other parameter of a header holds the value of an earlier iteration.
-                values.extend(sources.into_iter().filter(|&source| !ir.loops().is_header(ir.def_block(source))));
+                let is_earlier = |source| ir.def(source).is_none() && ir.loops().is_header(ir.def_block(source));
+                values.extend(sources.into_iter().filter(|&source| !is_earlier(source)));
             }
         }
         false

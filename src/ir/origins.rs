@@ -12,6 +12,7 @@ pub(super) struct Origins {
     values: SecondaryMap<Value, PackedOption<Value>>,
     copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
+    forwarded: Vec<(Inst, Option<Inst>)>,
     pub scratch_slots: EntitySet<StackSlot>,
 }
 
@@ -43,6 +44,16 @@ impl Ir<'_> {
     pub fn note_copied_value(&mut self, value: Value, copy: Value) {
         self.origins.values[copy] = self.original_value(value).into();
         self.copy_labels(value, copy);
+    }
+
+    /// Says that the result of `load` also stands for that of a load that is gone; with `None`, perhaps for several.
+    pub fn note_forwarded(&mut self, load: Inst, gone: Option<Inst>) {
+        self.origins.forwarded.push((self.original_inst(load), gone.map(|gone| self.original_inst(gone))));
+    }
+
+    /// What [`Self::note_forwarded`] has been told, in order, of the originals.
+    pub fn forwarded_loads(&self) -> &[(Inst, Option<Inst>)] {
+        &self.origins.forwarded
     }
 
     /// Whether the branch is the test of a [checkpoint](crate::transform::checkpoint), or a copy of one.

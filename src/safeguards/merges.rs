@@ -17,7 +17,7 @@
 //! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
 
 use super::stock::Stock;
-use crate::analysis::forwarding::{self, Forwarding, Parting};
+use crate::analysis::forwarding::{self, Forwarding, Parting, Repeat};
 use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
 use crate::ir::Ir;
@@ -29,8 +29,19 @@ use cranelift_codegen::ir::{Inst, Opcode};
 /// The accesses that must be parted, and what Cranelift may still merge then.
 pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
     forwarding::analyze(ir, |repeat| {
-        repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !stock.merges(ir, repeat)
+        repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !(is_dear(ir, repeat) && stock.merges(ir, repeat))
     })
+}
+
+/// Whether parting can cost enough to be worth asking if stock merges the two. A load in a loop may be all that keeps
+/// other work there, and a stored value may be a constant. Anything else costs the one access.
+fn is_dear(ir: &Ir<'_>, repeat: Repeat) -> bool {
+    let is_in_loop = ir.loops().depth(ir.block_of(repeat.access)) > 0;
+    if ir.opcode(repeat.access).can_store() {
+        is_in_loop && ir.opcode(repeat.earlier).can_store()
+    } else {
+        is_in_loop || ir.opcode(repeat.roots[0]).can_store()
+    }
 }
 
 pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {

@@ -49,7 +49,7 @@ impl<'a> Stock<'a> {
     /// Whether Cranelift makes the same merge, across a hazard, without the passes too.
     pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
         let access = ir.original_inst(repeat.access);
-        let Some(merged) = self.merges_if_candidate(access) else { return false };
+        let Some(merged) = self.merges_if_candidate(ir, access) else { return false };
         // A copy may stand for an earlier iteration than the one that stock merges with.
         if repeat.overwrites {
             // Of two equal stores, Cranelift may drop either.
@@ -60,16 +60,17 @@ impl<'a> Stock<'a> {
         let Some(&(source, true)) = merged.sources.get(&access) else { return false };
         let is_as_fresh = |root: Inst| root == source || merged.sources.get(&root) == Some(&(source, false));
         repeat.roots.iter().any(|&root| !ir.was_copied(root) && is_as_fresh(root))
+            || repeat.has_latest_root && is_as_fresh(ir.original_inst(repeat.roots[0]))
     }
 
     /// Whether a load gets the result of the same earlier load without the passes too.
     pub fn repeats_same_load(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
         let [access, root] = [repeat.access, repeat.roots[0]].map(|inst| ir.original_inst(inst));
-        let Some(merged) = self.merges_if_candidate(access) else { return false };
+        let Some(merged) = self.merges_if_candidate(ir, access) else { return false };
         ir.opcode(repeat.roots[0]).can_load() && merged.sources.get(&access).is_some_and(|&(source, _)| source == root)
     }
 
-    fn merges_if_candidate(&mut self, access: Inst) -> Option<&Merged> {
+    fn merges_if_candidate(&mut self, ir: &Ir<'_>, access: Inst) -> Option<&Merged> {
         if !self.input.dfg.inst_is_valid(access) {
             return None;
         }
@@ -77,7 +78,20 @@ impl<'a> Stock<'a> {
         if !candidates.accesses.contains(access) {
             return None;
         }
-        Some(self.merged.get_or_insert_with(|| candidates.merged()))
+        Some(self.merged.get_or_insert_with(|| candidates.merged().without_forwarded(ir)))
+    }
+}
+
+impl Merged {
+    /// A load that stands for others may be merged only if they all were, with the same access.
+    fn without_forwarded(mut self, ir: &Ir<'_>) -> Self {
+        for &(load, gone) in ir.forwarded_loads() {
+            let source_of = |inst| self.sources.get(&inst).map(|&(source, _)| source);
+            if gone.and_then(source_of) != source_of(load) {
+                self.sources.remove(&load);
+            }
+        }
+        self
     }
 }
 

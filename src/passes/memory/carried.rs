@@ -6,12 +6,15 @@
 
 use super::fields::{FieldSet, Survey, indices};
 use super::flow::States;
+use crate::analysis::forwarding;
+use crate::analysis::invariance::is_invariant;
 use crate::analysis::polls::may_be_poll;
 use crate::host::{Inspect, Map};
 use crate::ir::Ir;
 use crate::transform::checkpoint;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Opcode};
+use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
 const FEWEST_INVARIANTS: u32 = 3;
@@ -26,11 +29,33 @@ pub(super) struct Carried {
 
 /// By each loop's header.
 pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carried> {
-    let mut carried = SecondaryMap::new();
+    let (mut carried, hoisting) = (SecondaryMap::new(), LazyCell::new(|| loops_with_hoisted_loads(ir)));
     for &header in ir.loops().headers.iter().filter(|&&header| checkpoint::can_have(ir, header)) {
-        carried[header] = of_loop(ir, survey, header);
+        let fields = of_loop(ir, survey, header);
+        if fields.variables | fields.invariants != 0 && !hoisting.contains(header) {
+            carried[header] = fields;
+        }
     }
     carried
+}
+
+/// The loops where Cranelift may take a load's value from before the loop, and hoist what is computed from it. A
+/// checkpoint's fence would end both.
+pub(super) fn loops_with_hoisted_loads(ir: &Ir<'_>) -> EntitySet<Block> {
+    let (mut headers, mut merged) = (EntitySet::new(), EntitySet::new());
+    for repeat in forwarding::analyze(ir, |_| false).repeats {
+        if let Some(loaded) = ir.only_result(repeat.access)
+            && let Some(header) = ir.loops().innermost(ir.block_of(repeat.access))
+            && !ir.loops().contains(header, ir.block_of(repeat.roots[0]))
+        {
+            merged.insert(loaded);
+            let is_fixed = |arg| merged.contains(arg) || is_invariant(ir, header, arg);
+            if ir.uses(loaded).any(|user| ir.floats_freely(user.inst) && ir.args(user.inst).all(is_fixed)) {
+                headers.insert(header);
+            }
+        }
+    }
+    headers
 }
 
 fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {

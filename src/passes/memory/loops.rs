@@ -1,5 +1,6 @@
 //! Makes the fields that a loop carries known on the way into it, without a load that the input would not have made.
 
+use super::carried::loops_with_hoisted_loads;
 use super::fields::is_field;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
@@ -11,6 +12,7 @@ use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, Peeled, checkpoint, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
+use std::cell::LazyCell;
 
 /// A loop is peeled if its hot path has at most this many accesses, and this many instructions for each carried field.
 const MOST_ACCESSES: usize = 128;
@@ -61,7 +63,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
 pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
     let ir = &unit.ir;
     let aliasing = Aliasing::new(ir, unit.noalias);
-    let waits = Waits::new(ir);
+    let (waits, hoisting) = (Waits::new(ir), LazyCell::new(|| loops_with_hoisted_loads(ir)));
     let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.dfg.num_insts()), Vec::new());
     for &header in &ir.loops().headers {
         let body = ir.loops().body(header);
@@ -78,6 +80,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
             && carried <= unit.target.resident_registers().integer as usize
             && Copier::can_copy_loop(ir, header)
             && latches.count() <= checkpoint::MOST_BACK_EDGES
+            && !hoisting.contains(header)
             && allowance.spend(ir, &hot, 2 * size)
         {
             chosen.push(hot);

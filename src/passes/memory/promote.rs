@@ -10,7 +10,7 @@ use crate::rule::Rule;
 use crate::transform::{Role, Ssa, checkpoint};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Inst, Opcode};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 
 /// Stores wait only if that makes them run at most this share as often, in at most so many places for each.
 const SUNK_SHARE: f64 = 0.5;
@@ -259,11 +259,15 @@ fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, plan: &mut Plan, l
     plan.sort(ir);
     let by_block = plan.by_block(ir);
     ssa.prepare(ir, &plan.roles(ir), Budget::UNLIMITED).expect("the forecast had room");
-    ssa.build(ir, field.ty, |ir, index, mut value| {
+    let params = ssa.build(ir, field.ty, |ir, index, mut value| {
         for &(inst, event) in by_block[index] {
             match event {
                 Event::NeedlessLoad => {
-                    ir.set_cast(inst, value.expect("the field is known here"));
+                    let known = value.expect("the field is known here");
+                    if let Some(source) = ir.def_by(ir.uncast(known), Opcode::Load) {
+                        ir.note_forwarded(source, Some(inst));
+                    }
+                    ir.set_cast(inst, known);
                     loads.push(inst);
                 }
                 Event::Flush => ir.set_operand(inst, 0, value.expect("a store is pending here")),
@@ -281,6 +285,14 @@ fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, plan: &mut Plan, l
         }
         value
     });
+    for param in params {
+        let inputs: Vec<Value> = ir.inputs(param).filter_map(|(_, input)| input).collect();
+        for input in inputs {
+            if let Some(source) = ir.def_by(ir.uncast(input), Opcode::Load) {
+                ir.note_forwarded(source, None);
+            }
+        }
+    }
     if plan.deadlines.is_empty() {
         unit.journal.did(Rule::ForwardField, format_args!("{} is kept in a register", field.location));
     } else {
