@@ -3,7 +3,6 @@
 //! Each value that it cannot see into gets arbitrary bits, and the rest are evaluated. Two values that any sound rule
 //! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
 
-use super::observed::as_address;
 use crate::eval::{Known, Operation};
 use crate::host::{Inspect, ones};
 use crate::ir::Ir;
@@ -90,15 +89,17 @@ impl Fingerprints {
             (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(self.of(a).wrapping_add(self.of(b))),
             (Opcode::Uextend, &[narrow]) => Some(self.of(narrow)),
             (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
-                // An arbitrary index is out of bounds, so all guarded addresses would be null. An access to null traps,
-                // so only the other arm matters.
-                let is_address = ir.uses(ir.result(inst)).all(|user| as_address(ir, user).is_some());
-                let takes_first = match [a, b].map(|arm| is_address && ir.literal(arm) == Some(0)) {
-                    [true, _] => false,
-                    [_, true] => true,
-                    _ => self.of(condition) != 0,
-                };
-                Some(self.of(if takes_first { a } else { b }))
+                // An arbitrary index is out of bounds, so all guarded addresses would be null. Only a mispredicted path
+                // or a trap gets that arm, so the pointer stands for both.
+                let [a, b] = [self.of(a), self.of(b)];
+                let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into();
+                Some(if guards_pointer {
+                    a.max(b)
+                } else if self.of(condition) != 0 {
+                    a
+                } else {
+                    b
+                })
             }
             _ => {
                 let known = |position: usize| Known::exactly(operands.get(position).map_or(0, |&arg| self.of(arg)));

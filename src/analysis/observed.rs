@@ -44,7 +44,7 @@ pub(crate) fn returns_twice(symbol: &str) -> bool {
 }
 
 /// The access for which this use is the address.
-pub(super) fn as_address(ir: &Ir<'_>, user: Use) -> Option<Access> {
+fn as_address(ir: &Ir<'_>, user: Use) -> Option<Access> {
     Access::of(ir, user.inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()))
 }
 

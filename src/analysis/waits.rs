@@ -16,12 +16,12 @@
 
 use super::invariance::is_invariant;
 use super::locations::Location;
-use crate::host::{Access, Inspect, Set};
-use crate::ir::Ir;
+use crate::host::{Access, Inspect, Map, Set};
+use crate::ir::{Budget, Ir};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 /// How many values each search for a sign of progress looks at.
 const SEARCH_LIMIT: usize = 32;
@@ -35,7 +35,8 @@ pub(crate) struct Waits(EntitySet<Block>);
 
 impl Waits {
     pub fn new(ir: &Ir<'_>) -> Self {
-        let (loops, progress) = (ir.loops(), Progress { ir, stepped_places: OnceCell::new() });
+        let loops = ir.loops();
+        let progress = Progress { ir, steps: OnceCell::new(), resting: RefCell::default(), budget: ir.budget() };
         let (mut ends_by_itself, mut exits) = (EntitySet::new(), Vec::new());
         for &block in ir.blocks() {
             let is_left =
@@ -123,8 +124,11 @@ fn condition_of(ir: &Ir<'_>, block: Block) -> Option<Value> {
 /// away from its last. A flag that the loop sets or passes on is none, and nor is a count of the changes that it has seen.
 struct Progress<'a, 'u> {
     ir: &'a Ir<'u>,
-    /// For each loop, the places in memory that hold such a variable.
-    stepped_places: OnceCell<Set<(Block, Location)>>,
+    /// For each loop and place in memory, the blocks that step it.
+    steps: OnceCell<Map<(Block, Location), Vec<Block>>>,
+    /// The places that some iteration has been found to leave as they are.
+    resting: RefCell<Set<(Block, Location)>>,
+    budget: Budget,
 }
 
 impl Progress<'_, '_> {
@@ -147,16 +151,42 @@ impl Progress<'_, '_> {
                 }
             }
         }
-        places.into_iter().any(|place| self.stepped_places().contains(&(header, place)))
+        places.into_iter().any(|place| self.is_always_stepped(header, place))
     }
 
     fn advances(&self, header: Block, param: Value) -> bool {
-        self.is_stepped(header, param, |origin| origin == param) && !self.may_stay(header, param)
+        self.always_steps(header, param, |origin| origin == param)
     }
 
-    fn stepped_places(&self) -> &Set<(Block, Location)> {
-        self.stepped_places.get_or_init(|| {
-            let (ir, mut places) = (self.ir, Set::default());
+    fn always_steps(&self, header: Block, value: Value, is_origin: impl Fn(Value) -> bool) -> bool {
+        self.is_stepped(header, value, &is_origin) && !self.may_stay(header, value, &is_origin)
+    }
+
+    /// Whether every way round the loop steps the place.
+    fn is_always_stepped(&self, header: Block, place: Location) -> bool {
+        let ir = self.ir;
+        let Some(steps) = self.steps().get(&(header, place)) else { return false };
+        if self.resting.borrow().contains(&(header, place)) {
+            return false;
+        }
+        let (mut seen, mut pending) = (Set::from_iter(steps.iter().copied()), vec![header]);
+        while let Some(block) = pending.pop() {
+            if !ir.loops().contains(header, block) || !seen.insert(block) {
+                continue;
+            }
+            ir.charge(ir.outgoing(block).len());
+            if ir.successors(block).any(|next| next == header) || !ir.is_within(self.budget) {
+                self.resting.borrow_mut().insert((header, place));
+                return false;
+            }
+            pending.extend(ir.successors(block));
+        }
+        true
+    }
+
+    fn steps(&self) -> &Map<(Block, Location), Vec<Block>> {
+        self.steps.get_or_init(|| {
+            let (ir, mut steps) = (self.ir, Map::<_, Vec<Block>>::default());
             for &block in ir.blocks() {
                 let Some(header) = ir.loops().innermost(block) else { continue };
                 for store in ir.insts(block).filter_map(|inst| Access::of(ir, inst)) {
@@ -166,12 +196,12 @@ impl Progress<'_, '_> {
                         Some(inst) => Access::of(ir, inst).is_some_and(|load| Location::of(ir, &load) == place),
                         None => ir.def_block(origin) == header,
                     };
-                    if is_invariant(ir, header, store.address) && self.is_stepped(header, stored, is_last_value) {
-                        places.insert((header, place));
+                    if is_invariant(ir, header, store.address) && self.always_steps(header, stored, is_last_value) {
+                        steps.entry((header, place)).or_default().push(block);
                     }
                 }
             }
-            places
+            steps
         })
     }
 
@@ -191,14 +221,14 @@ impl Progress<'_, '_> {
         false
     }
 
-    /// Whether some iteration evidently passes a parameter on as it is.
-    fn may_stay(&self, header: Block, param: Value) -> bool {
-        let (ir, mut values) = (self.ir, Values::from_slice(&[param]));
+    /// Whether in some iteration `value` is evidently an origin as it was.
+    fn may_stay(&self, header: Block, value: Value, is_origin: impl Fn(Value) -> bool) -> bool {
+        let (ir, mut values) = (self.ir, Values::from_slice(&[value]));
         for next in 0..SEARCH_LIMIT {
             let Some(&value) = values.get(next) else { break };
             if ir.def(value).is_none_or(|inst| ir.opcode(inst) == Opcode::Select) {
                 let sources = self.sources(header, value);
-                if sources.contains(&param) {
+                if sources.iter().any(|&source| is_origin(source)) {
                     return true;
                 }
                 // Any other parameter of a header holds the value of an earlier iteration.

@@ -33,15 +33,11 @@ pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
     })
 }
 
-/// Whether parting can cost enough to be worth asking if stock merges the two. A load in a loop may be all that keeps
-/// other work there, and a stored value may be a constant. Anything else costs the one access.
+/// Whether parting can cost enough to be worth asking if stock merges the two. A load may be all that keeps other work
+/// in a loop. A store costs only itself, and one that puts back what was loaded is seldom really needless.
 fn is_dear(ir: &Ir<'_>, repeat: Repeat) -> bool {
     let is_in_loop = ir.loops().depth(ir.block_of(repeat.access)) > 0;
-    if ir.opcode(repeat.access).can_store() {
-        is_in_loop && ir.opcode(repeat.earlier).can_store()
-    } else {
-        is_in_loop || ir.opcode(repeat.roots[0]).can_store()
-    }
+    !ir.opcode(repeat.access).can_store() || is_in_loop && ir.opcode(repeat.earlier).can_store()
 }
 
 pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {

@@ -39,21 +39,30 @@ pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carrie
     carried
 }
 
-/// The loops where Cranelift may take a load's value from before the loop, and hoist what is computed from it. A
-/// checkpoint's fence would end both.
+/// The loops that a value may come into or through, from an access before them to a load in a loop. Cranelift can hoist
+/// what is computed from it, and a checkpoint's fence would end that.
 pub(super) fn loops_with_hoisted_loads(ir: &Ir<'_>) -> EntitySet<Block> {
-    let (mut headers, mut merged) = (EntitySet::new(), EntitySet::new());
+    // For each block, the last position in reverse postorder that such a value goes to from there.
+    let (mut reach, mut merged) = (SecondaryMap::<Block, Option<u32>>::new(), EntitySet::new());
     for repeat in forwarding::analyze(ir, |_| false).repeats {
+        let source = ir.block_of(repeat.roots[0]);
         if let Some(loaded) = ir.only_result(repeat.access)
             && let Some(header) = ir.loops().innermost(ir.block_of(repeat.access))
-            && !ir.loops().contains(header, ir.block_of(repeat.roots[0]))
+            && !ir.loops().contains(header, source)
         {
             merged.insert(loaded);
             let is_fixed = |arg| merged.contains(arg) || is_invariant(ir, header, arg);
             if ir.uses(loaded).any(|user| ir.floats_freely(user.inst) && ir.args(user.inst).all(is_fixed)) {
-                headers.insert(header);
+                reach[source] = reach[source].max(Some(ir.order().position(header)));
             }
         }
+    }
+    let (mut headers, mut furthest) = (EntitySet::new(), None);
+    for &block in ir.blocks() {
+        if ir.loops().is_header(block) && furthest >= Some(ir.order().position(block)) {
+            headers.insert(block);
+        }
+        furthest = furthest.max(reach[block]);
     }
     headers
 }
