@@ -30,8 +30,12 @@ const NEST_LIMIT: usize = 8;
 
 type Values<T> = SmallVec<[T; SEARCH_LIMIT]>;
 
-/// The blocks in which a loop waits.
-pub(crate) struct Waits(EntitySet<Block>);
+pub(crate) struct Waits {
+    /// The blocks in which a loop waits.
+    blocks: EntitySet<Block>,
+    /// The loads that decide whether such a loop is entered at all, as in `if (!flag) do pause(); while (!flag)`.
+    first_tests: EntitySet<Inst>,
+}
 
 impl Waits {
     pub fn new(ir: &Ir<'_>) -> Self {
@@ -64,13 +68,33 @@ impl Waits {
                 waiting.insert(block);
             }
         }
-        Self(waiting)
+        let headers = loops.headers.iter().filter(|&&header| !ends_by_itself.contains(header));
+        let mut first_tests = EntitySet::new();
+        first_tests.extend(headers.flat_map(|&header| loads_tested_before(ir, header)));
+        Self { blocks: waiting, first_tests }
     }
 
     /// Whether nothing may be merged with this access, or moved across it.
     pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
-        self.0.contains(ir.block_of(inst)) && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
+        (self.blocks.contains(ir.block_of(inst)) || self.first_tests.contains(inst))
+            && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
     }
+}
+
+/// The loads that the last branch before a loop depends on.
+fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
+    let dominators = std::iter::successors(ir.dominators().idom(header), |&block| ir.dominators().idom(block));
+    let mut pending = Values::from_iter(dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)));
+    let mut loads = Vec::new();
+    for _ in 0..SEARCH_LIMIT {
+        let Some(value) = pending.pop() else { break };
+        match ir.def(value) {
+            Some(inst) if ir.is_pure(inst) => pending.extend(ir.args(inst)),
+            Some(inst) if ir.opcode(inst).can_load() => loads.push(inst),
+            _ => {}
+        }
+    }
+    loads
 }
 
 /// The loops that their inner loops cannot end: each exit tests only invariants, calls of those, and places that the loop

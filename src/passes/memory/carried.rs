@@ -7,7 +7,7 @@
 use super::fields::{FieldSet, Survey, indices};
 use super::flow::States;
 use crate::analysis::forwarding;
-use crate::analysis::invariance::is_invariant;
+use crate::analysis::invariance::{is_invariant, outermost_left};
 use crate::analysis::polls::may_be_poll;
 use crate::host::{Inspect, Map};
 use crate::ir::Ir;
@@ -42,24 +42,25 @@ pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carrie
 /// The loops that a value may come into or through, from an access before them to a load in a loop. Cranelift can hoist
 /// what is computed from it, and a checkpoint's fence would end that.
 pub(super) fn loops_with_hoisted_loads(ir: &Ir<'_>) -> EntitySet<Block> {
-    // For each block, the last position in reverse postorder that such a value goes to from there.
-    let (mut reach, mut merged) = (SecondaryMap::<Block, Option<u32>>::new(), EntitySet::new());
+    // For each block, where in the nested order such a value from there is no longer needed.
+    let (mut reach, mut merged) = (SecondaryMap::<Block, u32>::new(), EntitySet::new());
     for repeat in forwarding::analyze(ir, |_| false).repeats {
         let source = ir.block_of(repeat.roots[0]);
         if let Some(loaded) = ir.only_result(repeat.access)
             && let Some(header) = ir.loops().innermost(ir.block_of(repeat.access))
-            && !ir.loops().contains(header, source)
+            && let Some(outermost) = outermost_left(ir.loops(), header, &[source])
         {
             merged.insert(loaded);
             let is_fixed = |arg| merged.contains(arg) || is_invariant(ir, header, arg);
             if ir.uses(loaded).any(|user| ir.floats_freely(user.inst) && ir.args(user.inst).all(is_fixed)) {
-                reach[source] = reach[source].max(Some(ir.order().position(header)));
+                let end = ir.loops().position(outermost) + ir.loops().body(outermost).len() as u32;
+                reach[source] = reach[source].max(end);
             }
         }
     }
-    let (mut headers, mut furthest) = (EntitySet::new(), None);
-    for &block in ir.blocks() {
-        if ir.loops().is_header(block) && furthest >= Some(ir.order().position(block)) {
+    let (mut headers, mut furthest) = (EntitySet::new(), 0);
+    for &block in ir.loops().nested_order() {
+        if ir.loops().is_header(block) && ir.loops().position(block) < furthest {
             headers.insert(block);
         }
         furthest = furthest.max(reach[block]);

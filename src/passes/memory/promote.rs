@@ -57,6 +57,7 @@ pub(super) fn all(unit: &mut Unit<'_>) {
     let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, &survey, &states, &carried)).collect();
     for (_, plan) in &mut work {
         plan.keep_stores_unless_sinking_pays(&unit.ir);
+        plan.keep_loads_before_loops(&unit.ir);
     }
     work.retain(|(_, plan)| plan.events.iter().any(|&(_, event)| event != Event::Kept));
 
@@ -180,6 +181,20 @@ impl Plan {
         self.waits_round.clear();
         for (_, event) in self.events.iter_mut().filter(|event| event.1 == Event::SunkStore) {
             *event = Event::Kept;
+        }
+    }
+
+    /// Where a loop goes on loading the field, Cranelift may give it the value of the load before it, and hoist more.
+    fn keep_loads_before_loops(&mut self, ir: &Ir<'_>) {
+        if self.events.iter().any(|event| event.1 == Event::SunkStore) {
+            return;
+        }
+        let depth = |inst| ir.loops().depth(ir.block_of(inst));
+        for index in 1..self.events.len() {
+            let [(before, _), (next, event)] = [self.events[index - 1], self.events[index]];
+            if event == Event::Kept && ir.opcode(next) == Opcode::Load && depth(next) > depth(before) {
+                self.events[index - 1].1 = Event::Kept;
+            }
         }
     }
 
