@@ -8,7 +8,6 @@ use crate::host::{Access, Flags, Inspect, Map, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Type};
 
 /// The largest body that is kept, by [`size_of`].
@@ -120,14 +119,11 @@ fn loop_needs_promises(ir: &Ir<'_>) -> bool {
 /// Value numbering, as far as Cranelift is sure to go in the body alone. It may not in a copy, which has lost its promises
 /// and may lie in a loop that waits.
 fn merge_repeats(ir: &mut Ir<'_>, blocks: &[Block]) {
-    // Memory has a new version after each instruction that may write it, and at each merge.
-    let (mut versions, mut at_end) = (1.., SecondaryMap::<Block, Option<u32>>::new());
+    // Memory has a new version after each instruction that may write it. Cranelift may give it one at any block, too.
+    let mut versions = 1..;
     let mut earlier = Map::<(InstructionData, Type, Option<u32>), Inst>::default();
     for &block in blocks {
-        let mut version = match *ir.incoming(block) {
-            [edge] => at_end[ir[edge].from],
-            _ => versions.next(),
-        };
+        let mut version = versions.next();
         for inst in ir.insts(block).collect::<Vec<_>>() {
             let read = match Effect::of(ir, inst) {
                 _ if ir.floats_freely(inst) => None,
@@ -145,6 +141,5 @@ fn merge_repeats(ir: &mut Ir<'_>, blocks: &[Block]) {
                 *first = inst;
             }
         }
-        at_end[block] = version;
     }
 }

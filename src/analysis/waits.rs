@@ -35,6 +35,8 @@ pub(crate) struct Waits {
     blocks: EntitySet<Block>,
     /// The loads that decide whether such a loop is entered at all, as in `if (!flag) do pause(); while (!flag)`.
     first_tests: EntitySet<Inst>,
+    /// The loop depth at which an instruction that has copies waits. A copy further out is a peeled iteration of that wait.
+    depths: Map<Inst, u32>,
 }
 
 impl Waits {
@@ -71,12 +73,22 @@ impl Waits {
         let headers = loops.headers.iter().filter(|&&header| !ends_by_itself.contains(header));
         let mut first_tests = EntitySet::new();
         first_tests.extend(headers.flat_map(|&header| loads_tested_before(ir, header)));
-        Self { blocks: waiting, first_tests }
+        let mut depths = Map::default();
+        for block in waiting.iter() {
+            for inst in ir.insts(block).filter(|&inst| ir.was_copied(inst)) {
+                let depth = depths.entry(ir.original_inst(inst)).or_default();
+                *depth = loops.depth(block).max(*depth);
+            }
+        }
+        Self { blocks: waiting, first_tests, depths }
     }
 
     /// Whether nothing may be merged with this access, or moved across it.
     pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
-        (self.blocks.contains(ir.block_of(inst)) || self.first_tests.contains(inst))
+        let block = ir.block_of(inst);
+        let is_peeled =
+            || self.depths.get(&ir.original_inst(inst)).is_some_and(|&depth| ir.loops().depth(block) < depth);
+        (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled())
             && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
     }
 }
