@@ -4,6 +4,7 @@
 //! forwarded value back into a load. Addresses are compared by shape, since value numbering has yet to run.
 //! A wrong guess either way costs speed only.
 
+use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect, Map};
 use crate::ir::Ir;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
@@ -45,6 +46,9 @@ impl AddressGroups {
 pub(crate) fn shape(ir: &Ir<'_>, value: Value, depth: u32) -> u64 {
     let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
+    if let SlotAddress { stack_slot, offset, .. } = *ir.data(inst) {
+        return mix(mix(3, stack_slot.index() as u64), i64::from(offset) as u64);
+    }
     match ir.opcode(inst) {
         Opcode::Iconst => mix(1, ir.inst_literal(inst).unwrap_or(0) as u64),
         opcode @ (Opcode::Iadd | Opcode::Uextend | Opcode::Ireduce | Opcode::Ishl | Opcode::Imul | Opcode::Band) => {

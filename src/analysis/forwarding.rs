@@ -451,7 +451,7 @@ impl Walk<'_, '_> {
             overwrites: self.overwrites(own, earlier),
             is_needless: self.is_needless_after(own.access, earlier.access),
             roots: [root, earlier.fresh],
-            has_latest_root: self.clock.header < since && latest_copy == Some(&root),
+            has_latest_root: self.clock.header < since && latest_copy.is_none_or(|&copy| copy == root),
             hazard: self.hazard(own, earlier, since),
             is_exposed: self.hazard(own, earlier, earlier.time).is_some(),
         }
@@ -471,10 +471,10 @@ impl Walk<'_, '_> {
         let overwrites = self.overwrites(own, earlier);
         if !overwrites && !self.is_needless_after(access, earlier.access) {
             None
-        } else if self.clock.wait > since {
-            Some(Hazard::Loop)
         } else if overlooked > since {
             Some(Hazard::OtherRegion)
+        } else if self.clock.wait > since {
+            Some(Hazard::Loop)
         } else if overwrites && ir.block_of(own.inst) != ir.block_of(earlier.inst) {
             Some(Hazard::SidePath)
         } else if access.flags.byte_order() != earlier.access.flags.byte_order() {

@@ -12,8 +12,10 @@
 //! would decide the exit for good. And once the wait is over, what the other thread wrote before must be seen. A loaded
 //! value can reach the exit through memory, calls and branches, so no access in such a loop is merged or moved at all.
 //!
-//! A loop is taken to wait unless it has a warm exit that evidently depends on its own progress.
+//! A loop is taken to wait unless it has a warm exit that evidently depends on its own progress. Two loads of one place
+//! that are compared with each other stay apart in any loop, and outside loops too.
 
+use super::address_groups::shape;
 use super::invariance::is_invariant;
 use super::locations::Location;
 use crate::host::{Access, Inspect, Map, Set};
@@ -88,9 +90,36 @@ impl Waits {
         let block = ir.block_of(inst);
         let is_peeled =
             || self.depths.get(&ir.original_inst(inst)).is_some_and(|&depth| ir.loops().depth(block) < depth);
-        (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled())
+        (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled() || looks_for_change(ir, inst))
             && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
     }
+}
+
+/// Whether a load is compared with another of the same place. That is of use only if a thread or a handler writes there,
+/// whatever ends the loop.
+fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
+    use Opcode::*;
+    const USES: usize = 8;
+    if !ir.opcode(load).can_load() {
+        return false;
+    }
+    let Some(own) = Access::of(ir, load) else { return false };
+    let is_extension = |inst| matches!(ir.opcode(inst), Uextend | Sextend);
+    let is_same_place = |operand: Value| {
+        let loaded = ir.def(operand).filter(|&inst| is_extension(inst)).map_or(operand, |inst| ir.arg(inst, 0));
+        let other = ir.def(loaded).filter(|&inst| inst != load).and_then(|inst| Access::of(ir, inst));
+        other.is_some_and(|other| place_of(ir, &other) == place_of(ir, &own))
+    };
+    let users = |inst| ir.uses(ir.result(inst)).take(USES).map(|user| user.inst);
+    let mut readers = users(load).chain(users(load).filter(|&user| is_extension(user)).flat_map(users));
+    readers.any(|user| matches!(ir.opcode(user), Icmp | Fcmp | Isub | Fsub | Bxor) && ir.args(user).any(is_same_place))
+}
+
+/// Equal for two accesses whose addresses are computed alike.
+fn place_of(ir: &Ir<'_>, access: &Access) -> (u64, Option<i32>) {
+    const ADDRESS_DEPTH: u32 = 4;
+    let location = Location::of(ir, access);
+    (shape(ir, location.base, ADDRESS_DEPTH), location.offset())
 }
 
 /// The loads that the last branch before a loop depends on.
@@ -118,7 +147,7 @@ fn loops_that_only_poll(ir: &Ir<'_>, exits: &[(Block, Block)]) -> EntitySet<Bloc
         for header in loops.nest(block).take(NEST_LIMIT).filter(|&header| polling.contains(header)) {
             let stores =
                 ir.insts(block).filter_map(|inst| Access::of(ir, inst)).filter(|access| access.stored.is_some());
-            stored.extend(stores.map(|store| (header, Location::of(ir, &store))));
+            stored.extend(stores.map(|store| (header, place_of(ir, &store))));
         }
     }
     let is_polled = |header: Block, condition: Value| {
@@ -130,7 +159,7 @@ fn loops_that_only_poll(ir: &Ir<'_>, exits: &[(Block, Block)]) -> EntitySet<Bloc
                 else {
                     return false;
                 };
-                if Access::of(ir, inst).is_some_and(|load| stored.contains(&(header, Location::of(ir, &load)))) {
+                if Access::of(ir, inst).is_some_and(|load| stored.contains(&(header, place_of(ir, &load)))) {
                     return false;
                 }
                 pending.extend(ir.args(inst).take(SEARCH_LIMIT));

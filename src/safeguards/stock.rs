@@ -5,7 +5,7 @@
 //! optimiser, and is worked out only when it is needed.
 
 use crate::BlockCounts;
-use crate::analysis::forwarding::{self, Repeat};
+use crate::analysis::forwarding::{self, Hazard, Repeat};
 use crate::host::{Inspect, Map, Set, version};
 use crate::ir::{Ir, Tables};
 use cranelift_codegen::control::ControlPlane;
@@ -46,7 +46,7 @@ impl<'a> Stock<'a> {
         Self { input, candidates: None, merged: None }
     }
 
-    /// Whether Cranelift makes the same merge, across a hazard, without the passes too.
+    /// Whether Cranelift makes the same merge, across the same hazard, without the passes too.
     pub fn merges(&mut self, ir: &Ir<'_>, repeat: Repeat) -> bool {
         let access = ir.original_inst(repeat.access);
         let Some(merged) = self.merges_if_candidate(ir, access) else { return false };
@@ -57,7 +57,12 @@ impl<'a> Stock<'a> {
                 && !ir.was_copied(repeat.earlier)
                 && merged.overwritten.contains(&(repeat.earlier, access));
         }
-        let Some(&(source, true)) = merged.sources.get(&access) else { return false };
+        let Some(&(source, was_exposed)) = merged.sources.get(&access) else { return false };
+        // A loop that only now seems to wait has the same two accesses in one iteration as before.
+        let is_in_one_iteration = repeat.has_latest_root && repeat.hazard == Some(Hazard::Loop);
+        if !was_exposed && !is_in_one_iteration {
+            return false;
+        }
         let is_as_fresh = |root: Inst| root == source || merged.sources.get(&root) == Some(&(source, false));
         repeat.roots.iter().any(|&root| !ir.was_copied(root) && is_as_fresh(root))
             || repeat.has_latest_root && is_as_fresh(ir.original_inst(repeat.roots[0]))
