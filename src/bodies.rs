@@ -1,7 +1,7 @@
 //! The functions that may be inlined.
 
 use crate::BlockCounts;
-use crate::analysis::forwarding::{Hazard, analyze};
+use crate::analysis::forwarding::{Hazard, Repeat, analyze};
 use crate::analysis::observed::Effect;
 use crate::hints::Base;
 use crate::host::{Access, Flags, Inspect, Map, limits, version};
@@ -26,6 +26,8 @@ pub(crate) struct Body {
     observers: usize,
     pub frame_bytes: u64,
     pub accesses_memory: bool,
+    /// Whether Cranelift may merge accesses in one of its loops. Inside a loop that waits, the copy's are kept apart.
+    pub has_repeats_in_loop: bool,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
     pub is_doubtful: bool,
 }
@@ -52,11 +54,14 @@ impl Body {
             return None;
         }
         merge_repeats(&mut ir, &blocks);
+        let is_in_loop = |repeat: &Repeat| ir.loops().depth(ir.block_of(repeat.access)) > 0;
+        let has_repeats_in_loop =
+            !ir.loops().headers.is_empty() && analyze(&ir, |_| false).repeats.iter().any(is_in_loop);
         ir.finish(true);
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
         let is_doubtful = Target::unknown().doubts_function(&func);
-        Some(Self { func, blocks, size, observers, frame_bytes, accesses_memory, is_doubtful })
+        Some(Self { func, blocks, size, observers, frame_bytes, accesses_memory, has_repeats_in_loop, is_doubtful })
     }
 
     /// What the caller grows by, if the body replaces this call.

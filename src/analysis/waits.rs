@@ -85,6 +85,10 @@ impl Waits {
         Self { blocks: waiting, first_tests, depths }
     }
 
+    pub fn contains(&self, block: Block) -> bool {
+        self.blocks.contains(block)
+    }
+
     /// Whether nothing may be merged with this access, or moved across it.
     pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
         let block = ir.block_of(inst);

@@ -88,7 +88,10 @@ pub(crate) fn outgoing_bytes(func: &Function, insts: impl Iterator<Item = Inst>)
         }
         // The arguments in registers have a shadow space on the stack. Among Windows functions, any call needs that.
         let shadow = if func.signature.call_conv == used.call_conv { 0 } else { FASTCALL_ARGUMENT_BYTES };
-        shadow + bytes(&used.params, FASTCALL_ARGUMENT_BYTES) + results
+        // What is wider than a register is passed as the address of a copy.
+        let sizes = used.params.iter().map(|param| u64::from(param.value_type.bytes()));
+        let copies: u64 = sizes.filter(|&size| size > 8).sum();
+        shadow + copies + bytes(&used.params, FASTCALL_ARGUMENT_BYTES) + results
     });
     needs.max().unwrap_or(0)
 }

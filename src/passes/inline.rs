@@ -10,6 +10,7 @@
 //! needs a frame of its own is never kept. It costs a step for each instruction that it copies, and a caller grows by at
 //! most twice its size and [`GROWTH_FLOOR`].
 
+use crate::analysis::waits::Waits;
 use crate::bodies::Body;
 use crate::hints::Base;
 use crate::host::{Inspect, Map, limits};
@@ -51,6 +52,12 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     for _ in 0..DEPTH {
         let mut chosen: Vec<Candidate<'_>> =
             sites.drain(..).filter_map(|site| judge(unit, inlining, site, &mut returns_twice)).collect();
+        if chosen.iter().any(|candidate| candidate.body.has_repeats_in_loop) {
+            let waits = Waits::new(&unit.ir);
+            chosen.retain(|Candidate { site, body, .. }| {
+                !body.has_repeats_in_loop || !waits.contains(unit.ir.block_of(site.call))
+            });
+        }
         chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
         let mut values = 0;
         chosen.retain(|&Candidate { body, size, .. }| {
