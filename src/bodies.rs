@@ -4,7 +4,7 @@ use crate::BlockCounts;
 use crate::analysis::forwarding::{Hazard, Repeat, analyze};
 use crate::analysis::observed::Effect;
 use crate::hints::Base;
-use crate::host::{Access, Flags, Inspect, Map, limits, version};
+use crate::host::{Access, Flags, Inspect, Map, Set, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
@@ -25,7 +25,8 @@ pub(crate) struct Body {
     /// How many of its instructions get a copy of the call's stack map or debug tags.
     observers: usize,
     pub frame_bytes: u64,
-    pub accesses_memory: bool,
+    /// About how many integers it holds at once.
+    pub most_live: usize,
     /// Whether Cranelift may merge accesses in one of its loops. Inside a loop that waits, the copy's are kept apart.
     pub has_repeats_in_loop: bool,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
@@ -42,13 +43,12 @@ impl Body {
         let mut func = func.clone();
         let (mut ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
-        let (mut accesses_memory, mut observers) = (false, 0);
+        let mut observers = 0;
         for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
             if !can_be_imported(&ir, inst) {
                 return None;
             }
             observers += usize::from(ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst));
-            accesses_memory |= ir.opcode(inst).can_load() || ir.opcode(inst).can_store();
         }
         if loop_needs_promises(&ir) {
             return None;
@@ -57,11 +57,12 @@ impl Body {
         let is_in_loop = |repeat: &Repeat| ir.loops().depth(ir.block_of(repeat.access)) > 0;
         let has_repeats_in_loop =
             !ir.loops().headers.is_empty() && analyze(&ir, |_| false).repeats.iter().any(is_in_loop);
+        let most_live = most_live(&ir);
         ir.finish(true);
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
         let is_doubtful = Target::unknown().doubts_function(&func);
-        Some(Self { func, blocks, size, observers, frame_bytes, accesses_memory, has_repeats_in_loop, is_doubtful })
+        Some(Self { func, blocks, size, observers, frame_bytes, most_live, has_repeats_in_loop, is_doubtful })
     }
 
     /// What the caller grows by, if the body replaces this call.
@@ -83,6 +84,24 @@ fn size_of(func: &Function) -> Option<usize> {
         }
     }
     (size > 0).then_some(size)
+}
+
+/// Takes the blocks for one straight line, and leaves out the parameters of merges.
+fn most_live(ir: &Ir<'_>) -> usize {
+    let (mut live, mut most) = (Set::default(), 0);
+    for &block in ir.blocks().iter().rev() {
+        for inst in ir.insts(block).rev() {
+            for result in ir.results(inst) {
+                live.remove(result);
+            }
+            live.extend(ir.args(inst).filter(|&arg| ir.ty(arg).is_int() && !ir.is_literal(arg)));
+            most = most.max(live.len());
+        }
+        for param in ir.params(block) {
+            live.remove(&param);
+        }
+    }
+    most
 }
 
 /// An argument with a purpose may be copied by the call, and a context or a stack limit belongs to one frame.

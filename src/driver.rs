@@ -11,7 +11,7 @@ use crate::safeguards::{Broken, Reliances, frame, lowering};
 use crate::schedule::{FINISH, FOLDS, Row, When};
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Unit};
-use crate::{Fault, Hints, Pass, PassReport};
+use crate::{Fault, Hints, Pass, PassReport, triage};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::FlagsOrIsa;
@@ -94,6 +94,9 @@ impl Run<'_> {
             version::legalize(func, &*self.isas[0]);
             self.record.credit_cleanups(legacy);
         }
+        if !self.is_worthwhile(func, journal) {
+            return Ok(());
+        }
         let input = func.clone();
         loop {
             let before = (journal.clone(), self.record.passes.clone());
@@ -121,6 +124,24 @@ impl Run<'_> {
                 }
             }
         }
+    }
+
+    /// What the embedder has said of a function is itself a sign of work.
+    fn is_worthwhile(&mut self, func: &mut Function, journal: &mut Journal) -> bool {
+        if self.options.everywhere == Some(true)
+            || self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
+            || !self.options.read_only.is_empty()
+            || !self.hints.undef.lanes.is_empty()
+            || !self.hints.noalias.is_empty()
+        {
+            return true;
+        }
+        let outline = Ir::outline(func, std::mem::take(self.tables), &self.hints.counts);
+        let is_worthwhile = triage::is_worthwhile(&outline, journal);
+        self.record.work += outline.work();
+        *self.tables = outline.finish(false);
+        self.record.credit_time();
+        is_worthwhile
     }
 
     /// Why no pass may touch the function, if none may.
@@ -180,14 +201,16 @@ impl Run<'_> {
         if !rows.is_empty() {
             lowering::scalarize_fragile_operations(unit);
         }
-        // For each pass, the passes that have changed the function since it last ran.
+        // For each pass, what has changed the function since it last ran.
         let mut changed_since = [PassSet::NONE; Pass::ALL.len()];
+        let mut fired_before = [unit.journal.by_rule; Pass::ALL.len()];
         for &&Row(pass, ref when, run) in rows {
+            let has_fired =
+                |&rule: &Rule| unit.journal.by_rule[rule as usize] > fired_before[pass as usize][rule as usize];
             let is_due = match *when {
                 When::Always => true,
-                When::After(other) => changed_since[pass as usize].contains(other),
-                When::Exposed => unit.exposed_constants,
-                When::BranchFolded => unit.has_folded_branch,
+                When::After(others) => others.iter().any(|&other| changed_since[pass as usize].contains(other)),
+                When::Fired(rules) => rules.iter().any(has_fired),
             };
             if !is_due {
                 continue;
@@ -199,6 +222,7 @@ impl Run<'_> {
                 }
             }
             changed_since[pass as usize] = PassSet::NONE;
+            fired_before[pass as usize] = unit.journal.by_rule;
         }
         Ok(())
     }

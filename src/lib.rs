@@ -53,6 +53,7 @@ mod symbols;
 #[doc(hidden)]
 pub mod testing;
 mod transform;
+mod triage;
 mod unit;
 
 pub use cranelift_codegen;

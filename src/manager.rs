@@ -82,10 +82,11 @@ impl PassManager {
         self
     }
 
-    /// Runs only these built-in passes.
+    /// Runs only these built-in passes, and runs them [`everywhere`](Self::everywhere) unless that is turned off.
     #[must_use]
     pub fn only(mut self, passes: impl IntoIterator<Item = Pass>) -> Self {
         self.selected = passes.into_iter().collect();
+        self.options.everywhere.get_or_insert(true);
         self
     }
 
@@ -149,6 +150,14 @@ impl PassManager {
     #[must_use]
     pub fn relaxed_nans(mut self, on: bool) -> Self {
         self.options.relaxed_nans = on;
+        self
+    }
+
+    /// Runs the passes on every function. Otherwise one is left alone if no loop of it, nor the code outside its loops,
+    /// promises to gain much. On code from an optimising compiler, this adds a third to the compile time.
+    #[must_use]
+    pub fn everywhere(mut self, on: bool) -> Self {
+        self.options.everywhere = Some(on);
         self
     }
 

@@ -2,73 +2,77 @@
 
 use crate::Pass;
 use crate::passes::{self, Scratch};
+use crate::rule::Rule;
 use crate::transform::remove_unneeded_values;
 use crate::unit::Unit;
 
+/// "Since" is since the row's own pass last ran.
 pub(crate) enum When {
     Always,
-    /// If this pass has changed the function since the row's own pass last ran.
-    After(Pass),
-    /// If a pass since the last `constants` has made something that may fold.
-    Exposed,
-    /// If a branch has become a jump.
-    BranchFolded,
+    /// If one of these passes has changed the function since.
+    After(&'static [Pass]),
+    /// If one of these rules has fired since.
+    Fired(&'static [Rule]),
 }
 
 pub(crate) struct Row(pub Pass, pub When, pub fn(&mut Unit<'_>, &mut Scratch));
 
+/// The rules of `idioms`, `select-shuffle`, `lanes` and `split` that can leave a constant or a repeated operand.
+const LEAVE_CONSTANTS: &[Rule] = {
+    use Rule::*;
+    &[BlendWithOperand, BlendOfBinops, SameBytes, Reshuffle, DirectExtract, Scalarize, Vectorize, NarrowParam, Unpack]
+};
+
 pub(crate) const FOLDS: &[Row] = {
     use {Pass::*, When::*};
     &[
-        // Dead code would count as a user.
+        // Dead code would count as a user of a value, and towards the size of its region.
         Row(Sweep, Always, |unit, _| remove_unneeded_values(unit)),
-        // Before any user is folded, so that all users see one value.
+        // Before any user of an undefined lane is folded, so that all its users see one value.
         Row(Freeze, Always, |unit, _| passes::freeze::run(unit)),
-        // Memory hides values from every other pass.
+        // No other pass can follow a value through a stack slot.
         Row(Slots, Always, |unit, _| passes::slots::run(unit)),
-        // A dispatch hides the real loops, and makes every parameter look variable.
+        // A dispatch loop hides the real loops, and makes every variable look as if it changed in them.
         Row(Thread, Always, passes::thread::dispatch_loops),
-        // Makes the masks, amounts and indices that the rest match on.
+        // Later passes match on masks, shift amounts and lane numbers only where those are constants.
         Row(Constants, Always, passes::constants::run),
-        // A folded index or a dead branch can make a slot private.
-        Row(Slots, After(Constants), |unit, _| passes::slots::run(unit)),
-        // With offsets folded, accesses to one field have one base.
+        // A slot's address may have escaped only by an index that is now constant, or on a path that is now dead.
+        Row(Slots, After(&[Constants]), |unit, _| passes::slots::run(unit)),
+        // With constant offsets folded into the accesses, all those to one field have the same base.
         Row(Memory, Always, |unit, _| passes::memory::run(unit)),
-        Row(Constants, Exposed, passes::constants::run),
-        // What is left of a folded test would hide the shape of a slow path.
-        Row(Sweep, BranchFolded, passes::sweep::run),
-        // Once dead branches are gone, and before anything weighs blocks.
+        // A stored constant has reached its loads.
+        Row(Constants, After(&[Slots, Memory]), passes::constants::run),
+        // `cold-blocks` knows a slow path by the blocks round it, and a folded branch leaves empty ones in between.
+        Row(Sweep, Fired(&[Rule::FoldBranch]), passes::sweep::run),
+        // Every later pass weighs blocks by its guesses.
         Row(ColdBlocks, Always, |unit, _| passes::cold_blocks::run(unit)),
-        // Needs the slow paths marked, and leaves the tests that it has decided for `constants`.
+        // The slow paths are known, and still lie in their loops.
         Row(Specialize, Always, passes::specialize::run),
-        // No slow call comes between the accesses of a fast copy.
-        Row(Memory, After(Specialize), |unit, _| passes::memory::run(unit)),
-        // Earlier, it would take the slow calls out of the loops where `specialize` looks for them.
+        // In a fast copy, no slow call comes between two accesses to a field.
+        Row(Memory, After(&[Specialize]), |unit, _| passes::memory::run(unit)),
+        // Peeling leaves a loop's slow calls behind, so it would hide that loop from `specialize`.
         Row(Memory, Always, passes::memory::run_on_peeled_loops),
-        // Once, now that the copies are made.
+        // Ranges are dear, so they are worked out once, when all the copies are made.
         Row(Constants, Always, passes::constants::run_with_ranges),
-        // Earlier, it would blur the shapes that those two look for.
+        // Threading takes away the merge of a fast path with its slow path, by which `cold-blocks` knows the two.
         Row(Thread, Always, passes::thread::merges),
-        // Leaves vectors and casts for the passes after it to tidy.
+        // It makes vectors and casts, which `lanes` and `retype` then tidy.
         Row(Idioms, Always, |unit, _| passes::idioms::run(unit)),
-        // Before `lanes` respells the blends.
+        // `lanes` would turn the blends that it looks for into other shuffles.
         Row(SelectShuffle, Always, |unit, scratch| passes::select_shuffle::run(unit, &mut scratch.searches)),
         Row(Lanes, Always, |unit, scratch| passes::lanes::run(unit, &mut scratch.searches)),
-        // Merged shuffles can amount to a blend.
-        Row(SelectShuffle, After(Lanes), |unit, scratch| passes::select_shuffle::run(unit, &mut scratch.searches)),
-        // Gives `retype` parameters of a float's width.
+        // Shuffles that have merged can amount to a blend.
+        Row(SelectShuffle, After(&[Lanes]), |unit, scratch| passes::select_shuffle::run(unit, &mut scratch.searches)),
+        // `retype` can move only a whole parameter, of a float's width.
         Row(Split, Always, |unit, _| passes::split::run(unit)),
-        Row(Constants, Exposed, passes::constants::run_last),
-        // Lanes that have become scalars are new to it.
-        Row(Idioms, After(Lanes), |unit, _| passes::idioms::run(unit)),
-        // After everything that makes or removes casts.
+        Row(Constants, Fired(LEAVE_CONSTANTS), passes::constants::run_last),
+        // A lane that has become a scalar may be a part of an idiom.
+        Row(Idioms, After(&[Lanes]), |unit, _| passes::idioms::run(unit)),
+        // After every pass that makes or removes a cast.
         Row(Retype, Always, |unit, _| passes::retype::run(unit)),
-        // These two work on the floats that `retype` leaves, and go by its name.
-        Row(Retype, Always, |unit, _| passes::min_max::run(unit)),
-        Row(Retype, Always, |unit, _| passes::gathers::run(unit)),
-        // A loop's counter shows only once it is out of memory and out of its box.
+        // A loop's counter can be recognised only once it is out of memory and out of its box.
         Row(Memory, Always, |unit, _| passes::memory::pace::run(unit)),
-        // Needs to know which values ended up as floats.
+        // It must know which values have ended up in float registers.
         Row(ColdCalls, Always, |unit, _| passes::cold_calls::run(unit)),
         // Other passes add branches, and none cares which way round they are.
         Row(Layout, Always, |unit, _| passes::layout::run(unit)),

@@ -4,7 +4,7 @@ use crate::ir::{Edge, Ir, Tables};
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::safeguards::{Reliances, lowering};
-use crate::transform::{Copier, Forwarder};
+use crate::transform::{Copier, Forwarder, Route};
 use crate::unit::{Options, Unit};
 use crate::{BlockCounts, Hints};
 use cranelift_codegen::ir::{Block, Function};
@@ -25,7 +25,7 @@ pub fn copy_at_random(func: &mut Function, isa: &dyn TargetIsa, toss: impl Fn() 
             ir.blocks().iter().copied().filter(|&block| Copier::can_copy(ir, block) && toss()).collect();
         let entries: Vec<Edge> = region.iter().flat_map(|&block| ir.incoming(block)).copied().collect();
         if !region.is_empty() {
-            copier.copy(ir, &region, |_| toss());
+            copier.copy(ir, &region, |_| if toss() { Route::Original } else { Route::Copy });
         }
         for edge in entries.into_iter().filter(|_| toss()) {
             ir.redirect(edge, copier.block(ir[edge].to));

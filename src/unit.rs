@@ -7,11 +7,13 @@ use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::symbols::Symbols;
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::Function;
 
 #[derive(Default)]
 pub(crate) struct Options {
     pub relaxed_nans: bool,
+    /// `None` until the embedder says, or names the passes.
+    pub everywhere: Option<bool>,
     pub read_only: ReadOnlyMemory,
     pub symbols: Symbols,
     /// Whether a value that lives across a cold call costs the hot path nothing.
@@ -29,23 +31,21 @@ pub(crate) struct Inlining<'a> {
     pub frame_bytes: u64,
 }
 
+impl Inlining<'_> {
+    pub fn has_body_for_any_callee(&self, func: &Function) -> bool {
+        let mut names = func.dfg.ext_funcs.values().filter_map(|callee| Base::of_symbol(func, &callee.name));
+        names.any(|name| self.bodies.contains_key(&name))
+    }
+}
+
 /// When a pass starts, every block is reachable, no instruction is plainly dead, and every `can_move` is true.
 pub(crate) struct Unit<'a> {
     pub ir: Ir<'a>,
     pub target: &'a Target,
     pub options: &'a Options,
     pub hints: &'a Hints,
-    /// Those of the hints' parameters for which the promise still holds.
-    pub noalias: &'a [Value],
     pub inlining: Option<Inlining<'a>>,
     pub journal: &'a mut Journal,
-    /// Set by a pass whose rewrites may let earlier passes fold more.
-    pub exposed_constants: bool,
-    pub has_folded_branch: bool,
-    /// How many slow paths have been found behind a tag test.
-    pub tag_tests: usize,
-    /// Set by a pass that leaves tests which only ranges decide.
-    pub needs_ranges: bool,
 }
 
 impl<'a> Unit<'a> {
@@ -56,18 +56,6 @@ impl<'a> Unit<'a> {
         hints: &'a Hints,
         journal: &'a mut Journal,
     ) -> Self {
-        Self {
-            ir,
-            target,
-            options,
-            hints,
-            noalias: &hints.noalias,
-            inlining: None,
-            journal,
-            exposed_constants: false,
-            has_folded_branch: false,
-            tag_tests: 0,
-            needs_ranges: false,
-        }
+        Self { ir, target, options, hints, inlining: None, journal }
     }
 }

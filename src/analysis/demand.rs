@@ -17,6 +17,8 @@ pub(crate) const ALL: u16 = u16::MAX;
 #[derive(Clone, Copy, Default)]
 struct Entry {
     bytes: u16,
+    /// Those, and the ones that float arithmetic computes with though nobody reads the outcome.
+    computed: u16,
     queued: bool,
     /// Whether the value is one of the readers that the analysis follows.
     followed: bool,
@@ -46,38 +48,60 @@ impl Demand {
         for &reader in &demand.queue {
             let entry = &mut demand.entries[reader];
             if entry.followed_uses != ir.use_count(reader) || !is_v128(ir.ty(reader)) {
-                entry.bytes = ALL;
+                (entry.bytes, entry.computed) = (ALL, ALL);
             }
         }
         while let Some(reader) = demand.queue.pop() {
             demand.entries[reader].queued = false;
-            let bytes = demand.entries[reader].bytes;
-            match ir.def(reader) {
-                Some(inst) => {
-                    let read = operand_demand(ir, inst, bytes, provenance.route(ir, inst));
-                    ir.args(inst)
-                        .enumerate()
-                        .for_each(|(index, arg)| demand.raise(arg, read.get(index).copied().unwrap_or(ALL)));
+            let Entry { bytes, computed, .. } = demand.entries[reader];
+            let Some(inst) = ir.def(reader) else {
+                for input in ir.inputs(reader).filter_map(|(_, input)| input) {
+                    demand.raise(input, bytes, computed);
                 }
-                None => ir.inputs(reader).filter_map(|(_, input)| input).for_each(|input| demand.raise(input, bytes)),
+                continue;
+            };
+            let route = provenance.route(ir, inst);
+            let read = operand_demand(ir, inst, bytes, route);
+            let kept = match computed {
+                _ if is_float_arithmetic(ir.opcode(inst)) => [ALL; 3],
+                _ if computed == bytes => read,
+                _ => operand_demand(ir, inst, computed, route),
+            };
+            for (index, arg) in ir.args(inst).enumerate() {
+                demand.raise(arg, *read.get(index).unwrap_or(&ALL), *kept.get(index).unwrap_or(&ALL));
             }
         }
         demand
     }
 
-    fn raise(&mut self, value: Value, bytes: u16) {
+    fn raise(&mut self, value: Value, bytes: u16, computed: u16) {
         let entry = &mut self.entries[value];
-        if entry.followed && entry.bytes | bytes != entry.bytes {
+        if entry.followed && (bytes & !entry.bytes != 0 || computed & !entry.computed != 0) {
             entry.bytes |= bytes;
+            entry.computed |= computed;
             if !std::mem::replace(&mut entry.queued, true) {
                 self.queue.push(value);
             }
         }
     }
 
+    /// The bytes that decide a result.
     pub fn of(&self, value: Value) -> u16 {
-        Some(self.entries[value]).filter(|entry| entry.followed).map_or(ALL, |entry| entry.bytes)
+        let entry = self.entries[value];
+        if entry.followed { entry.bytes } else { ALL }
     }
+
+    /// The bytes that must keep their values.
+    pub fn kept(&self, value: Value) -> u16 {
+        let entry = self.entries[value];
+        if entry.followed { entry.computed } else { ALL }
+    }
+}
+
+/// Whether a subnormal in any lane, read or not, can make the operation take a hundred cycles.
+pub(crate) fn is_float_arithmetic(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Fadd | Fsub | Fmul | Fdiv | Fma | Sqrt | Fmin | Fmax | Fvdemote)
 }
 
 /// The bytes of each vector operand that decide these bytes of the result.

@@ -2,7 +2,7 @@
 
 use crate::host::Inspect;
 use crate::ir::{Ir, Loops};
-use cranelift_codegen::ir::{Block, Opcode, Value};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
 /// How many loops an instruction is followed out of.
@@ -20,6 +20,11 @@ pub(crate) fn is_rematerialized(ir: &Ir<'_>, value: Value) -> bool {
 pub(crate) fn outermost_left(loops: &Loops, block: Block, homes: &[Block]) -> Option<Block> {
     let is_left = |&header: &Block| homes.iter().all(|&home| !loops.contains(header, home));
     loops.nest(block).take(HOIST_LIMIT).take_while(is_left).last()
+}
+
+/// Whether an instruction with one result leaves the loop that it is in.
+pub(crate) fn is_hoisted(ir: &Ir<'_>, inst: Inst) -> bool {
+    ir.loops().innermost(ir.block_of(inst)).is_some_and(|header| is_invariant(ir, header, ir.result(inst)))
 }
 
 /// Whether `value` is the same in every iteration of a loop. A large expression is taken to vary.

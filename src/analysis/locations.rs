@@ -1,7 +1,7 @@
 //! Where an access lies, and whether two can overlap.
 
 use super::observed::copies_of_pointer;
-use crate::host::{Access, Inspect};
+use crate::host::{Access, Inspect, Set};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{AliasRegion, Value};
@@ -46,21 +46,33 @@ impl fmt::Display for Location {
     }
 }
 
-/// Each parameter that the embedder says nothing else reaches the bytes of, with the values computed from it.
-pub(crate) struct Aliasing(Vec<(Value, EntitySet<Value>)>);
+/// What the embedder's `noalias` hints say.
+pub(crate) struct Aliasing {
+    /// Each parameter that nothing else reaches the bytes of, with the values computed from it.
+    params: Vec<(Value, EntitySet<Value>)>,
+    /// The places that an inlined body may access. The hints do not bind callees.
+    exempt: Set<Location>,
+}
 
 impl Aliasing {
     /// It holds until the function gains new pointers.
     pub fn new(ir: &Ir<'_>, noalias: &[Value]) -> Self {
+        // Each costs a walk of the function.
         const MOST_HINTS: usize = 8;
         let params = ir.params(ir.entry()).filter(|param| noalias.contains(param)).take(MOST_HINTS);
-        Self(params.map(|param| (param, copies_of_pointer(ir, param))).collect())
+        let params: Vec<_> = params.map(|param| (param, copies_of_pointer(ir, param))).collect();
+        let mut exempt = Set::default();
+        if !params.is_empty() {
+            let inlined = ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(|&inst| ir.may_be_inlined(inst));
+            exempt.extend(inlined.filter_map(|inst| Access::of(ir, inst)).map(|access| Location::of(ir, &access)));
+        }
+        Self { params, exempt }
     }
 
     pub fn may_overlap(&self, a: Location, b: Location) -> bool {
         let separates = |(param, computed): &(Value, EntitySet<Value>)| {
             a.base == *param && !computed.contains(b.base) || b.base == *param && !computed.contains(a.base)
         };
-        a.may_overlap(b) && !self.0.iter().any(separates)
+        a.may_overlap(b) && (!self.params.iter().any(separates) || self.exempt.contains(&a) || self.exempt.contains(&b))
     }
 }

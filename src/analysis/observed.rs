@@ -11,7 +11,7 @@ use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
 use crate::ir::{Ir, Kind, Place, Use};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, DebugTag, Inst, StackSlot, Value};
+use cranelift_codegen::ir::{Block, DebugTag, Inst, Opcode, StackSlot, Value};
 
 /// What an instruction has to do with memory.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ pub(crate) struct SlotAccesses {
 
 pub(crate) fn slot_accesses(ir: &Ir<'_>) -> SecondaryMap<StackSlot, SlotAccesses> {
     let mut slots = SecondaryMap::<StackSlot, SlotAccesses>::new();
-    let reads_frame = ir.has_any(Kind::FrameAddress);
+    let reads_frame = ir.unordered(Kind::FrameAddress).any(|inst| !is_only_compared(ir, ir.result(inst)));
     for (slot, data) in ir.sized_stack_slots.iter() {
         if data.key.is_some() {
             slots[slot].observed = Some("it has a key");
@@ -94,6 +94,23 @@ pub(crate) fn slot_accesses(ir: &Ir<'_>) -> SecondaryMap<StackSlot, SlotAccesses
         }
     }
     slots
+}
+
+/// Whether nothing but the outcome of a comparison is made of the address, as in a check of the stack's depth.
+fn is_only_compared(ir: &Ir<'_>, address: Value) -> bool {
+    const SEARCH_LIMIT: usize = 16;
+    let mut values = vec![address];
+    for next in 0..SEARCH_LIMIT {
+        let Some(&value) = values.get(next) else { return true };
+        for user in ir.uses(value) {
+            match ir.opcode(user.inst) {
+                Opcode::Icmp => {}
+                Opcode::Iadd | Opcode::Isub | Opcode::UaddOverflowTrap => values.push(ir.result(user.inst)),
+                _ => return false,
+            }
+        }
+    }
+    false
 }
 
 /// Collects the accesses through an address, and through constant offsets from it.

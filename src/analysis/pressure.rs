@@ -19,7 +19,7 @@ impl Pressure {
         let mut counted = Set::<(Block, Value)>::default();
         for &block in unit.ir.blocks() {
             let Some(header) = unit.ir.loops().innermost(block) else { continue };
-            if unit.ir.frequency().is_cold(block) {
+            if unit.ir.heat().is_cold(block) {
                 continue;
             }
             let mut count = |value: Value| {
@@ -75,22 +75,22 @@ impl Promotion {
         for &block in &self.accesses {
             for header in unit.ir.loops().nest(block).take(HOIST_LIMIT) {
                 *touched.entry(header).or_default() +=
-                    unit.ir.frequency().block(block) / unit.ir.frequency().block(header);
+                    unit.ir.heat().block(block) / unit.ir.heat().block(header);
             }
         }
         self.merges.iter().filter_map(|header| Some((*header, *touched.get(header)?))).collect()
     }
 }
 
-/// Says for each promotion whether there is a register for it.
+/// Says for each promotion whether there is a register for it. `room` has the number that each loop may use.
 ///
 /// Where a loop's candidates do not all fit, they would be shuffled between registers and spill slots on every edge.
 /// Then only the busy ones get the registers that there are, the busiest first.
-pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
+pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion], room: &SecondaryMap<Block, Registers>) -> Vec<bool> {
     if promotions.iter().all(|promotion| promotion.merges.is_empty()) {
         return vec![true; promotions.len()];
     }
-    let (Pressure(mut in_use), room) = (Pressure::new(unit), unit.target.resident_registers());
+    let Pressure(mut in_use) = Pressure::new(unit);
     let loops: Vec<Vec<(Block, f64)>> = promotions.iter().map(|promotion| promotion.loops(unit)).collect();
     let mut wanted = in_use.clone();
     for (promotion, loops) in promotions.iter().zip(&loops) {
@@ -101,7 +101,7 @@ pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
     }
     let weights: Vec<f64> = promotions
         .iter()
-        .map(|promotion| promotion.accesses.iter().map(|&block| unit.ir.frequency().block(block)).sum())
+        .map(|promotion| promotion.accesses.iter().map(|&block| unit.ir.heat().block(block)).sum())
         .collect();
     let mut order: Vec<usize> = (0..promotions.len()).collect();
     order.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
@@ -110,7 +110,7 @@ pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion]) -> Vec<bool> {
     for index in order {
         let (promotion, (bank, count)) = (&promotions[index], promotions[index].registers());
         let fits = |&(header, share): &(Block, f64)| {
-            wanted[header][bank] <= room[bank] || share >= BUSY_SHARE && in_use[header][bank] + count <= room[bank]
+            wanted[header][bank] <= room[header][bank] || share >= BUSY_SHARE && in_use[header][bank] + count <= room[header][bank]
         };
         if loops[index].iter().all(fits) && promotion.merges.iter().all(|&merge| live_at[merge] < MOST_AT_A_MERGE) {
             admitted[index] = true;

@@ -7,7 +7,7 @@ use crate::eval::signed;
 use crate::host::Inspect;
 use crate::ir::Ir;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Inst, Opcode, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 use smallvec::SmallVec;
 
 /// How many instructions of a condition are looked at.
@@ -47,6 +47,21 @@ pub(crate) fn tag_tests(ir: &Ir<'_>, condition: Value) -> SmallVec<[TagTest; 2]>
         }
     }
     tests
+}
+
+/// Whether a tag test leads to this cold block, or to the cold blocks just before it.
+pub(crate) fn is_behind_tag_test(ir: &Ir<'_>, mut block: Block) -> bool {
+    const LOOK_BEHIND: usize = 4;
+    for _ in 0..LOOK_BEHIND {
+        match *ir.incoming(block) {
+            [edge] if ir.heat().is_cold(ir[edge].from) => block = ir[edge].from,
+            _ => break,
+        }
+    }
+    ir.incoming(block).iter().take(LOOK_BEHIND).any(|&edge| {
+        let branch = ir[edge].branch;
+        ir.opcode(branch) == Opcode::Brif && !tag_tests(ir, ir.arg(branch, 0)).is_empty()
+    })
 }
 
 /// The operands that hold the tag which `inst` helps to test, and its place in them.

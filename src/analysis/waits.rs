@@ -48,7 +48,7 @@ impl Waits {
         let (mut ends_by_itself, mut exits) = (EntitySet::new(), Vec::new());
         for &block in ir.blocks() {
             let is_left =
-                |&header: &Block| ir.successors(block).any(|to| !loops.contains(header, to) && !ir.is_cold(to));
+                |&header: &Block| ir.successors(block).any(|to| !loops.contains(header, to) && !ir.is_out_of_line(to));
             for header in loops.nest(block).take(NEST_LIMIT).take_while(is_left) {
                 if !ends_by_itself.contains(header) && progress.decides_branch(header, block) {
                     ends_by_itself.insert(header);

@@ -16,6 +16,7 @@ pub(crate) enum Step {
     Constant(u8),
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Route {
     /// Bytes beyond the result's size are zero.
     pub steps: [Step; 16],

@@ -31,6 +31,14 @@ impl<'a> Ir<'a> {
         At { block: self.block_of(inst), before, location: self.srcloc(inst), ir: self }
     }
 
+    /// The first instruction that can read the value.
+    pub fn point_after(&self, value: Value) -> Inst {
+        match self.def(value) {
+            Some(def) => self.layout.next_inst(def).expect("no instruction with a result ends a block"),
+            None => self.first_inst(self.def_block(value)),
+        }
+    }
+
     /// The end of a new block, with the source location of `origin`.
     pub fn at_end(&mut self, block: Block, origin: Inst) -> At<'_, 'a> {
         At { block, before: None, location: self.srcloc(origin), ir: self }
@@ -42,6 +50,7 @@ impl<'a> Ir<'a> {
             self.func.set_srcloc(inst, location);
         }
         self.size += 1;
+        self.tables.blocks[block].size += 1;
         self.link_operands(inst);
         self.place(block, inst);
         self.enroll(inst, !self.operands(inst).is_empty());
@@ -270,7 +279,7 @@ impl At<'_, '_> {
         self.location = ir.srcloc(original);
         let copy = self.insert(data, ty);
         let ir = &mut *self.ir;
-        for (index, context) in (0..).zip(ir.contexts(copy).collect::<Vec<_>>()) {
+        for (index, context) in (0..).zip(ir.current_contexts(original)) {
             ir.set_use(super::Use { inst: copy, place: super::Place::Context(index) }, rename(context));
         }
         if data.opcode().is_call() {

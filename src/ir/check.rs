@@ -13,6 +13,7 @@ impl Ir<'_> {
         for block in self.layout.blocks() {
             assert!(self.order().is_reachable(block), "after {pass}, {block} is unreachable");
             self.check_edges(block, pass);
+            assert_eq!(self.block_size(block), self.insts(block).count(), "after {pass}, {block} has another size");
             for inst in self.layout.block_insts(block) {
                 assert_eq!(self.block_of(inst), block, "after {pass}, {inst} is misplaced");
                 for &result in self.results(inst) {

@@ -42,6 +42,7 @@ enum State {
 pub(super) struct BlockInfo {
     incoming: EntityList<Edge>,
     outgoing: Range<u32>,
+    pub size: u32,
     has_gaps: bool,
     is_touched: bool,
 }
@@ -94,7 +95,7 @@ impl Ir<'_> {
     /// Whether the edge leads from a `try_call` to a handler. The normal return is its last destination.
     pub fn throws(&self, edge: Edge) -> bool {
         let EdgeData { from, branch, slot, .. } = self[edge];
-        matches!(self.opcode(branch), Opcode::TryCall | Opcode::TryCallIndirect)
+        matches!(self.data(branch), InstructionData::TryCall { .. } | InstructionData::TryCallIndirect { .. })
             && slot as usize + 1 != self.outgoing(from).len()
     }
 
@@ -102,6 +103,10 @@ impl Ir<'_> {
     #[inline]
     pub fn retreats(&self, edge: Edge) -> bool {
         self.order().position(self[edge].from) >= self.order().position(self[edge].to)
+    }
+
+    pub fn back_edges(&self, header: Block) -> Vec<Edge> {
+        self.incoming(header).iter().copied().filter(|&edge| self.loops().contains(header, self[edge].from)).collect()
     }
 
     #[inline]
@@ -117,6 +122,12 @@ impl Ir<'_> {
 
     pub fn edge_args(&self, edge: Edge) -> impl Iterator<Item = Option<Value>> + '_ {
         (0..self.func.dfg.num_block_params(self[edge].to)).map(move |index| self.edge_arg(edge, index))
+    }
+
+    /// The arguments that the function itself has, aliases and all. An outline has no others.
+    pub fn written_args(&self, edge: Edge) -> impl Iterator<Item = Option<Value>> + '_ {
+        let call = self.destinations(self[edge].branch)[self[edge].slot as usize];
+        call.args(&self.func.dfg.value_lists).map(|arg| arg.as_value())
     }
 
     /// The use that is the argument for parameter `index`.
@@ -298,12 +309,13 @@ impl Ir<'_> {
     }
 
     /// Puts a new block on the edge, which then leads there. Returns the jump that leaves it.
-    pub fn split_edge(&mut self, edge: Edge, cold: bool) -> Inst {
+    pub fn split_edge(&mut self, edge: Edge) -> Inst {
         let EdgeData { from, to, branch, .. } = self[edge];
-        let block = self.new_block(from, cold);
-        if let (Some(from), Some(to)) = (self.counts[from], self.counts[to]) {
-            self.counts[block] = Some(from.min(to));
-        }
+        let is_target_colder = match (self.count(from), self.count(to)) {
+            (Some(from), Some(to)) => to < from,
+            _ => self.is_out_of_line(to),
+        };
+        let block = self.new_block(from, if is_target_colder { to } else { from });
         let had_lost_edges = self.has_lost_edges;
         let (mut onward, mut produced) = (self.detach(edge), SmallVec::<[Read; 4]>::new());
         self.has_lost_edges = had_lost_edges;
@@ -323,10 +335,7 @@ impl Ir<'_> {
     pub fn split_block(&mut self, first: Inst) -> Block {
         let block = self.block_of(first);
         debug_assert!(!self.is_pinned(block));
-        let tail = self.new_block(block, self.layout.is_cold(block));
-        if let Some(count) = self.count(block) {
-            self.set_count(tail, count);
-        }
+        let tail = self.new_block(block, block);
         let mut next = Some(first);
         while let Some(inst) = next {
             next = self.func.layout.next_inst(inst);
@@ -341,7 +350,7 @@ impl Ir<'_> {
         self.charge(1);
         self.func.layout.remove_inst(inst);
         self.func.layout.append_inst(inst, block);
-        self.tables.insts[inst].block = block.into();
+        self.note_moved(inst, block);
     }
 
     fn hand_over_edges(&mut self, old: Block, new: Block) {
@@ -444,6 +453,11 @@ impl Ir<'_> {
     /// Makes the function itself say what the tables do, so that Cranelift or the embedder can read it.
     pub fn settle(&mut self) {
         self.close_gaps();
+        for inst in std::mem::take(&mut self.tables.unwritten_contexts) {
+            if self.is_placed(inst) {
+                self.write_contexts(inst, self.current_contexts(inst));
+            }
+        }
         while let Some(edge) = self.tables.unwritten.pop() {
             let EdgeData { to, branch, slot, state, .. } = self[edge];
             if state != State::Unwritten {

@@ -147,7 +147,14 @@ impl Ir<'_> {
     pub fn move_before(&mut self, inst: Inst, position: Inst) {
         self.func.layout.remove_inst(inst);
         self.func.layout.insert_inst(inst, position);
-        self.tables.insts[inst].block = self.tables.insts[position].block;
+        self.note_moved(inst, self.block_of(position));
+    }
+
+    pub(super) fn note_moved(&mut self, inst: Inst, block: Block) {
+        let old = self.block_of(inst);
+        self.tables.blocks[old].size -= 1;
+        self.tables.blocks[block].size += 1;
+        self.tables.insts[inst].block = block.into();
     }
 
     /// Deletes an instruction, with its edges if it is a branch. Its results must have no use that stays.
@@ -160,7 +167,9 @@ impl Ir<'_> {
     }
 
     pub(super) fn unplace(&mut self, inst: Inst) {
+        let block = self.block_of(inst);
         self.func.layout.remove_inst(inst);
+        self.tables.blocks[block].size -= 1;
         self.tables.insts[inst].block = None.into();
         self.size -= 1;
     }
@@ -176,30 +185,22 @@ impl Ir<'_> {
         self.invalidate_analyses();
     }
 
-    /// An empty block, which must then be given instructions and a way in.
-    pub fn new_block(&mut self, after: Block, cold: bool) -> Block {
+    /// An empty block that is as hot as `model`. It must then be given instructions and a way in.
+    pub fn new_block(&mut self, after: Block, model: Block) -> Block {
         let block = self.func.dfg.make_block();
         self.func.layout.insert_block_after(block, after);
-        if cold {
-            self.func.layout.set_cold(block);
-        }
+        self.copy_heat(model, block);
         self.has_lost_edges = true;
         self.invalidate_analyses();
         block
     }
 
-    pub fn set_cold(&mut self, block: Block) {
-        self.func.layout.set_cold(block);
-        self.tables.frequency.invalidate();
-    }
-
-    pub fn set_unlikely(&mut self, block: Block) {
-        self.unlikely.insert(block);
-    }
-
-    pub fn set_count(&mut self, block: Block, count: f64) {
-        self.counts[block] = Some(count);
-        self.tables.frequency.invalidate();
+    /// The same, for one that is cold.
+    pub fn new_cold_block(&mut self, after: Block) -> Block {
+        let block = self.new_block(after, self.entry());
+        self.priors[block].count = None;
+        self.set_cold(block);
+        block
     }
 
     /// An empty slot, whose address must not escape.

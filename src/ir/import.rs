@@ -45,6 +45,7 @@ impl Ir<'_> {
     /// `blocks` are the body's, in reverse postorder. It must not depend on a frame of its own. This takes a step for
     /// each instruction after the call, so the calls of one block should be replaced from last to first.
     pub fn inline(&mut self, call: Inst, body: &Function, blocks: &[Block], imports: &mut Imports) -> Vec<Inst> {
+        self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
         let home = self.block_of(call);
         let continuation = self.split_block(self.layout.next_inst(call).expect("a call ends no block"));
         self.erase(self.terminator(home));
@@ -77,7 +78,11 @@ impl Import<'_, '_> {
         }
         let mut last = home;
         for &block in &blocks[1..] {
-            last = self.ir.new_block(last, self.body.layout.is_cold(block) || self.ir.layout.is_cold(home));
+            last = self.ir.new_block(last, home);
+            self.ir.priors[last].count = None;
+            if self.body.layout.is_cold(block) {
+                self.ir.set_cold(last);
+            }
             self.blocks[block] = last.into();
             for &param in self.body.dfg.block_params(block) {
                 self.values[param] = self.ir.append_param(last, self.body.ty(param)).into();

@@ -130,6 +130,10 @@ impl Loops {
         self.nodes[block].is_header
     }
 
+    pub fn is_innermost(&self, header: Block) -> bool {
+        self.body(header)[1..].iter().all(|&block| !self.is_header(block))
+    }
+
     /// Whether the loop, and each in it, is entered only at its header.
     pub fn is_natural(&self, header: Block) -> bool {
         !self.nodes[header].is_irreducible

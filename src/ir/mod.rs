@@ -15,13 +15,13 @@ mod dead;
 mod dominators;
 mod edges;
 mod edit;
-mod frequency;
+mod heat;
 mod import;
 mod labels;
 mod loops;
-mod odds;
 mod order;
 mod origins;
+mod regions;
 mod scan;
 mod uses;
 
@@ -29,13 +29,14 @@ pub(crate) use build::At;
 pub(crate) use census::Kind;
 pub(crate) use dominators::Dominators;
 pub(crate) use edges::Edge;
-pub(crate) use frequency::Frequency;
+pub(crate) use heat::{Guess, Heat};
 pub(crate) use import::Imports;
 pub(crate) use loops::Loops;
 pub(crate) use order::Order;
+pub(crate) use regions::Region;
 pub(crate) use uses::{Place, Use};
 
-use crate::host::Inspect;
+use crate::host::{Inspect, Set};
 use cranelift_codegen::entity::{EntitySet, ListPool, PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
@@ -82,13 +83,15 @@ pub(crate) struct Tables {
     /// Edges whose arguments differ from those in the function, and blocks with removed parameters.
     unwritten: Vec<Edge>,
     gapped: Vec<Block>,
+    /// The instructions whose exception table names other values than their uses do.
+    unwritten_contexts: Set<Inst>,
     touched: Vec<Block>,
     /// The operands that were aliases: where, and which.
     aliases: Vec<(Inst, u32, Value)>,
     order: Cached<Order>,
     dominators: Cached<Dominators>,
     loops: Cached<Loops>,
-    frequency: Cached<Frequency>,
+    heat: Cached<Heat>,
 }
 
 /// An analysis, or while there is none, the memory of the last one.
@@ -118,10 +121,7 @@ impl<T: Default> Cached<T> {
 pub(crate) struct Ir<'a> {
     func: &'a mut Function,
     tables: Tables,
-    /// How often each block ran, where the embedder has said.
-    counts: SecondaryMap<Block, Option<f64>>,
-    /// Blocks that may well run rarely, but not surely enough for a cold mark.
-    unlikely: EntitySet<Block>,
+    priors: SecondaryMap<Block, heat::Prior>,
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
     origins: origins::Origins,
@@ -158,8 +158,8 @@ impl Ir<'_> {
     }
 
     #[inline]
-    pub fn frequency(&self) -> &Frequency {
-        self.tables.frequency.get(|frequency| frequency.compute(self))
+    pub fn heat(&self) -> &Heat {
+        self.tables.heat.get(|heat| heat.compute(self))
     }
 
     /// The reachable blocks in reverse postorder.
@@ -202,16 +202,9 @@ impl Ir<'_> {
         self.size
     }
 
-    pub fn count(&self, block: Block) -> Option<f64> {
-        self.counts[block]
-    }
-
-    pub fn has_counts(&self) -> bool {
-        !self.counts.is_empty()
-    }
-
-    pub fn is_unlikely(&self, block: Block) -> bool {
-        self.unlikely.contains(block)
+    #[inline]
+    pub fn block_size(&self, block: Block) -> usize {
+        self.tables.blocks[block].size as usize
     }
 
     /// Whether the block must keep its name and all its edges, and cannot be copied.
@@ -242,11 +235,11 @@ impl Ir<'_> {
     }
 
     fn invalidate_analyses(&mut self) {
-        let Tables { order, dominators, loops, frequency, .. } = &mut self.tables;
+        let Tables { order, dominators, loops, heat, .. } = &mut self.tables;
         order.invalidate();
         dominators.invalidate();
         loops.invalidate();
-        frequency.invalidate();
+        heat.invalidate();
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) struct Origins {
     copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
     forwarded: Vec<(Inst, Option<Inst>)>,
+    /// The first instruction of the first body that was inlined.
+    pub first_inlined: Option<Inst>,
     pub scratch_slots: EntitySet<StackSlot>,
 }
 
@@ -20,6 +22,11 @@ impl Ir<'_> {
     /// The instruction that this one is a copy of, through any number of copies; or itself.
     pub fn original_inst(&self, inst: Inst) -> Inst {
         self.origins.insts[inst].expand().unwrap_or(inst)
+    }
+
+    /// Whether the instruction is from a callee, or was made by a pass that may have had one of those for its model.
+    pub fn may_be_inlined(&self, inst: Inst) -> bool {
+        self.origins.first_inlined.is_some_and(|first| self.original_inst(inst) >= first)
     }
 
     /// Whether the instruction is a copy, or has ever had one.

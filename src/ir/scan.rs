@@ -12,26 +12,10 @@ use std::cell::Cell;
 impl<'a> Ir<'a> {
     /// `func` must be verified and have a body. Also says how many unreachable blocks were removed: such code is
     /// exempt from dominance, so a value there may be defined by itself.
-    pub fn new(func: &'a mut Function, mut tables: Tables, counts: &BlockCounts) -> (Self, usize) {
-        tables.clear(func);
+    pub fn new(func: &'a mut Function, tables: Tables, counts: &BlockCounts) -> (Self, usize) {
         renumber_sparse_constants(func);
-        let mut ir = Self {
-            func,
-            tables,
-            counts: SecondaryMap::new(),
-            unlikely: EntitySet::new(),
-            pinned: EntitySet::new(),
-            origins: Default::default(),
-            size: 0,
-            has_lost_edges: false,
-            has_queued_unused: false,
-            work: Cell::new(0),
-        };
-        for (block, count) in counts.iter() {
-            ir.counts[block] = Some(count as f64);
-        }
-        ir.invalidate_analyses();
-        ir.find_edges();
+        let mut ir = Self::outline(func, tables, counts);
+        ir.tables.clear_instructions(ir.func);
         let mut resolved = Map::default();
         for position in 0..ir.blocks().len() {
             ir.scan_block(ir.blocks()[position], &mut resolved);
@@ -42,9 +26,32 @@ impl<'a> Ir<'a> {
         (ir, removed)
     }
 
+    /// Only the edges, which are enough for the loops and the heat. Instructions must be read from the function itself.
+    pub fn outline(func: &'a mut Function, mut tables: Tables, counts: &BlockCounts) -> Self {
+        tables.clear_blocks(func);
+        let mut ir = Self {
+            func,
+            tables,
+            priors: SecondaryMap::new(),
+            pinned: EntitySet::new(),
+            origins: Default::default(),
+            size: 0,
+            has_lost_edges: false,
+            has_queued_unused: false,
+            work: Cell::new(0),
+        };
+        for (block, count) in counts.iter() {
+            ir.priors[block].count = Some(count as f64);
+        }
+        ir.invalidate_analyses();
+        ir.find_edges();
+        ir
+    }
+
     /// Gives the function back. One that no pass has changed gets its aliases back too.
     pub fn finish(mut self, changed: bool) -> Tables {
         self.settle();
+        self.mark_slow_paths();
         if !changed {
             for &(inst, index, alias) in &self.tables.aliases {
                 self.func.dfg.inst_args_mut(inst)[index as usize] = alias;
@@ -85,6 +92,7 @@ impl<'a> Ir<'a> {
             next = self.func.layout.next_inst(inst);
             self.scan_inst(block, inst, resolved);
             self.size += 1;
+            self.tables.blocks[block].size += 1;
         }
         let mut args = SmallVec::<[Read; 16]>::new();
         for edge in self.outgoing(block) {
@@ -127,8 +135,7 @@ impl<'a> Ir<'a> {
     fn scan_contexts(&mut self, inst: Inst, resolved: &mut Map<Value, Value>) {
         let contexts: Vec<Value> = self.contexts(inst).collect();
         let contexts: Vec<Value> = contexts.into_iter().map(|context| self.resolve(context, resolved)).collect();
-        let mut contexts = contexts.into_iter();
-        self.map_contexts(inst, |old| contexts.next().unwrap_or(old));
+        self.write_contexts(inst, contexts);
         self.link_contexts(inst);
     }
 
@@ -225,25 +232,31 @@ impl<'a> Ir<'a> {
     }
 }
 
+/// The first edit should not have to move a whole table.
+fn with_room(count: usize) -> usize {
+    count + count / 16 + 8
+}
+
 impl Tables {
-    fn clear(&mut self, func: &Function) {
-        // The first edit should not have to move a whole table.
-        let with_room = |count: usize| count + count / 16 + 8;
+    fn clear_blocks(&mut self, func: &Function) {
+        self.blocks.clear();
+        self.blocks.resize(with_room(func.dfg.num_blocks()));
+        self.edges.clear();
+        self.edges.reserve(2 * func.dfg.num_blocks());
+        self.edge_lists.clear();
+        self.touched.clear();
+        self.aliases.clear();
+    }
+
+    fn clear_instructions(&mut self, func: &Function) {
         self.values.clear();
         self.values.resize(with_room(func.dfg.num_values()));
         self.insts.clear();
         self.insts.resize(with_room(func.dfg.num_insts()));
-        self.blocks.clear();
-        self.blocks.resize(with_room(func.dfg.num_blocks()));
         self.uses.clear();
         self.uses.reserve(2 * func.dfg.num_insts());
-        self.edges.clear();
-        self.edges.reserve(2 * func.dfg.num_blocks());
-        self.edge_lists.clear();
         self.census.clear();
         self.orphans.clear();
-        self.touched.clear();
-        self.aliases.clear();
     }
 }
 

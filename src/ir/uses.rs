@@ -224,13 +224,7 @@ impl Ir<'_> {
                 self.note_operand_changed(user.inst);
             }
             Place::Argument(edge, _) => self.mark_unwritten(edge),
-            Place::Context(index) => {
-                let mut position = 0;
-                self.map_contexts(user.inst, |old| {
-                    position += 1;
-                    if position - 1 == index { value } else { old }
-                });
-            }
+            Place::Context(_) => _ = self.tables.unwritten_contexts.insert(user.inst),
         }
     }
 
@@ -238,12 +232,18 @@ impl Ir<'_> {
         self.set_use(Use { inst, place: Place::Operand(index as u32) }, value);
     }
 
+    /// What the contexts of an instruction read now. Its exception table may be out of date.
+    pub(super) fn current_contexts(&self, inst: Inst) -> Vec<Value> {
+        let places = (0..).zip(self.contexts(inst)).map(|(index, _)| Place::Context(index));
+        places.map(|place| self.read_by(Use { inst, place }).expect("a context is a value")).collect()
+    }
+
     /// An exception table can only be changed by making it anew.
-    pub(super) fn map_contexts(&mut self, inst: Inst, mut map: impl FnMut(Value) -> Value) {
+    pub(super) fn write_contexts(&mut self, inst: Inst, contexts: Vec<Value>) {
         let Some(table) = self.data(inst).exception_table() else { return };
-        let data = &mut self.func.dfg.exception_tables[table];
+        let (data, mut contexts) = (&mut self.func.dfg.exception_tables[table], contexts.into_iter());
         let items = data.items().map(|item| match item {
-            ExceptionTableItem::Context(context) => ExceptionTableItem::Context(map(context)),
+            ExceptionTableItem::Context(old) => ExceptionTableItem::Context(contexts.next().unwrap_or(old)),
             other => other,
         });
         *data = cranelift_codegen::ir::ExceptionTableData::new(data.signature(), *data.normal_return(), items);

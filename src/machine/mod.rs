@@ -10,7 +10,7 @@ pub(crate) mod shuffles;
 
 pub(crate) use cost::Cost;
 pub(crate) use instructions::Item;
-pub(crate) use registers::{Bank, Registers};
+pub(crate) use registers::{Bank, Registers, TEMPORARIES};
 
 use crate::host::Flags;
 use cranelift_codegen::ir::{Endianness, Type};

@@ -11,6 +11,9 @@ use cranelift_codegen::isa::{CallConv, TargetIsa};
 use std::ops::{Index, IndexMut};
 use target_lexicon::Architecture;
 
+/// The registers of each bank that a loop needs to compute in.
+pub(crate) const TEMPORARIES: u32 = 2;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub(crate) enum Bank {
     Integer,
@@ -186,9 +189,16 @@ impl Target {
 
     /// How many values can stay in registers through a loop, with some left over to compute in.
     pub fn resident_registers(&self) -> Registers {
-        const TEMPORARIES: u32 = 2;
         let all = self.registers();
         Registers::new(all.integer - TEMPORARIES, all.float - TEMPORARIES)
+    }
+
+    /// Those that the function can use without saving them for its caller.
+    pub fn scratch_registers(&self, func: &Function) -> Registers {
+        self.least(|abi| {
+            let (all, preserved) = (abi.allocatable(), abi.preserved(func.signature.call_conv, false));
+            Registers::new(all.integer - preserved.integer, all.float - preserved.float)
+        })
     }
 
     /// The registers that hold the same value after `inst` as before it, on the machine that has fewest.

@@ -27,6 +27,10 @@ const TINY: usize = 40;
 const GROWTH_FLOOR: usize = 2000;
 /// How many levels of calls are followed. Accessors that call accessors go two or three deep.
 const DEPTH: usize = 4;
+/// A call that runs less often than this, beside its function, may hardly run at all.
+const USUAL_SHARE: f64 = 0.75;
+/// Those of x86-64, which has fewest.
+const SCRATCH_REGISTERS: usize = 9;
 
 /// A call, and the bodies that it was copied out of.
 struct Site<'a> {
@@ -79,10 +83,6 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             for call in unit.ir.inline(call, &body.func, &body.blocks, imports.entry(name).or_default()) {
                 sites.push(Site { call, callers: callers.clone() });
             }
-            // The hint does not bind callees.
-            if body.accesses_memory {
-                unit.noalias = &[];
-            }
         }
         remove_dead_code(unit);
     }
@@ -110,12 +110,16 @@ fn judge<'a>(
         return None;
     }
     let (block, is_promising) = (ir.block_of(call), ir.args(call).any(|arg| is_promising(ir, arg)));
-    if ir.frequency().is_cold(block) || ir.is_pinned(block) {
+    if ir.heat().is_cold(block) || ir.is_pinned(block) {
+        return None;
+    }
+    // What the body needs, every run of the caller would save and restore, whether it makes the call or not.
+    if ir.loops().depth(block) == 0 && ir.heat().block(block) < USUAL_SHARE && body.most_live > SCRATCH_REGISTERS {
         return None;
     }
     let size = body.size_at(ir, call);
     let pays = size <= TINY || is_promising || ir.loops().depth(block) > 0;
-    pays.then(|| Candidate { site, name, body, size, frequency: ir.frequency().block(block), is_promising })
+    pays.then(|| Candidate { site, name, body, size, frequency: ir.heat().block(block), is_promising })
 }
 
 /// A slot's address, a constant, or a float that has been boxed.

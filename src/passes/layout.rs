@@ -41,7 +41,7 @@ fn leaves_loop_too_early(ir: &Ir<'_>, block: Block) -> bool {
         && ir.loops().contains(header, first)
         && !ir.loops().contains(header, second)
         && !ir.retreats(ir.edge_from(block, 1))
-        && !ir.layout.is_cold(first)
+        && !ir.is_out_of_line(first)
 }
 
 /// The opposite of a branch's condition, where that costs no more.

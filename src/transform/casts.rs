@@ -29,6 +29,14 @@ pub(crate) fn collapse_casts(unit: &mut Unit<'_>, wanted: impl Fn(Type) -> bool)
     super::remove_dead_code(unit);
 }
 
+/// Replaces those that are to their operand's own type by that operand. In this order, no use is moved twice.
+pub(crate) fn dissolve_casts(ir: &mut Ir<'_>, mut casts: Vec<Inst>) {
+    ir.sort(&mut casts);
+    for cast in casts {
+        ir.replace_by(cast, ir.arg(cast, 0));
+    }
+}
+
 /// The casts from a pointer's type to itself. They only hide a value from Cranelift.
 pub(crate) fn idle_casts(ir: &Ir<'_>) -> Vec<Inst> {
     let is_idle = |&cast: &Inst| {

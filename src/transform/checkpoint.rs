@@ -33,16 +33,12 @@ pub(crate) struct Checkpoint {
     pub fence: Inst,
 }
 
-pub(crate) fn back_edges(ir: &Ir<'_>, header: Block) -> Vec<Edge> {
-    ir.incoming(header).iter().copied().filter(|&edge| ir.loops().contains(header, ir[edge].from)).collect()
-}
-
 /// Only an innermost loop can have one, since only its iterations take a bounded time.
 pub(crate) fn can_have(ir: &Ir<'_>, header: Block) -> bool {
     let loops = ir.loops();
-    loops.body(header)[1..].iter().all(|&block| !loops.is_header(block))
+    loops.is_innermost(header)
         && loops.is_natural(header)
-        && back_edges(ir, header).len() <= MOST_BACK_EDGES
+        && ir.back_edges(header).len() <= MOST_BACK_EDGES
         && limits::has_room_for_params(ir, header, 1)
         && ir.params(header).all(|param| ir.is_free_param(param))
         && ir.predecessors(header).all(|from| !ir.is_pinned(from))
@@ -73,13 +69,12 @@ pub(crate) fn add(ir: &mut Ir<'_>, target: &Target, header: Block, edges: &[Edge
             ir.set_use(ir.arg_use(edge, position), left);
             continue;
         }
-        let is_cold = ir.layout.is_cold(ir[edge].from);
-        let jump = ir.split_edge(edge, is_cold);
+        let jump = ir.split_edge(edge);
         let test = ir.block_of(jump);
         let mut args: Vec<Value> = ir.edge_args(ir.edge_from(test, 0)).flatten().collect();
         ir.erase(jump);
 
-        let visit = ir.new_block(test, true);
+        let visit = ir.new_cold_block(test);
         let resumed = ir.params(resume).count();
         let mut at = ir.at_end(visit, jump);
         // Pulley has one thread, and no fence.

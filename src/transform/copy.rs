@@ -11,56 +11,17 @@ use cranelift_codegen::ir::{Block, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
 
-/// Repairs that cannot take more steps than this need no estimate.
-const NEGLIGIBLE_REPAIR: usize = 60_000;
+/// A test of two tags has up to this many instructions.
+const TEST_LIMIT: usize = 12;
 
-/// What a pass may still spend on copies, in instructions and in the work of repairing SSA form after them.
-pub(crate) struct Allowance {
-    instructions: usize,
-    pub budget: Budget,
-    ssa: Ssa,
-    /// The steps that repairs would take at worst, for the regions that have not been looked at closely.
-    assumed: usize,
-    /// How many more parameters every block has room for. Each copied value may need one at the same merge.
-    spare_params: Option<usize>,
-}
-
-impl Allowance {
-    pub fn new(ir: &Ir<'_>, instructions: usize) -> Self {
-        Self { instructions, budget: ir.budget(), ssa: Ssa::default(), assumed: 0, spare_params: None }
-    }
-
-    /// Says whether copies of `region` with this many instructions in all fit, and if so, counts them.
-    pub fn spend(&mut self, ir: &Ir<'_>, region: &[Block], instructions: usize) -> bool {
-        let Some(left) = self.instructions.checked_sub(instructions) else { return false };
-        let values = || {
-            let results = |block| ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied());
-            region.iter().flat_map(move |&block| ir.params(block).chain(results(block)))
-        };
-        let shared =
-            || values().filter(|&value| ir.uses(value).any(|user| ir.block_of(user.inst) != ir.def_block(value)));
-        let shared_count = shared().count();
-        let spare_params = *self.spare_params.get_or_insert_with(|| limits::spare_params(ir));
-        // A copy may be given one parameter of its own, such as a counter.
-        let Some(spare_params) = spare_params.checked_sub(shared_count + 1) else { return false };
-        let at_worst = shared_count * ir.num_edges();
-        if self.assumed + at_worst <= NEGLIGIBLE_REPAIR {
-            self.assumed += at_worst;
-        } else {
-            for value in shared() {
-                if self.ssa.prepare(ir, &roles(ir, &[value], &distant_uses(ir, &[value])), self.budget).is_none() {
-                    return false;
-                }
-            }
-        }
-        (self.instructions, self.spare_params) = (left, Some(spare_params));
-        limits::has_room_for_values(ir, instructions + self.assumed + self.ssa.merges_seen())
-    }
-
-    /// The same, for one copy of the whole region.
-    pub fn spend_on(&mut self, ir: &Ir<'_>, region: &[Block]) -> bool {
-        self.spend(ir, region, region.iter().map(|&block| ir.insts(block).count()).sum())
-    }
+/// Where the copy of an edge leads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// To the copy of its destination, if that has one.
+    Copy,
+    Original,
+    /// The copy cannot take it. A branch with one edge left becomes a jump, and its condition is not copied.
+    Never,
 }
 
 #[derive(Default)]
@@ -73,6 +34,8 @@ pub(crate) struct Copier {
     /// The copies that the latest call made.
     values: Map<Value, Value>,
     blocks: Map<Block, Block>,
+    /// The edge that is left, for each block whose copy ends in a jump instead of a branch.
+    decided: Map<Block, Edge>,
 }
 
 impl Copier {
@@ -90,22 +53,26 @@ impl Copier {
             && ir.predecessors(header).all(|from| !ir.is_pinned(from))
     }
 
-    /// Copies `region`, which lists each block after those that dominate it. An edge between its blocks leads to the
-    /// copy, unless it `leaves`. Nothing enters the copy yet.
-    pub fn copy(&mut self, ir: &mut Ir<'_>, region: &[Block], leaves: impl Fn(Edge) -> bool) {
+    /// Copies `region`, which lists each block after those that dominate it. Nothing enters the copy yet.
+    pub fn copy(&mut self, ir: &mut Ir<'_>, region: &[Block], route: impl Fn(Edge) -> Route) {
         self.make_blocks(ir, region);
         for &block in region {
-            self.copy_insts(ir, block, None, &leaves);
+            let mut possible = ir.outgoing(block).filter(|&edge| route(edge) != Route::Never);
+            if let (Some(edge), None) = (possible.next(), possible.next())
+                && ir.outgoing(block).len() > 1
+            {
+                self.decided.insert(block, edge);
+            }
+            self.copy_insts(ir, block, &route);
         }
     }
 
     /// Copies the block that `edge` leaves, with a jump along that edge in place of its branch. Returns the copy.
     pub fn copy_along(&mut self, ir: &mut Ir<'_>, edge: Edge) -> Block {
-        let (block, to, branch) = (ir[edge].from, ir[edge].to, ir[edge].branch);
+        let block = ir[edge].from;
         self.make_blocks(ir, &[block]);
-        self.copy_insts(ir, block, Some(branch), &|_| true);
-        let args: Vec<Value> = ir.edge_args(edge).flatten().map(|arg| self.value(arg)).collect();
-        ir.at_end(self.block(block), branch).jump(to, &args);
+        self.decided.insert(block, edge);
+        self.copy_insts(ir, block, &|_| Route::Original);
         self.block(block)
     }
 
@@ -116,17 +83,13 @@ impl Copier {
         self.values.shrink_to(KEPT);
         self.blocks.clear();
         self.blocks.shrink_to(KEPT);
+        self.decided.clear();
+        self.decided.shrink_to(KEPT);
         let mut last = region[region.len() - 1];
         for &block in region {
             debug_assert!(Self::can_copy(ir, block));
-            last = ir.new_block(last, ir.layout.is_cold(block));
+            last = ir.new_block(last, block);
             self.blocks.insert(block, last);
-            if let Some(count) = ir.count(block) {
-                ir.set_count(last, count);
-            }
-            if ir.is_unlikely(block) {
-                ir.set_unlikely(last);
-            }
             for index in 0..ir.dfg.num_block_params(block) {
                 let param = ir.dfg.block_params(block)[index];
                 let copy = ir.append_param(last, ir.ty(param));
@@ -136,15 +99,32 @@ impl Copier {
         }
     }
 
-    fn copy_insts(&mut self, ir: &mut Ir<'_>, block: Block, end: Option<Inst>, leaves: &impl Fn(Edge) -> bool) {
-        let mut next = Some(ir.first_inst(block));
-        while let Some(inst) = next.filter(|_| next != end) {
+    fn copy_insts(&mut self, ir: &mut Ir<'_>, block: Block, route: &impl Fn(Edge) -> Route) {
+        let (branch, decided) = (ir.terminator(block), self.decided.get(&block).copied());
+        let skipped = if decided.is_some() { branch_and_its_test(ir, branch) } else { SmallVec::new() };
+        let (end, mut next) = (self.block(block), Some(ir.first_inst(block)));
+        while let Some(inst) = next {
             next = ir.layout.next_inst(inst);
-            let retarget = |edge, to| self.blocks.get(&to).copied().filter(|_| !leaves(edge)).unwrap_or(to);
-            let copy = ir.at_end(self.block(block), inst).copy(inst, |value| self.value(value), retarget);
+            if skipped.contains(&inst) {
+                continue;
+            }
+            let retarget = |edge, to| self.destination(route(edge), to);
+            let copy = ir.at_end(end, inst).copy(inst, |value| self.value(value), retarget);
             for index in 0..ir.results(inst).len() {
                 self.note(ir.results(inst)[index], ir.results(copy)[index]);
             }
+        }
+        if let Some(edge) = decided {
+            let args: SmallVec<[Value; 8]> = ir.edge_args(edge).flatten().map(|arg| self.value(arg)).collect();
+            let to = self.destination(route(edge), ir[edge].to);
+            ir.at_end(end, branch).jump(to, &args);
+        }
+    }
+
+    fn destination(&self, route: Route, to: Block) -> Block {
+        match self.blocks.get(&to) {
+            Some(&copy) if route == Route::Copy => copy,
+            _ => to,
         }
     }
 
@@ -172,23 +152,101 @@ impl Copier {
         self.blocks[&block]
     }
 
+    /// The latest call's copy of an edge out of its region, unless that was left out.
+    pub fn edge(&self, ir: &Ir<'_>, edge: Edge) -> Option<Edge> {
+        let from = self.block(ir[edge].from);
+        match self.decided.get(&ir[edge].from) {
+            Some(&kept) => (kept == edge).then(|| ir.edge_from(from, 0)),
+            None => Some(ir.edge_from(from, ir[edge].slot)),
+        }
+    }
+
     /// Restores SSA form, and removes the blocks that have lost their way in. Some new parameters may have one input.
     pub fn repair(self, ir: &mut Ir<'_>) {
         ir.remove_unreachable_blocks();
-        let (mut ssa, mut values) = (Ssa::default(), Vec::new());
+        let mut invariants = Map::default();
         for &original in &self.copied {
-            values.clear();
-            values.extend(std::iter::successors(Some(original), |&value| self.next_copy[value].expand()));
-            let uses = distant_uses(ir, &values);
-            if !uses.is_empty() {
-                repair_one(ir, &mut ssa, &values, uses);
+            if let Some(invariant) = self.compute_once(ir, original, &invariants) {
+                invariants.insert(original, invariant);
+            }
+        }
+        let (mut ssa, mut versions) = (Ssa::default(), Vec::new());
+        for &original in &self.copied {
+            versions.clear();
+            versions.extend(self.versions(original));
+            let uses = distant_uses(ir, &versions);
+            if uses.is_empty() {
+                continue;
+            }
+            for param in repair_one(ir, &mut ssa, &versions, uses) {
+                match invariants.get(&original) {
+                    Some(&invariant) => ir.replace_uses(param, invariant),
+                    None => ir.note_copied_value(original, param),
+                }
             }
         }
     }
+
+    fn versions(&self, original: Value) -> impl Iterator<Item = Value> + '_ {
+        std::iter::successors(Some(original), |&value| self.next_copy[value].expand())
+    }
+
+    /// One more version, before all the others, of a value that is computed from nothing that differs between the copies.
+    ///
+    /// It stands in for the parameters where they would meet, since Cranelift hoists nothing that depends on a parameter.
+    /// If there are none, it is dead. `invariants` has those that have been made so far, by their originals.
+    fn compute_once(&self, ir: &mut Ir<'_>, original: Value, invariants: &Map<Value, Value>) -> Option<Value> {
+        if ir.is_literal(original) {
+            return None;
+        }
+        let model = ir.def(self.versions(original).find(|&version| ir.is_defined(version))?)?;
+        let (mut operands, mut position) = (SmallVec::<[Value; 3]>::new(), ir.first_inst(ir.entry()));
+        for operand in ir.args(model) {
+            let original = self.original(operand);
+            let is_copied = self.next_copy[original].is_some() && !ir.is_literal(operand);
+            operands.push(if is_copied { *invariants.get(&original)? } else { operand });
+        }
+        if !ir.floats_freely(model) {
+            return None;
+        }
+        // The operands' definitions all dominate the model, so one of them comes last.
+        for &operand in operands.iter().filter(|&&operand| !ir.is_literal(operand)) {
+            position = std::cmp::max_by(position, ir.point_after(operand), |&a, &b| ir.program_order(a, b));
+        }
+        for operand in &mut operands {
+            if let Some(constant) = ir.def(*operand).filter(|_| ir.is_literal(*operand)) {
+                let copy = ir.before(position).copy(constant, |value| value, |_, to| to);
+                *operand = ir.result(copy);
+            }
+        }
+        let renamed: SmallVec<[(Value, Value); 3]> = ir.args(model).zip(operands).collect();
+        let rename = |value| renamed.iter().find(|pair| pair.0 == value).map_or(value, |pair| pair.1);
+        let copy = ir.before(position).copy(model, rename, |_, to| to);
+        Some(ir.result(copy))
+    }
+}
+
+/// The branch, and the first few instructions of its block that nothing else needs.
+fn branch_and_its_test(ir: &Ir<'_>, branch: Inst) -> SmallVec<[Inst; TEST_LIMIT]> {
+    let mut insts = SmallVec::from_slice(&[branch]);
+    for next in 0..TEST_LIMIT {
+        let Some(&user) = insts.get(next) else { break };
+        for operand in ir.args(user) {
+            if let Some(def) = ir.def(operand)
+                && ir.use_count(operand) == 1
+                && ir.block_of(def) == ir.block_of(branch)
+                && ir.is_pure(def)
+                && ir.only_result(def).is_some()
+            {
+                insts.push(def);
+            }
+        }
+    }
+    insts
 }
 
 /// The uses that lie outside the block of the version that they read, sorted by block.
-fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
+pub(super) fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
     let mut uses = Vec::new();
     for &value in versions {
         if ir.use_count(value) == 0 {
@@ -204,13 +262,14 @@ fn distant_uses(ir: &Ir<'_>, versions: &[Value]) -> Vec<(Block, Use)> {
 }
 
 /// The definitions first, and then the blocks of the uses, none of which may hold a definition.
-fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -> Vec<Role> {
+pub(super) fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -> Vec<Role> {
     let writes = definitions.iter().map(|&value| Role { block: ir.def_block(value), reads: false, writes: true });
     let reads = uses.chunk_by(|a, b| a.0 == b.0).map(|uses| Role { block: uses[0].0, reads: true, writes: false });
     writes.chain(reads).collect()
 }
 
-fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<(Block, Use)>) {
+/// Returns the new parameters.
+fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<(Block, Use)>) -> Vec<Value> {
     let ty = ir.ty(versions[0]);
     // A constant must stay visible as one.
     if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value)).filter(|_| is_scalar(ty) || is_v128(ty)) {
@@ -218,7 +277,7 @@ fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<
             let constant = ir.before(user.inst).constant(ty, bits);
             ir.set_use(user, constant);
         }
-        return;
+        return Vec::new();
     }
     let definitions: SmallVec<[Value; 4]> = versions.iter().copied().filter(|&value| ir.is_defined(value)).collect();
     // A redirected edge may name any version. If its own block defines one, that has run last.
@@ -228,14 +287,11 @@ fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<
     }
     let by_block: Vec<&[(Block, Use)]> = uses.chunk_by(|a, b| a.0 == b.0).collect();
     ssa.prepare(ir, &roles(ir, &definitions, &uses), Budget::UNLIMITED).expect("the allowance has checked for room");
-    let params = ssa.build(ir, ty, |ir, role, value| {
+    ssa.build(ir, ty, |ir, role, value| {
         let Some(index) = role.checked_sub(definitions.len()) else { return Some(definitions[role]) };
         for &(_, user) in by_block[index] {
             ir.set_use(user, value?);
         }
         value
-    });
-    for param in params {
-        ir.note_copied_value(versions[0], param);
-    }
+    })
 }

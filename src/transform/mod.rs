@@ -1,5 +1,6 @@
 //! Edits that more than one pass makes.
 
+mod allowance;
 mod casts;
 pub(crate) mod checkpoint;
 mod copy;
@@ -11,8 +12,9 @@ mod peel;
 mod plan;
 mod ssa;
 
-pub(crate) use casts::{collapse_casts, idle_casts, settle_constant_cast};
-pub(crate) use copy::{Allowance, Copier};
+pub(crate) use allowance::Allowance;
+pub(crate) use casts::{collapse_casts, dissolve_casts, idle_casts, settle_constant_cast};
+pub(crate) use copy::{Copier, Route};
 pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};
 pub(crate) use ledger::{Ledger, Offer};

@@ -7,7 +7,7 @@
 //!
 //! Both leave for the original's cold blocks. Those finish the iteration in the original, and come round to `first`.
 
-use super::Copier;
+use super::{Copier, Route};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::Block;
 
@@ -23,10 +23,10 @@ pub(crate) struct Peeled {
 pub(crate) fn peel(ir: &mut Ir<'_>, copier: &mut Copier, hot: &[Block]) -> Peeled {
     let header = hot[0];
     let into_header = ir.incoming(header).to_vec();
-    copier.copy(ir, hot, |_| false);
+    copier.copy(ir, hot, |_| Route::Copy);
     let steady = copier.block(header);
     let back_edges = ir.incoming(steady).to_vec();
-    copier.copy(ir, hot, |_| false);
+    copier.copy(ir, hot, |_| Route::Copy);
     let first = copier.block(header);
     for edge in ir.incoming(first).to_vec() {
         ir.redirect(edge, steady);

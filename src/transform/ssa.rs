@@ -35,7 +35,6 @@ pub(crate) struct Ssa {
     /// Those that the current variable touches or is live in, each with room for a key to sort by.
     blocks: Vec<(u32, Block)>,
     pending: Vec<Block>,
-    merges_seen: usize,
 }
 
 impl Ssa {
@@ -48,16 +47,23 @@ impl Ssa {
         for (index, role) in (0..).zip(roles) {
             let node = self.node(role.block);
             (node.role, node.live_in) = (Some(index), role.reads);
-            pending.extend(role.reads.then_some(role.block));
-            for header in ir.loops().nest(role.block).take_while(|_| role.writes) {
+            if role.reads {
+                pending.push(role.block);
+            }
+            if !role.writes {
+                continue;
+            }
+            for header in ir.loops().nest(role.block) {
                 ir.charge(1);
+                if !ir.is_within(budget) {
+                    return None;
+                }
                 if std::mem::replace(&mut self.written_in_loop[header], self.stamp) == self.stamp {
                     break;
                 }
             }
         }
         while let Some(block) = pending.pop() {
-            self.merges_seen += usize::from(ir.incoming(block).len() > 1);
             if !ir.is_within(budget) || !limits::has_room_for_params(ir, block, 1) {
                 return None;
             }
@@ -71,11 +77,6 @@ impl Ssa {
         }
         self.pending = pending;
         Some(())
-    }
-
-    /// How many parameters all the variables so far could need.
-    pub fn merges_seen(&self) -> usize {
-        self.merges_seen
     }
 
     /// The blocks with several predecessors that the prepared variable is live into.

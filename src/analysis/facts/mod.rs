@@ -54,6 +54,7 @@ pub(crate) enum Effort {
 
 #[derive(Default)]
 pub(crate) struct Facts {
+    /// For the block in hand.
     effort: Effort,
     entries: SecondaryMap<Value, Entry>,
     table: Vec<Fact>,
@@ -66,6 +67,7 @@ pub(crate) struct Facts {
     pub notable_params: Vec<Value>,
     /// The values whose facts have changed, for the driver to empty.
     pub changed: Vec<Value>,
+    /// Whether any block gets ranges, so that there are scopes.
     uses_paths: bool,
     guarded: Guarded,
     /// The class of a float matters only where its bits are looked at.
@@ -160,6 +162,13 @@ impl Facts {
         self.set_entry(value, Entry::Nothing)
     }
 
+    /// Forgets all that has been worked out since the list of changes was last emptied.
+    pub fn forget_changed(&mut self) {
+        while let Some(value) = self.changed.pop() {
+            self.entries[value] = Entry::Nothing;
+        }
+    }
+
     pub fn has_fact(&self, value: Value) -> bool {
         self.entries[value] != Entry::Nothing
     }
@@ -237,9 +246,10 @@ impl Facts {
             }
             None => {
                 self.pronounce(inst, None);
-                let Some(fact) = self.uses_paths.then(|| having_truth(ir, condition, survives)).flatten() else {
+                if self.effort == Effort::Constants {
                     return Some(scope);
-                };
+                }
+                let Some(fact) = having_truth(ir, condition, survives) else { return Some(scope) };
                 let previous = self.trap_scopes.get(&inst).copied().unwrap_or_default();
                 let after = self.assume(ir, ir.block_of(inst), scope, (condition, fact), previous);
                 self.trap_scopes.insert(inst, after);
@@ -388,8 +398,8 @@ impl Facts {
     /// Works out the scope on an edge from a block that ends in `scope`. Says whether it has changed.
     pub fn follow(&mut self, ir: &Ir<'_>, edge: Edge, scope: Scope) -> bool {
         let previous = self.edge_scopes[edge];
-        let leads_anywhere = || ir.outgoing(ir[edge].to).len() > 0 || !ir.is_cold(ir[edge].to);
-        let condition = if self.uses_paths && leads_anywhere() { condition_of(ir, edge) } else { None };
+        let leads_anywhere = || ir.outgoing(ir[edge].to).len() > 0 || !ir.is_out_of_line(ir[edge].to);
+        let condition = if self.effort == Effort::Ranges && leads_anywhere() { condition_of(ir, edge) } else { None };
         self.edge_scopes[edge] = match condition {
             Some(condition) => self.assume(ir, ir[edge].from, scope, condition, previous),
             None => scope,
@@ -409,7 +419,7 @@ impl Facts {
         assumption: (Value, Fact),
         previous: Scope,
     ) -> Scope {
-        if !self.uses_paths || !self.guarded.trusts_branches_in(block) {
+        if !self.guarded.trusts_branches_in(block) {
             return scope;
         }
         let (mut implied, mut findings) = (std::mem::take(&mut self.implied), std::mem::take(&mut self.findings));

@@ -1,4 +1,4 @@
-//! Sparse conditional propagation (Wegman and Zadeck), over bits and ranges.
+//! Sparse conditional constant propagation (SCCP; Wegman and Zadeck, 1991), over bits and ranges.
 //!
 //! Each edge is taken for dead, and each loop parameter for what it enters with, until shown otherwise. A block is
 //! visited again only when something that it reads has changed, and each loop is finished before what follows it.
@@ -38,22 +38,23 @@ pub(crate) struct Solver {
     joined: EntitySet<Value>,
     narrowed: EntitySet<Value>,
     is_optimistic: bool,
-    /// Spares the rounds that would find out that a loop's slow calls can be reached.
-    pub expects_slow_calls: bool,
 }
 
 impl Solver {
     /// Says whether it kept within the work limit. If not, the facts assume nothing about what loops carry.
-    pub fn solve(&mut self, ir: &Ir<'_>, effort: Effort) -> bool {
+    ///
+    /// Outside the `ranged` blocks, only constants are followed.
+    pub fn solve(&mut self, ir: &Ir<'_>, ranged: &EntitySet<Block>) -> bool {
+        let effort = if ranged.is_empty() { Effort::Constants } else { Effort::Ranges };
         let budget = ir.budget();
         self.start(ir, effort, true);
         while ir.is_within(budget) {
-            if !self.step(ir) {
+            if !self.step(ir, ranged) {
                 return true;
             }
         }
         self.start(ir, effort, false);
-        while self.step(ir) {}
+        while self.step(ir, ranged) {}
         false
     }
 
@@ -94,9 +95,10 @@ impl Solver {
     }
 
     /// Visits one block, and says whether there was one.
-    fn step(&mut self, ir: &Ir<'_>) -> bool {
+    fn step(&mut self, ir: &Ir<'_>, ranged: &EntitySet<Block>) -> bool {
         let Some(Reverse(position)) = self.queue.pop() else { return false };
         let block = ir.loops().nested_order()[position as usize];
+        self.facts.effort = if ranged.contains(block) { Effort::Ranges } else { Effort::Constants };
         let is_first = self.blocks[block].visits == 0;
         let live: SmallVec<[Edge; 8]> = ir.incoming(block).iter().copied().filter(|&edge| self.is_live(edge)).collect();
         ir.charge(ir.incoming(block).len());
@@ -152,14 +154,8 @@ impl Solver {
             }
             let passed = self.facts.passed(ir, live, index);
             let fact = match passed {
-                Some(_)
-                    if is_header
-                        && visits == 1
-                        && self.expects_slow_calls
-                        && comes_from_call(ir, param, CALL_DEPTH) =>
-                {
-                    None
-                }
+                // This spares the rounds that would find out that a fallback's slow calls can be reached.
+                Some(_) if is_header && visits == 1 && comes_from_fallback_call(ir, param, CALL_DEPTH) => None,
                 Some(passed) if is_header && visits == 1 => Some(first_guess(ir, block, param, index, &passed)),
                 Some(passed) if is_header => self.approach_fixed_point(ir, param, &passed, visits),
                 other => other,
@@ -231,13 +227,13 @@ impl Solver {
     }
 }
 
-/// Whether some input of the parameter, or of a merge a little before it, is what a call returns.
-fn comes_from_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
+/// Whether some input of the parameter, or of a merge a little before it, is what a call in a fallback returns.
+fn comes_from_fallback_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
     const INPUTS: usize = 4;
     let mut inputs = ir.inputs(param).take(INPUTS).filter_map(|(_, input)| input);
     inputs.any(|input| match ir.def(input) {
-        Some(inst) => ir.opcode(inst).is_call(),
-        None => depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_call(ir, input, depth - 1),
+        Some(inst) => ir.opcode(inst).is_call() && ir.is_fallback(ir.block_of(inst)),
+        None => depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_fallback_call(ir, input, depth - 1),
     })
 }
 

@@ -29,6 +29,9 @@ pub struct Selection {
     /// Leave these passes out
     #[arg(long, value_name = "A,B")]
     pub without: Vec<PassList>,
+    /// Run the passes even on functions that promise little, as `--passes` and `test` do
+    #[arg(long)]
+    pub everywhere: bool,
     /// Let float identity lanes change the bits of a NaN that is only moved
     #[arg(long)]
     pub relaxed_nans: bool,
@@ -59,6 +62,9 @@ impl Selection {
         let named = |lists: &[PassList]| lists.iter().flat_map(|list| list.0.clone()).collect::<Vec<_>>();
         if !self.passes.is_empty() {
             manager = manager.only(named(&self.passes));
+        }
+        if self.everywhere {
+            manager = manager.everywhere(true);
         }
         manager = manager.rewrite_limit(self.rewrite_limit.unwrap_or(usize::MAX));
         read_only.iter().for_each(|data| manager.add_read_only(data.clone()));

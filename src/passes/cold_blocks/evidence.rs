@@ -3,16 +3,23 @@
 use crate::analysis::invariance::is_invariant;
 use crate::analysis::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests, uses_payload};
 use crate::host::{Access, Inspect};
-use crate::ir::{Edge, Ir};
-use cranelift_codegen::entity::EntitySet;
+use crate::ir::{Edge, Ir, Kind};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
+use std::cell::LazyCell;
 
 /// A slow path hands its work to the callee, so it has few instructions and few ways in.
 const LARGEST_SLOW_PATH: usize = 64;
 const MOST_ENTRIES: usize = 64;
 /// How many blocks are followed, along a slow path or the fast path beside it.
 const LOOK_AHEAD: usize = 4;
+
+/// `if (x & 7) y = f(x)` may be a tag test, or ordinary code. A JIT tests a tag at every operation, so a faint sign counts
+/// only beside another in its region.
+const NO_SIGN: u32 = 0;
+const FAINT_SIGN: u32 = 1;
+const CLEAR_SIGN: u32 = 2;
 
 pub(super) enum Evidence {
     TagTest,
@@ -47,28 +54,32 @@ impl<'a, 'u> Judge<'a, 'u> {
 
     /// Strong evidence names the start of a slow path, and weak evidence the block of its call.
     pub fn verdicts(&self) -> Vec<(Block, Evidence)> {
-        let mut verdicts = Vec::new();
-        let (mut seen, mut doubtful) = (EntitySet::new(), Vec::new());
+        let (ir, mut seen, mut detours) = (self.ir, EntitySet::new(), Vec::new());
+        // For each region, the sum of the signs that it works on boxed values.
+        let mut signs = SecondaryMap::<Block, u32>::new();
         for &call in self.calls {
-            let block = self.ir.block_of(call);
-            if !self.ir.opcode(call).is_call() || !seen.insert(block) || self.ir.is_cold(block) {
-                continue;
-            }
-            let Some(detour) = self.detour(call) else { continue };
-            if self.is_behind_tag_test(&detour, false) {
-                verdicts.push((detour.start, Evidence::TagTest));
-            } else if self.is_poll(&detour) {
-                verdicts.push((detour.start, Evidence::Poll));
-            } else {
-                doubtful.push(detour);
+            let block = ir.block_of(call);
+            if ir.opcode(call).is_call()
+                && seen.insert(block)
+                && !ir.is_out_of_line(block)
+                && let Some(detour) = self.detour(call)
+            {
+                let sign = self.sign_of_tag_test(&detour);
+                signs[ir.region_of(block)] += sign;
+                detours.push((detour, sign));
             }
         }
-        let has_tags = verdicts.iter().any(|(_, evidence)| matches!(evidence, Evidence::TagTest));
-        for detour in doubtful {
-            if has_tags && self.is_behind_tag_test(&detour, true) {
+        let casts = LazyCell::new(|| ir.count_by_region(Kind::Cast));
+        let mut verdicts = Vec::new();
+        for (detour, sign) in detours {
+            let region = ir.region_of(detour.start);
+            if sign > NO_SIGN && signs[region] >= CLEAR_SIGN {
                 verdicts.push((detour.start, Evidence::TagTest));
+            } else if self.is_poll(&detour) && (signs[region] >= CLEAR_SIGN || casts[region] > 0) {
+                // A hook that is always set looks the same. Only floats that can leave their boxes are worth that risk.
+                verdicts.push((detour.start, Evidence::Poll));
             } else {
-                verdicts.push((self.ir.block_of(detour.call), Evidence::Weak));
+                verdicts.push((ir.block_of(detour.call), Evidence::Weak));
             }
         }
         verdicts
@@ -88,11 +99,11 @@ impl<'a, 'u> Judge<'a, 'u> {
             return None;
         }
         let entries: SmallVec<[Edge; 4]> =
-            ir.incoming(start).iter().copied().filter(|&edge| !ir.layout.is_cold(ir[edge].from)).collect();
+            ir.incoming(start).iter().copied().filter(|&edge| !ir.is_out_of_line(ir[edge].from)).collect();
         let is_avoidable = |edge: &Edge| {
             self.other_arm(*edge).is_some_and(|other| {
                 let rejoins_there = ir.incoming(other).len() > 1;
-                other != start && !ir.is_cold(other) && (rejoins_there || !self.has_call.contains(other))
+                other != start && !ir.is_out_of_line(other) && (rejoins_there || !self.has_call.contains(other))
             })
         };
         if entries.is_empty() || !entries.iter().all(is_avoidable) {
@@ -105,35 +116,37 @@ impl<'a, 'u> Judge<'a, 'u> {
         Some(self.ir[self.ir.other_arm(edge)?].to)
     }
 
-    /// Less will do where the function `has_tags` elsewhere.
-    fn is_behind_tag_test(&self, detour: &Detour, has_tags: bool) -> bool {
+    fn sign_of_tag_test(&self, detour: &Detour) -> u32 {
         let ir = self.ir;
         let mut tests = SmallVec::<[TagTest; 4]>::new();
-        for edge in &detour.entries {
-            let condition = ir.arg(ir[*edge].branch, 0);
-            if ir[*edge].slot == 0 && is_overflow_flag(ir, condition) {
-                return true;
+        for &edge in &detour.entries {
+            let condition = ir.arg(ir[edge].branch, 0);
+            if ir[edge].slot == 0 && is_overflow_flag(ir, condition) {
+                return CLEAR_SIGN;
             }
             let own = tag_tests(ir, condition);
-            if !own.is_empty() && self.fast_path_uses_payload(*edge) && self.rejoins(detour) {
-                return self.is_small(detour);
+            if !own.is_empty() && self.fast_path_uses_payload(edge) && self.rejoins(detour) {
+                return if self.is_small(detour) { CLEAR_SIGN } else { NO_SIGN };
             }
             tests.extend(own);
         }
         // With no float or checked arithmetic in sight, the callee must be given the value that failed the test.
         tests.retain(|test| self.is_handed_over(detour, test.subject));
         let results = ir.results(detour.call).len();
-        let is_convincing = |test: &TagTest| match test.place {
-            TagPlace::HighBits => true,
-            TagPlace::LowBits => results > 0 && self.rejoins(detour),
+        let sign_of = |test: &TagTest| match test.place {
+            TagPlace::HighBits => CLEAR_SIGN,
+            _ if results == 0 || !self.rejoins(detour) || is_counter(ir, test.subject) => NO_SIGN,
             // The callee returns a tag and a payload in turn.
-            TagPlace::Apart => results > usize::from(!has_tags) && self.rejoins(detour),
+            TagPlace::Apart if results > 1 => CLEAR_SIGN,
+            // Two operands are tested at once.
+            TagPlace::LowBits if tests.len() > 1 => CLEAR_SIGN,
+            TagPlace::Apart | TagPlace::LowBits => FAINT_SIGN,
         };
-        tests.iter().any(is_convincing) && self.is_small(detour)
+        if self.is_small(detour) { tests.iter().map(sign_of).max().unwrap_or(NO_SIGN) } else { NO_SIGN }
     }
 
     fn is_small(&self, detour: &Detour) -> bool {
-        self.ir.insts(self.ir.block_of(detour.call)).nth(LARGEST_SLOW_PATH).is_none()
+        self.ir.block_size(self.ir.block_of(detour.call)) <= LARGEST_SLOW_PATH
     }
 
     /// Whether the slow path passes `value` to its callee, or stores it first.
@@ -202,6 +215,13 @@ impl<'a, 'u> Judge<'a, 'u> {
             && polled_address(ir, ir.arg(ir[*entry].branch, 0)).is_some_and(is_invariant)
             && self.is_small(detour)
     }
+}
+
+/// Whether a loop steps the value by an odd amount, which no tag would survive.
+fn is_counter(ir: &Ir<'_>, value: Value) -> bool {
+    let value = ir.constant_sum(value).map_or(value, |(base, _)| base);
+    let mut inputs = ir.inputs(value).take(LOOK_AHEAD).filter_map(|(_, input)| input);
+    inputs.any(|input| ir.constant_sum(input).is_some_and(|(base, step)| base == value && step % 2 != 0))
 }
 
 /// The address of the flag, epoch or fuel that `condition` is computed from.

@@ -12,9 +12,10 @@
 //!     v3 = call fn0(v1)                                    v3 = call fn0(v1)
 //! ```
 //!
-//! Evidence comes in two grades. An error path, a poll, or a call behind a tag test gets the mark, and so does what
-//! only such blocks reach. Any other call that a loop can avoid is only noted as unlikely: values may be saved round
-//! it, which costs no more than the spill did, but none changes bank on its account.
+//! This is static branch prediction (Ball and Larus, 1993), and it writes to the table of heat. An error path gets the
+//! mark at once. A call behind a tag test is guessed to be a slow path, and so is a poll among boxed values, and what only
+//! such blocks reach. Any other call that a loop can avoid is only noted: floats may be saved round it, which costs no
+//! more than their spills did, but none changes bank on its account.
 //!
 //! It is sound because a mark changes no behaviour. The embedder's marks stay, and a block that has a count is never
 //! guessed at. It costs one look at each block, and a bounded look round each call.
@@ -22,102 +23,104 @@
 mod evidence;
 
 use crate::host::Inspect;
+use crate::ir::Guess;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 use evidence::{Evidence, Judge};
 
-/// Saving round unlikely calls paid in loops with this many, and lost in those with more.
-const MOST_UNLIKELY_CALLS: u32 = 2;
+/// Saving round avoidable calls paid in loops with this many, and lost in those with more.
+const MOST_AVOIDABLE_CALLS: u32 = 2;
+
+#[derive(PartialEq)]
+enum Certainty {
+    Sure,
+    Guessed,
+}
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     mark_error_paths(unit);
-    let calls = unit.target.calls(&unit.ir);
-    let unlikely = mark_slow_calls(unit, &calls);
+    let (calls, mut avoidable) = (unit.target.calls(&unit.ir), Vec::new());
+    for (block, evidence) in Judge::new(&unit.ir, &calls).verdicts() {
+        match evidence {
+            Evidence::TagTest => {
+                mark(unit, block, Certainty::Guessed, "its call is behind a tag test or an overflow check")
+            }
+            Evidence::Poll => mark(unit, block, Certainty::Guessed, "its call answers a poll"),
+            Evidence::Weak => avoidable.push(block),
+        }
+    }
     mark_what_only_cold_blocks_reach(unit);
-    note_unlikely_calls(unit, &calls, &unlikely);
+    note_avoidable_calls(unit, &calls, &avoidable);
 }
 
-fn mark(unit: &mut Unit<'_>, block: Block, reason: &str) {
-    if !unit.ir.is_cold(block) && unit.ir.count(block).is_none() && unit.journal.permits() {
-        unit.ir.set_cold(block);
-        unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
+fn mark(unit: &mut Unit<'_>, block: Block, certainty: Certainty, reason: &str) {
+    if unit.ir.is_out_of_line(block) || unit.ir.count(block).is_some() || !unit.journal.permits() {
+        return;
     }
+    match certainty {
+        Certainty::Sure => unit.ir.set_cold(block),
+        Certainty::Guessed => unit.ir.set_guess(block, Guess::SlowPath),
+    }
+    unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
 }
 
 /// Marks the arms that can only end in a trap, where the branch has another arm that need not.
 fn mark_error_paths(unit: &mut Unit<'_>) {
-    let mut doomed = EntitySet::new();
+    let mut trapping = EntitySet::new();
     for &block in unit.ir.blocks().iter().rev() {
-        let mut successors = unit.ir.outgoing(block).map(|id| unit.ir[id].to).peekable();
-        let is_doomed = match successors.peek() {
-            Some(_) => successors.all(|successor| doomed.contains(successor)),
+        let mut successors = unit.ir.successors(block).peekable();
+        let must_trap = match successors.peek() {
+            Some(_) => successors.all(|successor| trapping.contains(successor)),
             None => unit.ir.opcode(unit.ir.terminator(block)) == Opcode::Trap,
         };
-        if is_doomed {
-            doomed.insert(block);
+        if must_trap {
+            trapping.insert(block);
         }
     }
-    for block in doomed.iter() {
-        if block != unit.ir.entry() && unit.ir.predecessors(block).all(|from| !doomed.contains(from)) {
-            mark(unit, block, "it leads only to a trap");
+    for block in trapping.iter() {
+        if block != unit.ir.entry() && unit.ir.predecessors(block).all(|from| !trapping.contains(from)) {
+            mark(unit, block, Certainty::Sure, "it leads only to a trap");
         }
     }
-}
-
-/// Returns the blocks against which the evidence is weak.
-fn mark_slow_calls(unit: &mut Unit<'_>, calls: &[Inst]) -> Vec<Block> {
-    let judge = Judge::new(&unit.ir, calls);
-    let verdicts = judge.verdicts();
-    let mut unlikely = Vec::new();
-    for (block, evidence) in verdicts {
-        match evidence {
-            Evidence::TagTest => {
-                unit.tag_tests += 1;
-                mark(unit, block, "its call is behind a tag test or an overflow check");
-            }
-            Evidence::Poll => mark(unit, block, "its call answers a poll"),
-            Evidence::Weak => unlikely.push(block),
-        }
-    }
-    unlikely
 }
 
 /// A loop is hot on its own account, however rarely it is entered.
 fn mark_what_only_cold_blocks_reach(unit: &mut Unit<'_>) {
     for index in 1..unit.ir.blocks().len() {
         let (ir, block) = (&unit.ir, unit.ir.blocks()[index]);
-        if unit.ir.loops().is_header(block) {
+        if ir.loops().is_header(block) {
             continue;
         }
-        let is_counted = |block| unit.ir.count(block).is_some();
-        if ir.predecessors(block).all(|from| ir.layout.is_cold(from) && !is_counted(from)) {
-            mark(unit, block, "only cold blocks reach it");
+        if ir.predecessors(block).all(|from| ir.is_out_of_line(from) && ir.count(from).is_none()) {
+            let is_sure = ir.predecessors(block).all(|from| ir.layout.is_cold(from));
+            mark(unit, block, if is_sure { Certainty::Sure } else { Certainty::Guessed }, "only cold blocks reach it");
         } else if ir.incoming(block).iter().all(|&edge| ir.throws(edge)) {
-            mark(unit, block, "it handles an exception");
+            mark(unit, block, Certainty::Sure, "it handles an exception");
         }
     }
 }
 
-fn note_unlikely_calls(unit: &mut Unit<'_>, calls: &[Inst], unlikely: &[Block]) {
+fn note_avoidable_calls(unit: &mut Unit<'_>, calls: &[Inst], avoidable: &[Block]) {
     let mut warm_calls = SecondaryMap::<Block, u32>::new();
     for &call in calls {
         let block = unit.ir.block_of(call);
         if let Some(header) = unit.ir.loops().innermost(block)
-            && !unit.ir.is_cold(block)
+            && !unit.ir.is_out_of_line(block)
         {
             warm_calls[header] += 1;
         }
     }
-    for &block in unlikely {
+    for &block in avoidable {
         if let Some(header) = unit.ir.loops().innermost(block)
-            && warm_calls[header] <= MOST_UNLIKELY_CALLS
+            && warm_calls[header] <= MOST_AVOIDABLE_CALLS
             && unit.ir.count(block).is_none()
+            && !unit.ir.is_out_of_line(block)
         {
-            unit.ir.set_unlikely(block);
+            unit.ir.set_guess(block, Guess::AvoidableCall);
             unit.journal.declined(format_args!(
-                "{block} is not taken for cold, though its loop can avoid its call: no tag test or poll guards it"
+                "{block} is not taken for cold, though its loop can avoid its call: no tag test guards it"
             ));
         }
     }

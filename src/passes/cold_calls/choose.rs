@@ -12,8 +12,10 @@ use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 use std::cell::LazyCell;
 
-/// In a function of more instructions than this, the prologue is too small a part to matter.
-pub(super) const LARGEST_LEAF: usize = 256;
+/// A save is a store and a load, so at this rate a scope's machine code can double.
+const INSTRUCTIONS_PER_SAVE: usize = 2;
+/// Enough for every register round two calls.
+const SAVES_FLOOR: usize = 64;
 
 /// A value, and the calls to save it round. Those of one block are together and in order.
 pub(super) struct Saved {
@@ -22,10 +24,12 @@ pub(super) struct Saved {
     pub calls: Vec<Inst>,
 }
 
-pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes) -> Vec<Saved> {
-    let candidates = candidates(unit, scopes);
-    let mut plan = rare_calls_crossed(unit, scopes, &candidates);
+/// Only `variables` are saved round the calls of a fallback.
+pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes, variables: &EntitySet<Value>) -> Vec<Saved> {
+    let candidates = candidates(unit, scopes, variables);
+    let mut plan = rare_calls_crossed(unit, scopes, &candidates, variables);
     keep_what_pays(unit, scopes, &mut plan);
+    limit_growth(unit, &mut plan);
     plan
 }
 
@@ -36,7 +40,7 @@ fn hot_blocks<'a>(unit: &'a Unit<'_>, value: Value) -> impl Iterator<Item = Bloc
         [ir.block_of(user.inst)].into_iter().chain(ir.param_fed_by(user).map(|param| ir.def_block(param)))
     });
     let blocks = blocks.chain([ir.def_block(value)]);
-    blocks.filter(|&block| !unit.ir.frequency().is_cold(block))
+    blocks.filter(|&block| !unit.ir.heat().is_cold(block))
 }
 
 /// What the hot blocks of the scopes that save anything define or read.
@@ -47,7 +51,7 @@ fn values_in_scopes(unit: &Unit<'_>, scopes: &Scopes) -> EntitySet<Value> {
     for &block in ir.blocks() {
         let around = ir.loops().parent(block).unwrap_or(ir.entry());
         is_saving[block] = is_saving[around] || scopes.saves(block, Bank::Float);
-        if is_saving[block] && !ir.frequency().is_cold(block) {
+        if is_saving[block] && !ir.heat().is_cold(block) {
             values.extend(ir.params(block));
             values.extend(ir.incoming(block).iter().flat_map(|&edge| ir.edge_args(edge).flatten()));
             values.extend(ir.outgoing(block).flat_map(|edge| ir.edge_args(edge).flatten()));
@@ -61,14 +65,16 @@ fn values_in_scopes(unit: &Unit<'_>, scopes: &Scopes) -> EntitySet<Value> {
 }
 
 /// When registers run out, a spilled invariant costs only a load, so what inner loops define comes first.
-fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
+fn candidates(unit: &Unit<'_>, scopes: &Scopes, variables: &EntitySet<Value>) -> Vec<(Value, Bank)> {
     let ir = &unit.ir;
     let entry = unit.ir.entry();
     let any_integers = unit.ir.loops().headers.iter().chain([&entry]).any(|&scope| scopes.saves(scope, Bank::Integer));
-    let mut candidates = Vec::new();
-    for value in values_in_scopes(unit, scopes).iter().filter(|&value| unit.ir.use_count(value) > 0) {
-        let Some(bank) = Bank::of(ir.ty(value)).filter(|&bank| any_integers || bank == Bank::Float) else { continue };
-        if is_brief(ir, scopes, value) {
+    let (mut values, mut candidates) = (values_in_scopes(unit, scopes), Vec::new());
+    values.extend(variables.iter());
+    for value in values.iter() {
+        let Some(bank) = Bank::of(ir.ty(value)) else { continue };
+        let is_wanted = any_integers || bank == Bank::Float || variables.contains(value);
+        if !is_wanted || ir.use_count(value) == 0 || is_brief(ir, scopes, value) {
             continue;
         }
         let is_flag = ir.def(value).is_some_and(|inst| matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp));
@@ -77,7 +83,7 @@ fn candidates(unit: &Unit<'_>, scopes: &Scopes) -> Vec<(Value, Bank)> {
             continue;
         }
         let mut blocks = hot_blocks(unit, value);
-        if blocks.any(|block| bank == Bank::Float || scopes.is_call_free(scope_of(unit, block))) {
+        if variables.contains(value) || blocks.any(|block| bank == Bank::Float || scopes.is_call_free(scope_of(unit, block))) {
             candidates.push((value, bank));
         }
     }
@@ -91,7 +97,7 @@ fn is_brief(ir: &Ir<'_>, scopes: &Scopes, value: Value) -> bool {
     !scopes.has_rare_call(home) && ir.uses(value).all(|user| ir.block_of(user.inst) == home)
 }
 
-fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value, Bank)]) -> Vec<Saved> {
+fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value, Bank)], variables: &EntitySet<Value>) -> Vec<Saved> {
     let mut crossings = CallCrossings::new(&unit.ir, &scopes.calls);
     let budget = unit.ir.budget();
     let mut plan = Vec::new();
@@ -111,6 +117,12 @@ fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value
         let mut calls = Vec::new();
         for &call in crossed {
             let scope = scope_of(unit, unit.ir.block_of(call));
+            if is_rare(unit, call) && unit.ir.is_fallback(unit.ir.block_of(call)) {
+                if variables.contains(value) && unit.ir.loops().contains(scope, unit.ir.def_block(value)) {
+                    calls.push(call);
+                }
+                continue;
+            }
             if !is_rare(unit, call) || !scopes.saves(scope, bank) {
                 continue;
             }
@@ -163,8 +175,7 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
         }
     }
     let entry = unit.ir.entry();
-    let is_leaf =
-        scopes.is_call_free(entry) && unit.ir.loops().headers.is_empty() && ir.dfg.num_insts() <= LARGEST_LEAF;
+    let is_leaf = scopes.is_call_free(entry) && ir.regions().iter().all(|region| !region.is_loop);
     let room = unit.target.resident_registers();
     let mut saved_at = SecondaryMap::<Inst, Registers>::new();
     plan.retain_mut(|Saved { value, bank, calls }| {
@@ -185,4 +196,26 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
         }
         !calls.is_empty()
     });
+}
+
+/// Keeps the first values, for as long as each scope has no more saves than its own instructions can bear.
+fn limit_growth(unit: &mut Unit<'_>, plan: &mut Vec<Saved>) {
+    if plan.is_empty() {
+        return;
+    }
+    let mut room = SecondaryMap::<Scope, usize>::new();
+    for &block in unit.ir.blocks() {
+        room[scope_of(unit, block)] += unit.ir.block_size(block);
+    }
+    let (mut saves, count) = (SecondaryMap::<Scope, usize>::new(), plan.len());
+    plan.retain(|saved| {
+        let scopes = || saved.calls.iter().map(|&call| scope_of(unit, unit.ir.block_of(call)));
+        for scope in scopes() {
+            saves[scope] += 1;
+        }
+        scopes().all(|scope| saves[scope] <= SAVES_FLOOR + room[scope] / INSTRUCTIONS_PER_SAVE)
+    });
+    if plan.len() < count {
+        unit.journal.declined(format_args!("{} values are not saved: there would be too much cold code", count - plan.len()));
+    }
 }

@@ -38,21 +38,15 @@ impl Frame {
     }
 
     /// A place that holds `value` wherever it is live, because it is stored there as soon as it is defined.
-    ///
-    /// `None` for what a `try_call` defines.
-    pub fn home(&mut self, ir: &mut Ir<'_>, value: Value) -> Option<Cell> {
+    pub fn home(&mut self, ir: &mut Ir<'_>, value: Value) -> Cell {
         if let Some(&cell) = self.homes.get(&value) {
-            return Some(cell);
+            return cell;
         }
-        let position = match ir.def(value) {
-            Some(def) => ir.layout.next_inst(def)?,
-            None => ir.first_inst(ir.def_block(value)),
-        };
         let slot = *self.homes_slot.get_or_insert_with(|| ir.new_slot());
         let cell = self.allocate(ir, slot, ir.sized_stack_slots[slot].size, ir.ty(value));
-        cell.store(ir, position, value);
+        cell.store(ir, ir.point_after(value), value);
         self.homes.insert(value, cell);
-        Some(cell)
+        cell
     }
 
     fn allocate(&self, ir: &mut Ir<'_>, slot: StackSlot, used: u32, ty: Type) -> Cell {

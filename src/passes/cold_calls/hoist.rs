@@ -13,8 +13,8 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
 
-pub(super) fn invariants(unit: &mut Unit<'_>, scopes: &Scopes) {
-    let saved_banks = banks_saved_in_loops(unit, scopes);
+pub(super) fn invariants(unit: &mut Unit<'_>, scopes: Option<&Scopes>, fast_loops: &[Block]) {
+    let saved_banks = banks_saved_in_loops(unit, scopes, fast_loops);
     if saved_banks.is_empty() || unit.ir.loops().irreducible {
         return;
     }
@@ -38,10 +38,11 @@ pub(super) fn invariants(unit: &mut Unit<'_>, scopes: &Scopes) {
 }
 
 /// For each call-free loop that has saves in it or round it, whether they include integers.
-fn banks_saved_in_loops(unit: &Unit<'_>, scopes: &Scopes) -> Map<Block, bool> {
-    let mut saved = Map::<Block, bool>::default();
-    let hot_loops = || unit.ir.loops().headers.iter().filter(|&&header| !unit.ir.frequency().is_cold(header));
+fn banks_saved_in_loops(unit: &Unit<'_>, scopes: Option<&Scopes>, fast_loops: &[Block]) -> Map<Block, bool> {
+    let mut saved: Map<Block, bool> = fast_loops.iter().map(|&header| (header, false)).collect();
+    let hot_loops = || unit.ir.loops().headers.iter().filter(|&&header| !unit.ir.heat().is_cold(header));
     for &header in hot_loops().rev() {
+        let Some(scopes) = scopes else { break };
         if scopes.is_call_free(header) && scopes.saves(header, Bank::Float) {
             *saved.entry(header).or_default() |= scopes.saves(header, Bank::Integer);
         }
@@ -65,7 +66,7 @@ fn find(unit: &Unit<'_>, loops: &Map<Block, bool>) -> Vec<(Inst, Block)> {
     let mut homes = Map::<Value, Block>::default();
     let mut invariants = Vec::new();
     for &block in unit.ir.blocks() {
-        if unit.ir.frequency().is_cold(block) || !loops.contains_key(&scope_of(unit, block)) {
+        if unit.ir.heat().is_cold(block) || !loops.contains_key(&scope_of(unit, block)) {
             continue;
         }
         for inst in ir.insts(block) {

@@ -21,6 +21,7 @@
 //! a walk over the live range of each value that a loop with a cold call uses, within a work limit.
 
 mod choose;
+mod fallback;
 mod frame;
 mod hoist;
 mod pin;
@@ -32,19 +33,18 @@ use frame::Frame;
 use scopes::Scopes;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
-    let ir = &unit.ir;
-    if ir.loops().headers.is_empty() && ir.dfg.num_insts() > choose::LARGEST_LEAF {
-        return;
-    }
-    let has_cold_code =
-        ir.has_counts() || ir.blocks().iter().any(|&block| ir.layout.is_cold(block) || ir.is_unlikely(block));
-    let Some(pointer) = unit.target.pointer.filter(|_| has_cold_code) else { return };
+    let Some(pointer) = unit.target.pointer else { return };
     let mut frame = Frame::new(pointer);
-    if let Some(scopes) = Scopes::with_rare_calls(unit) {
-        hoist::invariants(unit, &scopes);
-        let mut plan = choose::values_to_save(unit, &scopes);
+    let (scopes, fast_loops) = (Scopes::with_rare_calls(unit), fallback::fast_loops(&unit.ir));
+    hoist::invariants(unit, scopes.as_ref(), &fast_loops);
+    for &header in &fast_loops {
+        fallback::reload_invariants(unit, &mut frame, header);
+    }
+    if let Some(scopes) = scopes {
+        let variables = fallback::variables(&unit.ir, &fast_loops);
+        let mut plan = choose::values_to_save(unit, &scopes, &variables);
         if save::give_try_calls_landing_blocks(unit, &plan) {
-            plan = choose::values_to_save(unit, &scopes);
+            plan = choose::values_to_save(unit, &scopes, &variables);
         }
         save::all(unit, &plan, &mut frame);
     }

@@ -22,11 +22,6 @@ struct ColdWork {
 }
 
 pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
-    let ir = &unit.ir;
-    let may_be_cold = |&block: &Block| ir.loops().depth(block) > 0 && (ir.has_counts() || ir.layout.is_cold(block));
-    if !ir.blocks().iter().any(may_be_cold) {
-        return;
-    }
     let mut hoisted = SecondaryMap::<Block, Registers>::new();
     let work = find(unit, &mut hoisted);
     if work.is_empty() {
@@ -53,6 +48,9 @@ fn find(unit: &Unit<'_>, hoisted: &mut SecondaryMap<Block, Registers>) -> Vec<Co
     let (mut work, mut invariant, mut counted) = (Vec::new(), EntitySet::<Value>::new(), EntitySet::<Value>::new());
     for &block in unit.ir.blocks() {
         let Some(header) = ir.hot_loop_round_cold(block) else { continue };
+        if ir.is_fallback(block) {
+            continue;
+        }
         let is_outside = |value| !unit.ir.loops().contains(header, ir.def_block(value));
         let mut insts = Vec::new();
         for inst in ir.insts(block) {
@@ -97,7 +95,7 @@ fn reload_operands(unit: &mut Unit<'_>, frame: &mut Frame, block: Block, header:
             {
                 continue;
             }
-            let Some(cell) = frame.home(ir, operand) else { continue };
+            let cell = frame.home(ir, operand);
             let reload = *reloads.entry(operand).or_insert_with(|| cell.load(ir, inst));
             ir.set_operand(inst, index, reload);
         }

@@ -40,12 +40,12 @@ pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved])
     for &call in plan.iter().flat_map(|saved| &saved.calls) {
         if unit.ir.opcode(call).is_terminator() && seen.insert(call) {
             let block = unit.ir.block_of(call);
-            edges.extend(unit.ir.outgoing(block).map(|edge| (edge, unit.ir.frequency().is_cold(block))));
+            edges.extend(unit.ir.outgoing(block));
         }
     }
     edges.retain(|_| unit.journal.permits());
-    for &(edge, cold) in &edges {
-        unit.ir.split_edge(edge, cold);
+    for &edge in &edges {
+        unit.ir.split_edge(edge);
         unit.journal.count(Rule::SaveAcrossCall);
     }
     !edges.is_empty()
@@ -132,8 +132,8 @@ fn events(unit: &mut Unit<'_>, saved: &Saved, frame: &mut Frame) -> Vec<(Block, 
     const FEW_CALLS: usize = 2;
     let blocks = || saved.calls.iter().map(|&call| ir.block_of(call));
     let is_invariant = ir.loops().depth(def_block) == 0 && blocks().all(|block| ir.loops().depth(block) > 0);
-    let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !ir.frequency().is_cold(block));
-    let home = if is_invariant && stores_once { frame.home(ir, saved.value) } else { None };
+    let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !ir.heat().is_cold(block));
+    let home = if is_invariant && stores_once { Some(frame.home(ir, saved.value)) } else { None };
 
     let definition = ir.def(saved.value).unwrap_or_else(|| ir.first_inst(def_block));
     let mut events = vec![(def_block, definition, Event::Define)];

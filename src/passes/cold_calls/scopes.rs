@@ -1,19 +1,23 @@
 //! Sorts the calls into rare and frequent ones, and finds the loops where saving round the rare ones can pay.
 
 use crate::host::Inspect;
-use crate::ir::Kind;
+use crate::ir::Guess;
 use crate::machine::Bank;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst};
+
+/// Five saves and five restores are 4% of so many warm instructions.
+const LARGEST_LEAF: usize = 256;
 
 /// The innermost hot loop round a block, by its header; or the entry block, for code in no hot loop.
 pub(super) type Scope = Block;
 
 #[derive(Clone, Copy, Default)]
 struct Calls {
-    cold: bool,
-    unlikely: bool,
+    surely_rare: bool,
+    guessed_rare: bool,
+    in_fallback: bool,
     frequent: bool,
 }
 
@@ -26,39 +30,37 @@ pub(super) struct Scopes {
 
 pub(super) fn scope_of(unit: &Unit<'_>, block: Block) -> Scope {
     let mut nest = unit.ir.loops().nest(block).take(crate::analysis::invariance::HOIST_LIMIT);
-    nest.find(|&header| !unit.ir.frequency().is_cold(header)).unwrap_or(unit.ir.entry())
+    nest.find(|&header| !unit.ir.heat().is_cold(header)).unwrap_or(unit.ir.entry())
 }
 
 pub(super) fn is_rare(unit: &Unit<'_>, call: Inst) -> bool {
     let block = unit.ir.block_of(call);
-    (unit.ir.frequency().is_cold(block) || unit.ir.is_unlikely(block)) && !unit.ir.is_pinned(block)
+    (unit.ir.heat().is_cold(block) || unit.ir.guess(block) == Some(Guess::AvoidableCall)) && !unit.ir.is_pinned(block)
 }
 
 impl Scopes {
     /// `None` if no rare call ever returns to other code.
     pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
         let ir = &unit.ir;
-        let is_marked = |block| ir.has_counts() || ir.layout.is_cold(block) || ir.is_unlikely(block);
-        let returns_from_rare_code = |call| is_marked(ir.block_of(call)) && ir.outgoing(ir.block_of(call)).len() > 0;
-        if !ir.unordered(Kind::Call).chain(ir.unordered(Kind::LibraryCall)).any(returns_from_rare_code) {
-            return None;
-        }
         let (all, mut rare_blocks) = (unit.target.calls(ir), EntitySet::new());
         let mut scopes = SecondaryMap::<Scope, Calls>::new();
         for &call in &all {
             let block = unit.ir.block_of(call);
             let calls = &mut scopes[scope_of(unit, block)];
-            if !is_rare(unit, call) {
+            if ir.is_fallback(block) && !ir.is_pinned(block) {
+                calls.in_fallback = true;
+                rare_blocks.insert(block);
+            } else if !is_rare(unit, call) {
                 calls.frequent = true;
             } else if unit.ir.outgoing(block).len() > 0 {
                 rare_blocks.insert(block);
-                calls.cold |= unit.ir.frequency().is_cold(block);
-                calls.unlikely |= !unit.ir.frequency().is_cold(block);
+                calls.surely_rare |= ir.heat().is_surely_cold(block);
+                calls.guessed_rare |= !ir.heat().is_surely_cold(block);
             }
         }
         // What an inner loop calls, the loops round it call too.
         for &header in unit.ir.loops().headers.iter().rev() {
-            if !unit.ir.frequency().is_cold(header) {
+            if !unit.ir.heat().is_cold(header) {
                 let outer = scope_of(unit, unit.ir.loops().parent(header).unwrap_or(unit.ir.entry()));
                 let inner = scopes[header];
                 scopes[outer].frequent |= inner.frequent;
@@ -68,7 +70,11 @@ impl Scopes {
         if scopes[unit.ir.entry()].frequent {
             scopes[unit.ir.entry()] = Calls { frequent: true, ..Calls::default() };
         }
-        let any_rare = scopes.values().any(|calls| calls.cold || calls.unlikely);
+        // Nor do they matter in a long body.
+        if ir.regions().iter().any(|region| !region.is_loop && region.size > LARGEST_LEAF) {
+            scopes[ir.entry()] = Calls { frequent: scopes[ir.entry()].frequent, ..Calls::default() };
+        }
+        let any_rare = scopes.values().any(|calls| calls.surely_rare || calls.guessed_rare || calls.in_fallback);
         any_rare.then_some(Self { calls: all, kinds: scopes, rare_blocks })
     }
 
@@ -87,8 +93,8 @@ impl Scopes {
     pub fn saves(&self, scope: Scope, bank: Bank) -> bool {
         let calls = self.kinds[scope];
         match bank {
-            Bank::Float => calls.cold || calls.unlikely,
-            Bank::Integer => calls.cold && !calls.unlikely && !calls.frequent,
+            Bank::Float => calls.surely_rare || calls.guessed_rare,
+            Bank::Integer => calls.surely_rare && !calls.guessed_rare && !calls.frequent,
         }
     }
 }

@@ -127,7 +127,6 @@ impl Folder<'_, '_> {
         let (from, to) = (self.unit.ir[edge].from, self.unit.ir[edge].to);
         if self.unit.journal.permits() {
             self.unit.ir.jump_instead(edge);
-            self.unit.has_folded_branch = true;
             self.unit.journal.did(Rule::FoldBranch, format_args!("{from} always goes to {to}"));
         }
     }

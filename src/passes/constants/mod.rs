@@ -12,25 +12,25 @@
 //! ```
 //!
 //! [`simplify`] follows a work list of instructions with a constant or repeated operand. [`conclude`] applies what
-//! [`crate::analysis::facts`] proves of the whole function.
+//! [`crate::analysis::facts`] proves: sparse conditional constant propagation (SCCP), with known bits and value ranges.
 //!
 //! It is sound because the evaluator gives the machine's exact bits or nothing: it declines what would trap, and
-//! arithmetic that yields NaN. It costs a look at each instruction with a constant operand. Where [`prospects`] are good,
-//! it also costs one visit to each block, and a few to each block of a loop.
+//! arithmetic that yields NaN. It costs a look at each instruction with a constant operand. Where the [`effort`] is likely
+//! to pay, it also costs one visit to each block, and a few to each block of a loop.
 
 mod conclude;
+mod effort;
 mod memory;
-mod prospects;
 mod simplify;
 mod spelling;
 
 use super::Scratch;
-use crate::analysis::facts::Effort;
 use crate::host::Inspect;
 use crate::rule::Rule;
 use crate::transform::{idle_casts, remove_dead_code};
 use crate::unit::Unit;
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Inst};
 
 /// A further round is needed only when a fact depends on two values having become one, which in turn depends on an
 /// earlier fact. The bound keeps the work on each value constant.
@@ -49,44 +49,41 @@ struct Folder<'a, 'u> {
 
 /// Folds what constants alone decide.
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    fold(unit, scratch, Effort::Constants);
+    fold(unit, scratch, &EntitySet::new());
 }
 
 /// Folds what bits and ranges decide too, where they are likely to decide anything.
 pub(crate) fn run_with_ranges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    if prospects::favour_ranges(unit) {
-        fold(unit, scratch, Effort::Ranges);
-    } else if unit.exposed_constants {
-        fold(unit, scratch, Effort::Constants);
-    }
+    let ranged = effort::regions_with_checks(unit);
+    fold(unit, scratch, &ranged);
 }
 
-/// Folds what later passes have exposed. Only a small function gets ranges a second time.
+/// Folds what later passes have exposed. Only a small region gets ranges a second time.
 pub(crate) fn run_last(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    fold(unit, scratch, if prospects::is_small(&unit.ir) { Effort::Ranges } else { Effort::Constants });
+    let ranged = effort::small_regions(&unit.ir);
+    fold(unit, scratch, &ranged);
 }
 
-fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, effort: Effort) {
-    unit.exposed_constants = false;
-    scratch.solver.expects_slow_calls = unit.needs_ranges;
+/// Bits and ranges are followed in the `ranged` blocks, and only constants in the others.
+fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, ranged: &EntitySet<Block>) {
     let has_loops = !unit.ir.loops().headers.is_empty();
     let mut folder = Folder { unit, has_loops, respell: Vec::new(), has_news: false, has_merged: false };
     folder.remove_idle_casts();
     folder.read_symbols();
     folder.simplify_and_forward(scratch);
     for round in 1..=ROUNDS {
-        if effort == Effort::Constants && !folder.has_news && !prospects::has_constant_merge(&folder.unit.ir) {
+        if ranged.is_empty() && !folder.has_news && !effort::has_constant_merge(&folder.unit.ir) {
             break;
         }
         (folder.has_news, folder.has_merged) = (false, false);
-        if !scratch.solver.solve(&folder.unit.ir, effort) {
+        if !scratch.solver.solve(&folder.unit.ir, ranged) {
             folder.unit.journal.limit(format_args!("what loops carry is not followed"));
         }
         folder.conclude(&scratch.solver);
         folder.simplify_and_forward(scratch);
         // What a branch shows of one value can be news about another that it has merged with. That is too rare to
         // be worth going round loops again for.
-        if !(folder.has_news || folder.has_merged && effort == Effort::Ranges && !has_loops) {
+        if !(folder.has_news || folder.has_merged && !ranged.is_empty() && !has_loops) {
             break;
         }
         if round == ROUNDS {

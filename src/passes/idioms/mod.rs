@@ -14,6 +14,7 @@ mod masks;
 mod multiply;
 mod pairs;
 
+use crate::analysis::recurrence::Recurrences;
 use crate::host::Inspect;
 use crate::ir::Kind;
 use crate::machine::Tier;
@@ -23,6 +24,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, types};
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let is_x64 = unit.target.tiers().all(Tier::is_x64);
+    let mut recurrences = Recurrences::default();
     for inst in unit.ir.unordered(Kind::Idiom).collect::<Vec<_>>() {
         match unit.ir.opcode(inst) {
             Opcode::Band => masks::skip_unread_bits(unit, inst),
@@ -32,19 +34,20 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             Opcode::Imul if unit.ir.is_literal(unit.ir.arg(inst, 1)) => multiply::by_shift_and_add(unit, inst),
             Opcode::Imul if unit.target.has_tables() => multiply::high_word(unit, inst),
             Opcode::Smulhi if is_x64 => multiply::overflow(unit, inst),
-            Opcode::FcvtToUintSat if is_x64 => float_to_index(unit, inst),
+            Opcode::FcvtToUintSat if is_x64 => float_to_index(unit, inst, &mut recurrences),
             _ => {}
         }
     }
 }
 
-/// On x86-64 the unsigned 32-bit conversion has three branches. The signed 64-bit one and a clamp have one.
-fn float_to_index(unit: &mut Unit<'_>, convert: Inst) {
+/// On x86-64 the unsigned 32-bit conversion has three branches. The signed 64-bit one and a clamp have one, and take two
+/// cycles longer, which is a loss if the next iteration waits for them.
+fn float_to_index(unit: &mut Unit<'_>, convert: Inst, recurrences: &mut Recurrences) {
     let ir = &mut unit.ir;
-    if ir.ty(ir.result(convert)) != types::I32 || !unit.journal.permits() {
+    let (float, index) = (ir.arg(convert, 0), ir.result(convert));
+    if ir.ty(index) != types::I32 || recurrences.on_one_cycle(ir, float, index) || !unit.journal.permits() {
         return;
     }
-    let float = ir.arg(convert, 0);
     let mut at = ir.before(convert);
     let wide = at.op(Opcode::FcvtToSintSat, types::I64, &[float]);
     let positive = at.binary_with(Opcode::Smax, wide, 0);

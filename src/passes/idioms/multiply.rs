@@ -1,5 +1,6 @@
 //! Wide and checked multiplication, as languages without them write it, and products that are cheaper as sums.
 
+use crate::analysis::invariance::is_hoisted;
 use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::machine::Tier;
@@ -81,7 +82,13 @@ fn spell(ir: &Ir<'_>, value: Value, factors: [Value; 2], depth: u32) -> Option<V
 /// A product overflows if its high word is not the sign of its low word. Only x86-64 has a flag for that.
 pub(super) fn overflow(unit: &mut Unit<'_>, high: Inst) {
     let ir = &mut unit.ir;
-    let Some((compare, low)) = comparison_with_sign(ir, high).filter(|_| unit.journal.permits()) else { return };
+    let Some((compare, low)) = comparison_with_sign(ir, high) else { return };
+    if is_hoisted(ir, low) {
+        return unit.journal.declined(format_args!("{} stays: with two results it would not be hoisted", ir.result(low)));
+    }
+    if !unit.journal.permits() {
+        return;
+    }
     let factors = [ir.arg(low, 0), ir.arg(low, 1)];
     let [product, mut flag] = ir.before(low).pair(Opcode::SmulOverflow, &factors);
     if ir.data(compare).cond_code() == Some(IntCC::Equal) {

@@ -1,7 +1,7 @@
 //! Moving lanes across the arithmetic that computes them: to scalars, to vectors, and through permutations.
 
 use super::Search;
-use crate::analysis::demand::{lane_bytes, lane_width};
+use crate::analysis::demand::{is_float_arithmetic, lane_bytes, lane_width};
 use crate::analysis::provenance::{Bytes, Source};
 use crate::eval::algebra::law;
 use crate::eval::{Operation, Shape, shape};
@@ -193,6 +193,9 @@ impl Search<'_, '_, '_> {
             }
             covered |= lane_bytes(width, index);
         }
+        if is_float_arithmetic(op.opcode) {
+            fill_idle_lanes(&mut inputs, width, covered);
+        }
         let operands = inputs[..op.arity].iter().map(|input| self.operand(input)).collect::<Option<_>>()?;
         let result = self.apply(op, Item::Op(op.opcode, op.lane.by(16 / width as u32)?), operands);
         let rest = bytes.only(!covered);
@@ -238,6 +241,9 @@ impl Search<'_, '_, '_> {
         for (index, lane) in sources.0.chunks_mut(width).enumerate() {
             if let Some((_, from)) = whole_lane(bytes, width, index) {
                 lane.copy_from_slice(&operand.0[from * width..][..width]);
+            } else if is_float_arithmetic(ir.opcode(def)) {
+                // It computes what it did in that lane, so it meets no new subnormal.
+                lane.copy_from_slice(&operand.0[index * width..][..width]);
             }
         }
         sources
@@ -274,6 +280,16 @@ impl Search<'_, '_, '_> {
             (0..op.arity).map(|position| self.operand(&self.through(bytes, def, position))).collect::<Option<_>>()?;
         let result = self.apply(op, Item::Reused(op.opcode, self.gather.ir.ty(source)), operands);
         Some(self.gather.plan.discount(result))
+    }
+}
+
+/// Makes the lanes that are not `covered` repeat one that is, so that they hold no subnormal that it does not.
+fn fill_idle_lanes(inputs: &mut [Bytes; 2], width: usize, covered: u16) {
+    let model = covered.trailing_zeros() as usize;
+    for index in (0..16 / width).filter(|&index| covered & lane_bytes(width, index) == 0) {
+        for input in inputs.iter_mut() {
+            input.0.copy_within(model..model + width, index * width);
+        }
     }
 }
 

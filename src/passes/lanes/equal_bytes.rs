@@ -5,7 +5,6 @@
 
 use super::is_replaceable;
 use crate::analysis::provenance::{Bytes, Provenance};
-use crate::eval::algebra::law;
 use crate::host::{Inspect, Map, is_v128};
 use crate::rule::Rule;
 use crate::transform::{Plan, remove_dead_code};
@@ -68,8 +67,6 @@ impl Walk<'_, '_> {
             _ => self.provenance.step(ir, inst, |operand| self.provenance.of(ir, operand)),
         };
         let Some(bytes) = bytes else {
-            self.unit.exposed_constants |= law(ir.opcode(inst)).is_some_and(|law| law.on_itself.is_some())
-                && ir.uncast(ir.arg(inst, 0)) == ir.uncast(ir.arg(inst, 1));
             return self.readers.push(result);
         };
         let fits = |&value: &Value| ir.ty(value) == ir.ty(result) || is_v128(ir.ty(value)) && is_v128(ir.ty(result));

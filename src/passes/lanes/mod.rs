@@ -89,7 +89,6 @@ fn commit(unit: &mut Unit<'_>, plan: &mut Plan<'_>, inst: Inst, root: Id, rule: 
         return Vec::new();
     }
     let (first_new, result) = (unit.ir.dfg.num_insts() as u32, unit.ir.result(inst));
-    unit.exposed_constants |= plan.as_constant(root).is_some() || matches!(rule, Rule::Vectorize | Rule::Scalarize);
     let value = plan.carry_out(&mut unit.ir, root, inst);
     Ledger::replace(&mut unit.ir, unit.journal, inst, value);
     unit.journal.did(rule, format_args!("{result}: {}", describe(rule)));
@@ -140,7 +139,7 @@ impl Search<'_, '_, '_> {
     fn try_all(&mut self) {
         let (ir, inst) = (self.gather.ir, self.inst);
         let result = ir.result(inst);
-        let read = self.demand.of(result);
+        let read = self.demand.kept(result);
         match ir.opcode(inst) {
             Opcode::Extractlane => self.try_extract(),
             Opcode::Vconst if read != ALL => {

@@ -11,13 +11,17 @@ use crate::analysis::invariance::{is_invariant, outermost_left};
 use crate::analysis::polls::may_be_poll;
 use crate::host::{Inspect, Map};
 use crate::ir::Ir;
+use crate::machine::{Registers, TEMPORARIES};
 use crate::transform::checkpoint;
+use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Opcode};
 use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
 const FEWEST_INVARIANTS: u32 = 3;
+/// Saving and restoring one register is 5% of an iteration of so many instructions.
+const INSTRUCTIONS_PER_SAVE: usize = 40;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Carried {
@@ -88,7 +92,7 @@ fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {
         stored.insert(block, so_far);
     }
     let mut variables = changed;
-    for edge in checkpoint::back_edges(ir, header) {
+    for edge in ir.back_edges(header) {
         variables &= stored[&ir[edge].from];
     }
     // A checkpoint must be able to name the field.
@@ -105,7 +109,7 @@ pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut Seco
     let mut has_dropped = false;
     for &header in &ir.loops().headers {
         let (Carried { variables, invariants }, state) = (carried[header], states[header]);
-        let is_free = || checkpoint::back_edges(ir, header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
+        let is_free = || ir.back_edges(header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
         if variables & (state.known | state.overwritten) == 0
             && (1..FEWEST_INVARIANTS).contains(&(invariants & state.known).count_ones())
             && !is_free()
@@ -115,4 +119,17 @@ pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut Seco
         }
     }
     has_dropped
+}
+
+/// A loop in no other may run once for each call. A field then saves nothing, and must not cost the prologue a register.
+pub(super) fn room_in_loops(unit: &Unit<'_>) -> SecondaryMap<Block, Registers> {
+    let (ir, resident) = (&unit.ir, unit.target.resident_registers());
+    let mut room = SecondaryMap::with_default(resident);
+    for region in ir.regions() {
+        if ir.loops().depth(region.start) == 1 && ir.count(region.start).is_none() {
+            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES) + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
+            room[region.start].integer = free.min(resident.integer);
+        }
+    }
+    room
 }

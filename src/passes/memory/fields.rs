@@ -3,7 +3,8 @@
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
 use crate::analysis::waits::Waits;
-use crate::host::{Access, Inspect, Map, is_scalar, is_v128};
+use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
+use crate::ir::Region;
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Type};
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 /// A bit for each field that is followed.
 pub(super) type FieldSet = u64;
+const MOST_FIELDS: usize = FieldSet::BITS as usize;
 
 /// The positions of the set bits.
 pub(super) fn indices(mut fields: FieldSet) -> impl Iterator<Item = usize> {
@@ -21,6 +23,7 @@ pub(super) fn indices(mut fields: FieldSet) -> impl Iterator<Item = usize> {
     })
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Field {
     pub location: Location,
     pub ty: Type,
@@ -55,8 +58,9 @@ pub(super) fn is_field(unit: &Unit<'_>, access: &Access) -> bool {
 }
 
 impl Survey {
-    /// `None` if no field is worth following.
-    pub fn new(unit: &Unit<'_>) -> Option<Self> {
+    /// Follows the fields of as many of the first `regions` as fit, and takes those off the list. `None` if they have no
+    /// field that is worth it.
+    pub fn take(unit: &Unit<'_>, regions: &mut Vec<Region>) -> Option<Self> {
         let (ir, mut effects, mut spans) = (&unit.ir, Vec::new(), SecondaryMap::new());
         for &block in ir.blocks() {
             let start = effects.len();
@@ -64,12 +68,12 @@ impl Survey {
             effects.extend(all.filter(|(_, effect)| !matches!(effect, Effect::None)));
             spans[block] = start..effects.len();
         }
-        let fields = most_used(unit, &effects);
+        let fields = most_used(unit, &effects, regions);
         if fields.is_empty() {
             return None;
         }
 
-        let aliasing = Aliasing::new(ir, unit.noalias);
+        let aliasing = Aliasing::new(ir, &unit.hints.noalias);
         let mut moved = SecondaryMap::<Block, FieldSet>::new();
         for (index, field) in fields.iter().enumerate() {
             moved[ir.def_block(field.location.base)] |= 1 << index;
@@ -114,14 +118,11 @@ impl Survey {
 }
 
 /// The fields that are loaded after an earlier access, or stored in a loop.
-fn most_used(unit: &Unit<'_>, effects: &[(Inst, Effect)]) -> Vec<Field> {
-    #[derive(Default)]
-    struct Tally {
-        weight: f64,
-        has_pinned_store: bool,
-    }
+fn most_used(unit: &Unit<'_>, effects: &[(Inst, Effect)], regions: &mut Vec<Region>) -> Vec<Field> {
     let ir = &unit.ir;
-    let (mut fields, mut indices) = (Vec::<(Field, Tally)>::new(), Map::default());
+    let (mut fields, mut indices, mut pinned) = (Vec::<Field>::new(), Map::default(), Set::default());
+    // For each region, how often it makes an access to each field that may go.
+    let mut weights = Map::<Block, Map<usize, f64>>::default();
     for &(inst, effect) in effects {
         let Effect::Access(location, access) = effect else { continue };
         if !is_field(unit, &access) {
@@ -130,29 +131,38 @@ fn most_used(unit: &Unit<'_>, effects: &[(Inst, Effect)]) -> Vec<Field> {
         let (block, index) = (ir.block_of(inst), *indices.entry(location).or_insert(fields.len()));
         let is_first = index == fields.len();
         if is_first {
-            fields.push((Field { location, ty: access.ty, movable_store: None }, Tally::default()));
+            fields.push(Field { location, ty: access.ty, movable_store: None });
         }
-        let (field, tally) = &mut fields[index];
         let may_go = match access.stored {
             Some(_) => {
-                let model = Access::of(ir, *field.movable_store.get_or_insert(inst)).expect("it is a store");
-                tally.has_pinned_store |= !access.flags.notrap() || access.flags != model.flags;
+                let model = Access::of(ir, *fields[index].movable_store.get_or_insert(inst)).expect("it is a store");
+                if !access.flags.notrap() || access.flags != model.flags || location.offset().is_none() {
+                    pinned.insert(index);
+                }
                 access.flags.notrap() && ir.loops().depth(block) > 0
             }
             None => !is_first,
         };
         if may_go {
-            tally.weight += ir.frequency().block(block);
+            *weights.entry(ir.region_of(block)).or_default().entry(index).or_default() += ir.heat().block(block);
         }
     }
 
-    fields.retain(|(_, tally)| tally.weight > 0.0);
-    fields.sort_by(|a, b| b.1.weight.total_cmp(&a.1.weight));
-    fields.truncate(FieldSet::BITS as usize);
-    for (field, tally) in &mut fields {
-        if tally.has_pinned_store || field.location.offset().is_none() {
-            field.movable_store = None;
+    let (mut chosen, mut served) = (Vec::new(), 0);
+    for region in regions.iter() {
+        let mut own: Vec<(usize, f64)> = weights.remove(&region.start).unwrap_or_default().into_iter().collect();
+        own.retain(|(index, _)| !chosen.contains(index));
+        own.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        own.truncate(MOST_FIELDS);
+        if chosen.len() + own.len() > MOST_FIELDS {
+            break;
         }
+        chosen.extend(own.into_iter().map(|(index, _)| index));
+        served += 1;
     }
-    fields.into_iter().map(|(field, _)| field).collect()
+    regions.drain(..served);
+    for index in pinned {
+        fields[index].movable_store = None;
+    }
+    chosen.into_iter().map(|index| fields[index]).collect()
 }

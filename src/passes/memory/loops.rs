@@ -1,12 +1,13 @@
 //! Makes the fields that a loop carries known on the way into it, without a load that the input would not have made.
 
-use super::carried::loops_with_hoisted_loads;
+use super::carried::{loops_with_hoisted_loads, room_in_loops};
 use super::fields::is_field;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
+use crate::analysis::pressure::Pressure;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Set};
-use crate::ir::{Ir, Kind};
+use crate::ir::{Ir, Kind, Region};
 use crate::passes::Scratch;
 use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, Peeled, checkpoint, remove_dead_code};
@@ -60,33 +61,38 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
 
 /// Peels the loops that still carry a field through memory. The first iteration, and the one after each slow path,
 /// then loads it for the rest. Says whether there were any.
-pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
+pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region]) -> bool {
     let ir = &unit.ir;
-    let aliasing = Aliasing::new(ir, unit.noalias);
-    let (waits, hoisting) = (Waits::new(ir), LazyCell::new(|| loops_with_hoisted_loads(ir)));
-    let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.dfg.num_insts()), Vec::new());
-    for &header in &ir.loops().headers {
+    if !regions.iter().any(|region| region.is_loop) {
+        return false;
+    }
+    let aliasing = Aliasing::new(ir, &unit.hints.noalias);
+    let (waits, hoisting) = (LazyCell::new(|| Waits::new(ir)), LazyCell::new(|| loops_with_hoisted_loads(ir)));
+    let (pressure, room) = (LazyCell::new(|| Pressure::new(unit)), room_in_loops(unit));
+    let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.size()), Vec::new());
+    for &Region { start: header, is_loop, .. } in regions {
         let body = ir.loops().body(header);
-        if body[1..].iter().any(|&block| ir.loops().is_header(block)) || ir.frequency().is_cold(header) {
+        if !is_loop || !ir.loops().is_innermost(header) {
             continue;
         }
-        let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.frequency().is_cold(block)).collect();
+        let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.heat().is_cold(block)).collect();
         let Some(accesses) = accesses_of(unit, &hot) else { continue };
         let carried = carried_fields(unit, &aliasing, header, &accesses);
-        let size: usize = hot.iter().map(|&block| ir.insts(block).count()).sum();
+        let size: usize = hot.iter().map(|&block| ir.block_size(block)).sum();
         let latches = hot.iter().flat_map(|&block| ir.successors(block)).filter(|&next| next == header);
         if size <= SIZE_PER_FIELD * carried
             && !accesses.iter().any(|&(inst, _, _)| waits.is_barrier(ir, inst))
-            && carried <= unit.target.resident_registers().integer as usize
+            && pressure.of(header).integer + carried as u32 <= room[header].integer
             && Copier::can_copy_loop(ir, header)
             && latches.count() <= checkpoint::MOST_BACK_EDGES
             && !hoisting.contains(header)
-            && allowance.spend(ir, &hot, 2 * size)
+            && allowance.spend_on(ir, &hot, size)
         {
             chosen.push(hot);
         }
     }
 
+    drop((waits, hoisting, pressure));
     chosen.retain(|_| unit.journal.permits());
     if chosen.is_empty() {
         return false;
@@ -106,7 +112,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch) -> bool {
 
 fn is_on_every_hot_path(ir: &Ir<'_>, header: Block, block: Block) -> bool {
     let mut latches = ir.predecessors(header).filter(|&from| ir.loops().contains(header, from));
-    latches.all(|latch| ir.frequency().is_cold(latch) || ir.dominators().dominates(block, latch))
+    latches.all(|latch| ir.heat().is_cold(latch) || ir.dominators().dominates(block, latch))
 }
 
 /// `None` if there are too many, or if something else may write memory.

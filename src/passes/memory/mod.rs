@@ -14,12 +14,13 @@
 //!
 //! A field is a base value, a constant offset and a width. [`flow`] finds where every path has left one *known*, so that
 //! a load is needless, and where every path has a store *pending*, which can wait until something could see it.
-//! [`loops`] makes a field known on the way into a loop.
+//! [`loops`] makes a field known on the way into a loop. The literature calls this register promotion, or load and store
+//! elimination with the scalar promotion of loop-invariant code motion (LICM).
 //!
 //! It is sound because a call, fence, atomic or store that may overlap ends what is known, and those, a load that may
 //! overlap and anything that may trap all see memory. A store that may trap never moves. For other threads' sake, only
 //! what is [`carried`] passes a loop's header, and the loop gets a checkpoint. It costs a few walks of a function that
-//! is rich in stores to fields, and nothing in any other.
+//! has a region rich in stores to fields, and nothing in any other.
 
 mod carried;
 mod fields;
@@ -32,42 +33,73 @@ mod promote;
 use crate::analysis::locations::Location;
 use crate::analysis::observed::Effect;
 use crate::host::Inspect;
-use crate::ir::{Ir, Kind};
+use crate::ir::{Ir, Kind, Region};
 use crate::passes::Scratch;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
+use fields::Survey;
 
-/// A function with fewer stores than one in so many instructions does not keep its state in memory. A store in a loop
-/// counts for several.
+/// A region with fewer stores than one in so many instructions does not keep its state in memory. A load and a store saved
+/// for each would gain a loop 3%. Outside loops the store stays, and the load may be the field's first.
+const INSTRUCTIONS_PER_STORE_IN_LOOP: usize = 64;
 const INSTRUCTIONS_PER_STORE: usize = 16;
-const WEIGHT_IN_LOOP: usize = 4;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
-    if keeps_state_in_memory(&unit.ir) {
+    let regions = regions_with_state(unit);
+    if !regions.is_empty() {
         loops::load_on_entry(unit);
-        promote_fields(unit);
+        promote_fields(unit, regions);
     }
 }
 
 /// For the loops whose fields [`run`] could not load ahead. This needs the slow paths marked.
 pub(crate) fn run_on_peeled_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    if !unit.ir.loops().headers.is_empty() && keeps_state_in_memory(&unit.ir) && loops::peel(unit, scratch) {
-        promote_fields(unit);
+    if unit.ir.loops().headers.is_empty() {
+        return;
+    }
+    let regions = regions_with_state(unit);
+    if loops::peel(unit, scratch, &regions) {
+        let regions = regions_with_state(unit);
+        promote_fields(unit, regions);
     }
 }
 
-fn promote_fields(unit: &mut Unit<'_>) {
-    promote::all(unit);
-    remove_dead_code(unit);
+/// A round follows a limited number of fields, so the regions take turns, hottest first.
+fn promote_fields(unit: &mut Unit<'_>, mut regions: Vec<Region>) {
+    let budget = unit.ir.budget();
+    while let Some(&next) = regions.first() {
+        if !unit.ir.is_within(budget) {
+            unit.journal.limit(format_args!("the fields of {next} and of cooler regions stay in memory"));
+            break;
+        }
+        if let Some(survey) = Survey::take(unit, &mut regions) {
+            promote::all(unit, &survey);
+            remove_dead_code(unit);
+        }
+    }
     overwritten::remove(unit);
 }
 
-/// One field that is written twice, in no loop, is a stack pointer or the like, and Cranelift deals with that.
-fn keeps_state_in_memory(ir: &Ir<'_>) -> bool {
-    let weight = |store| if ir.loops().depth(ir.block_of(store)) > 0 { WEIGHT_IN_LOOP } else { 1 };
-    if ir.unordered(Kind::FieldStore).map(weight).sum::<usize>() * INSTRUCTIONS_PER_STORE < ir.dfg.num_insts() {
-        return false;
+/// Hottest first.
+fn regions_with_state(unit: &mut Unit<'_>) -> Vec<Region> {
+    let ir = &unit.ir;
+    if !has_several_stores(ir) {
+        return Vec::new();
     }
+    let (stores, mut regions) = (ir.count_by_region(Kind::FieldStore), ir.regions());
+    regions.retain(|region| {
+        let (stores, size) = (stores[region.start], region.size);
+        let is_dense = stores * if region.is_loop { INSTRUCTIONS_PER_STORE_IN_LOOP } else { INSTRUCTIONS_PER_STORE } >= size;
+        if stores > 0 && !is_dense {
+            unit.journal.declined(format_args!("{region} is passed over: {stores} of its {size} instructions store to fields"));
+        }
+        is_dense
+    });
+    regions
+}
+
+/// One field that is written twice, in no loop, is a stack pointer or the like, and Cranelift deals with that.
+fn has_several_stores(ir: &Ir<'_>) -> bool {
     let mut first: Option<Location> = None;
     for (earlier, store) in ir.unordered(Kind::FieldStore).enumerate() {
         if let Effect::Access(location, _) = Effect::of(ir, store)

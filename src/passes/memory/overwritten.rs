@@ -15,7 +15,7 @@ const STORE_LIMIT: usize = 32;
 
 pub(super) fn remove(unit: &mut Unit<'_>) {
     let (ir, mut seen, mut dead) = (&unit.ir, EntitySet::new(), Vec::new());
-    let (aliasing, waits) = (Aliasing::new(ir, unit.noalias), Waits::new(ir));
+    let (aliasing, waits) = (Aliasing::new(ir, &unit.hints.noalias), Waits::new(ir));
     for block in ir.unordered(Kind::FieldStore).map(|store| ir.block_of(store)).filter(|&block| seen.insert(block)) {
         let mut overwritten = SmallVec::<[Location; STORE_LIMIT]>::new();
         for inst in ir.insts(block).rev() {

@@ -158,7 +158,7 @@ fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit, period: u32) -> Valu
     let exit_args: Vec<Value> = ir.edge_args(to_exit).flatten().collect();
     let mut arms = [(ir[to_visit].to, &[][..]), (ir[to_exit].to, &exit_args[..])];
     arms.rotate_left(ir[exit.edge].slot as usize);
-    let (retest, condition) = (ir.new_block(ir[back_edge].from, false), ir.arg(old_branch, 0));
+    let (retest, condition) = (ir.new_block(ir[back_edge].from, ir[back_edge].from), ir.arg(old_branch, 0));
     ir.at_end(retest, old_branch).brif(condition, arms);
     ir.redirect(to_visit, retest);
     ir.jump_instead(exit.edge);

@@ -7,7 +7,7 @@ use crate::analysis::pressure::{self, Promotion};
 use crate::host::{Access, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
 use crate::rule::Rule;
-use crate::transform::{Role, Ssa, checkpoint};
+use crate::transform::{Role, Ssa, checkpoint, dissolve_casts};
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
@@ -44,17 +44,16 @@ struct Plan {
     loops: Vec<Block>,
 }
 
-pub(super) fn all(unit: &mut Unit<'_>) {
-    let Some(survey) = Survey::new(unit) else { return };
-    let mut carried = carried::choose(&unit.ir, &survey);
-    let mut states = flow::solve(&unit.ir, &survey, &carried);
+pub(super) fn all(unit: &mut Unit<'_>, survey: &Survey) {
+    let mut carried = carried::choose(&unit.ir, survey);
+    let mut states = flow::solve(&unit.ir, survey, &carried);
     if states.as_ref().is_some_and(|states| carried::drop_unprofitable(&unit.ir, states, &mut carried)) {
-        states = flow::solve(&unit.ir, &survey, &carried);
+        states = flow::solve(&unit.ir, survey, &carried);
     }
     let Some(states) = states else {
         return unit.journal.limit(format_args!("fields stay in memory"));
     };
-    let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, &survey, &states, &carried)).collect();
+    let mut work: Vec<(&Field, Plan)> = survey.fields.iter().zip(plans(&unit.ir, survey, &states, &carried)).collect();
     for (_, plan) in &mut work {
         plan.keep_stores_unless_sinking_pays(&unit.ir);
         plan.keep_loads_before_loops(&unit.ir);
@@ -75,9 +74,7 @@ pub(super) fn all(unit: &mut Unit<'_>) {
         promote(unit, &mut ssa, field, plan, &mut loads);
     }
     // A stored value or a base may be one of these loads, so each stays as a cast until all have their values.
-    for load in loads {
-        unit.ir.replace_by(load, unit.ir.arg(load, 0));
-    }
+    dissolve_casts(&mut unit.ir, loads);
 }
 
 /// Gives each loop that carries a field a checkpoint, where the field is stored and loaded again.
@@ -96,7 +93,7 @@ fn add_checkpoints(unit: &mut Unit<'_>, work: &mut [(&Field, Plan)]) {
     }
     headers.sort_unstable();
     headers.dedup();
-    let back_edges: Vec<Vec<Edge>> = headers.iter().map(|&header| checkpoint::back_edges(ir, header)).collect();
+    let back_edges: Vec<Vec<Edge>> = headers.iter().map(|&header| ir.back_edges(header)).collect();
     let waiting: Vec<Set<Edge>> = work.iter().map(|(_, plan)| plan.waits_round.iter().copied().collect()).collect();
 
     let ir = &mut unit.ir;
@@ -161,14 +158,14 @@ fn plans(ir: &Ir<'_>, survey: &Survey, states: &States, carried: &SecondaryMap<B
 
 impl Plan {
     fn keep_stores_unless_sinking_pays(&mut self, ir: &Ir<'_>) {
-        let frequency_of = |inst| ir.frequency().block(ir.block_of(inst));
+        let frequency_of = |inst| ir.heat().block(ir.block_of(inst));
         let stores = || self.events.iter().filter(|event| event.1 == Event::SunkStore).map(|event| event.0);
         let mut flushes = 0.0;
         for &deadline in &self.deadlines {
             flushes += match deadline {
                 Deadline::Before(inst) => frequency_of(inst),
                 Deadline::On(edge) if ir.is_pinned(ir[edge].from) => f64::INFINITY,
-                Deadline::On(edge) => ir.frequency().edge(edge),
+                Deadline::On(edge) => ir.heat().edge(edge),
             };
         }
         let pays = stores().any(|store| ir.loops().depth(ir.block_of(store)) > 0)
@@ -239,7 +236,7 @@ impl Plan {
             let position = match deadline {
                 Deadline::Before(inst) => inst,
                 Deadline::On(edge) => {
-                    *landings.entry(edge).or_insert_with(|| ir.split_edge(edge, ir.is_cold(ir[edge].to)))
+                    *landings.entry(edge).or_insert_with(|| ir.split_edge(edge))
                 }
             };
             let mut at = ir.before(position);
@@ -261,7 +258,7 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &mut [(&Field, Plan)]) -> Vec
         let accesses = plan.events.iter().map(|&(inst, _)| ir.block_of(inst)).collect();
         promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(ir).collect() });
     }
-    let admitted = pressure::admit(unit, &promotions);
+    let admitted = pressure::admit(unit, &promotions, &carried::room_in_loops(unit));
     for ((field, _), _) in work.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
         unit.journal.declined(format_args!("{} stays in memory: there is no register for it", field.location));
     }
@@ -313,5 +310,4 @@ fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, plan: &mut Plan, l
     } else {
         unit.journal.did(Rule::SinkStore, format_args!("{} is stored only where it can be seen", field.location));
     }
-    unit.exposed_constants = true;
 }

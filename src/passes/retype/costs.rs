@@ -105,7 +105,7 @@ impl<'a> Solver<'a> {
             let own = self.network.add_node();
             self.network.pull_to_source(own, if node.ty(&unit.ir).is_int() { INERTIA } else { -INERTIA });
             if let Some(inst) = node.inst() {
-                self.charge_float(own, node.float_surcharge(unit) * unit.ir.frequency().block(unit.ir.block_of(inst)));
+                self.charge_float(own, node.float_surcharge(unit) * unit.ir.heat().block(unit.ir.block_of(inst)));
             }
         }
         for &(a, b) in &web.ties {
@@ -207,7 +207,7 @@ impl<'a> Solver<'a> {
 
     /// Most calls overwrite every float register. The charge only ever keeps an integer where it is.
     fn charge_calls(&mut self, unit: &Unit<'_>, web: &Web, flow: &Flow) -> Option<()> {
-        let (ir, frequency, uses) = (&unit.ir, unit.ir.frequency(), &web.uses[flow.uses.clone()]);
+        let (ir, frequency, uses) = (&unit.ir, unit.ir.heat(), &web.uses[flow.uses.clone()]);
         let integer_node = |end: End| match end {
             End::Flexible(index) => Some(web.nodes[index as usize]).filter(|node| node.ty(ir).is_int()),
             _ => None,
@@ -232,7 +232,7 @@ impl<'a> Solver<'a> {
                 continue;
             }
             let block = ir.block_of(call);
-            let is_saved = saves && frequency.is_cold(block);
+            let is_saved = saves && frequency.is_cold(block) || ir.is_fallback(block);
             let cost =
                 match unit.ir.loops().innermost(home).is_some_and(|header| unit.ir.loops().contains(header, block))
                     && !is_saved

@@ -59,6 +59,7 @@ impl Node {
         let is_word = |value| matches!(ir.ty(value), types::I32 | types::I64);
         let has_word_lanes = |value| target.has_tables() && matches!(ir.ty(value), types::I32X4 | types::I64X2);
         match ir.opcode(inst) {
+            _ if ir.is_fallback(ir.block_of(inst)) => None,
             Opcode::Load | Opcode::Store => {
                 Access::of(ir, inst).filter(|access| target.is_native(access.flags)).map(|_| Self::Access(inst))
             }

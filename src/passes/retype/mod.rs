@@ -12,7 +12,8 @@
 //!
 //! With the casts dissolved, whatever works in either bank picks one by a minimum cut ([`costs`]), which weighs
 //! each cast by how often it runs and whether it delays the next iteration. So an integer user such as a tag test
-//! is a cost and not a veto. The casts that remain then go to the coldest places ([`placement`]).
+//! is a cost and not a veto. The casts that remain then go to the coldest places ([`placement`]). Last,
+//! [`min_max`] respells the float `select`s that x86-64 would lower as branches.
 //!
 //! It is sound because parameters, plain loads and stores, lane moves and sign operations carry the same bits in
 //! either bank. Each changes type in place and is wrapped in casts, so the function is well typed throughout.
@@ -20,19 +21,25 @@
 
 mod costs;
 mod flexible;
+mod min_max;
 mod placement;
 mod sites;
 mod vectors;
 mod webs;
 
 use crate::ir::Kind;
-use crate::transform::collapse_casts;
+use crate::transform::{collapse_casts, remove_dead_code};
 use crate::unit::Unit;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
-    if !unit.ir.has_any(Kind::Cast) && !unit.ir.has_any(Kind::Vector) {
-        return;
+    if unit.ir.has_any(Kind::Cast) || unit.ir.has_any(Kind::Vector) {
+        move_between_banks(unit);
+        remove_dead_code(unit);
     }
+    min_max::run(unit);
+}
+
+fn move_between_banks(unit: &mut Unit<'_>) {
     collapse_casts(unit, |_| true);
     // Webs are found through one cast at a time, which a bisection that stops here would not leave.
     if unit.journal.has_stopped() {

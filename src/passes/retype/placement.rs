@@ -87,7 +87,7 @@ impl Placer {
         let in_time = old_block == home && ir.def(old).is_some_and(|def| ir.layout.pp_cmp(def, position).is_lt());
         let no_hotter = old_block != home
             && ir.dominators().dominates(old_block, home)
-            && ir.frequency().block(old_block) <= ir.frequency().block(home);
+            && ir.heat().block(old_block) <= ir.heat().block(home);
         if site.edge.is_none() && (in_time || no_hotter) {
             return old;
         }
@@ -104,7 +104,7 @@ impl Placer {
             if casts.iter().all(|&(_, cast)| ir.use_count(ir.result(cast)) == 0) {
                 continue;
             }
-            let jump = ir.split_edge(edge, ir.layout.is_cold(ir[edge].from) || ir.layout.is_cold(ir[edge].to));
+            let jump = ir.split_edge(edge);
             for &(_, cast) in casts {
                 ir.move_before(cast, jump);
             }

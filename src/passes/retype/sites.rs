@@ -30,7 +30,7 @@ impl Site {
     }
 
     pub fn weight(self, unit: &Unit<'_>) -> f64 {
-        self.edge.map_or_else(|| unit.ir.frequency().block(self.block), |edge| unit.ir.frequency().edge(edge))
+        self.edge.map_or_else(|| unit.ir.heat().block(self.block), |edge| unit.ir.heat().edge(edge))
     }
 
     /// Sorting by this puts each site before those that it dominates, and keeps those together.
@@ -53,6 +53,6 @@ pub(super) fn is_conditional_argument(unit: &Unit<'_>, user: Use) -> bool {
 /// The edge of a block argument, if it runs no more than about half as often as its branch.
 fn colder_edge(unit: &Unit<'_>, user: Use) -> Option<Edge> {
     let Place::Argument(id, _) = user.place else { return None };
-    let is_colder = || unit.ir.frequency().edge(id) < 0.6 * unit.ir.frequency().block(unit.ir[id].from);
+    let is_colder = || unit.ir.heat().edge(id) < 0.6 * unit.ir.heat().block(unit.ir[id].from);
     (is_conditional_argument(unit, user) && !unit.ir.is_pinned(unit.ir[id].from) && is_colder()).then_some(id)
 }

@@ -70,7 +70,7 @@ fn agreed_type(unit: &mut Unit<'_>, web: &[Value]) -> Option<Type> {
         return None;
     }
     let weight =
-        |ty: Type| border.iter().filter(|side| side.0 == ty).map(|side| unit.ir.frequency().block(side.1)).sum::<f64>();
+        |ty: Type| border.iter().filter(|side| side.0 == ty).map(|side| unit.ir.heat().block(side.1)).sum::<f64>();
     let pays = weight(other) > 1.01 * weight(own);
     match pays {
         true => unit.journal.plans(format_args!("{} becomes {other}, with {} more in its web", web[0], web.len() - 1)),

@@ -4,7 +4,7 @@ use super::costs::Solver;
 use super::flexible::{Node, counterpart};
 use crate::analysis::address_groups::AddressGroups;
 use crate::host::{Inspect, Map};
-use crate::ir::{Ir, Kind, Use};
+use crate::ir::{Guess, Ir, Kind, Use};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, Opcode, Value};
@@ -58,7 +58,7 @@ pub(super) fn crossing(ir: &Ir<'_>, inst: Inst) -> Option<Value> {
 /// The nodes to flip, each with its operands.
 pub(super) fn choose_banks(unit: &mut Unit<'_>) -> Vec<(Node, SmallVec<[Use; 2]>)> {
     let ir = &unit.ir;
-    let casts = ir.all(Kind::Cast).into_iter().filter(|&cast| crossing(ir, cast).is_some());
+    let casts = ir.all(Kind::Cast).into_iter().filter(|&cast| crossing(ir, cast).is_some() && !ir.is_fallback(ir.block_of(cast)));
     let is_lane_move = |&inst: &Inst| {
         matches!(ir.opcode(inst), Opcode::Splat | Opcode::ScalarToVector | Opcode::Insertlane | Opcode::Extractlane)
     };
@@ -175,7 +175,10 @@ impl Finder {
     }
 
     fn free_param(&mut self, unit: &Unit<'_>, param: Value) -> Option<Node> {
-        self.free_params[param].get_or_insert_with(|| unit.ir.is_free_param(param)).then_some(Node::Param(param))
+        // A float would be spilled for the calls of a fallback, and those may be hot after all.
+        let (ir, block) = (&unit.ir, unit.ir.def_block(param));
+        let is_free = || !ir.is_fallback(block) && ir.guess(block) != Some(Guess::Gate) && ir.is_free_param(param);
+        self.free_params[param].get_or_insert_with(is_free).then_some(Node::Param(param))
     }
 
     fn end(&mut self, ir: &Ir<'_>, node: Option<Node>, value: Value) -> End {

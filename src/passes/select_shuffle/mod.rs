@@ -80,7 +80,6 @@ pub(crate) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
     }
     if unit.journal.rewrites > 0 {
         collapse_casts(unit, is_v128);
-        unit.exposed_constants = true;
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn wide_accesses(unit: &mut Unit<'_>, slots: &[(StackSlot, Vec<Touch>
     let places: Map<Inst, Cut> = touches().map(|(slot, touch)| (touch.inst, (slot, touch.start))).collect();
     let (mut copies, mut costs) = (Vec::new(), Map::<Cut, f64>::default());
     for (slot, touch) in touches() {
-        let frequency = unit.ir.frequency().block(touch.block);
+        let frequency = unit.ir.heat().block(touch.block);
         for edge in [touch.start, touch.start + touch.size] {
             *edges.entry((slot, edge)).or_default() += frequency * if touch.writes { WRITE_PART } else { READ_PART };
         }

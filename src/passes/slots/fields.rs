@@ -108,7 +108,7 @@ fn only_serves_rare_code(unit: &mut Unit<'_>, touches: &[Touch]) -> bool {
     let ir = &unit.ir;
     let is_conditional = |block| {
         let around = unit.ir.loops().innermost(block).unwrap_or(unit.ir.entry());
-        unit.ir.frequency().block(block) < USUAL_SHARE * unit.ir.frequency().block(around)
+        unit.ir.heat().block(block) < USUAL_SHARE * unit.ir.heat().block(around)
     };
     let mut shallowest_load = u32::MAX;
     for load in touches.iter().filter(|touch| !touch.writes) {

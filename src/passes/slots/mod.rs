@@ -13,6 +13,8 @@
 //!     brif v6, block1, block2
 //! ```
 //!
+//! This is scalar replacement of aggregates (SROA), with what LLVM calls `mem2reg`.
+//!
 //! It is sound because every use of the slot's address is a load or store at a known offset inside it, so nothing
 //! else can read or write those bytes. Bytes that were never written read as zero. It costs a walk over each
 //! field's live range, within a work limit.
@@ -26,10 +28,10 @@ use crate::analysis::pressure::{self, Promotion};
 use crate::host::{Access, Inspect};
 use crate::ir::{Budget, Ir, Kind};
 use crate::rule::Rule;
-use crate::transform::{Role, Ssa};
+use crate::transform::{Role, Ssa, dissolve_casts};
 use crate::unit::Unit;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{StackSlot, Value};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Inst, StackSlot, Value};
 use fields::Field;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
@@ -38,7 +40,6 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     }
     let mut slots = fields::private_slots(unit, true);
     if dissolve::wide_accesses(unit, &slots) {
-        unit.exposed_constants = true;
         crate::transform::remove_dead_code(unit);
         slots = fields::private_slots(unit, false);
     }
@@ -53,15 +54,15 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     let mut ssa = Ssa::default();
     let admitted = admit(unit, &mut ssa, &fields);
     let budget = unit.ir.budget();
-    let mut kept = EntitySet::new();
+    let (mut kept, mut loads) = (EntitySet::new(), Vec::new());
     for ((slot, field), admitted) in fields.iter().zip(admitted) {
-        if admitted && promote(unit, &mut ssa, field, budget).is_some() {
-            unit.exposed_constants = true;
+        if admitted && promote(unit, &mut ssa, field, budget, &mut loads).is_some() {
             unit.journal.did(Rule::PromoteField, format_args!("{slot}+{} becomes an {} value", field.start, field.ty));
         } else {
             kept.insert(*slot);
         }
     }
+    dissolve_casts(&mut unit.ir, loads);
     for slot in emptied.iter().filter(|&slot| !kept.contains(slot)) {
         unit.ir.empty_slot(slot);
     }
@@ -83,7 +84,7 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> V
         let accesses = field.touches.iter().map(|touch| touch.block).collect();
         promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(&unit.ir).collect() });
     }
-    let mut admitted = pressure::admit(unit, &promotions);
+    let mut admitted = pressure::admit(unit, &promotions, &SecondaryMap::with_default(unit.target.resident_registers()));
     for ((slot, field), _) in fields.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
         unit.journal.declined(format_args!("{slot}+{} stays in memory: there is no register for it", field.start));
     }
@@ -91,13 +92,15 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> V
     admitted
 }
 
-fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, budget: Budget) -> Option<()> {
+/// Adds the loads that it has turned into casts to `loads`.
+fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, budget: Budget, loads: &mut Vec<Inst>) -> Option<()> {
     let by_block: Vec<&[Touch]> = field.touches.chunk_by(|a, b| a.block == b.block).collect();
     ssa.prepare(&unit.ir, &roles(field), budget)?;
     unit.journal.permits().then_some(())?;
     ssa.build(&mut unit.ir, field.ty, |ir, index, value| {
         by_block[index].iter().fold(value, |value, touch| replace(ir, field, touch, value))
     });
+    loads.extend(field.touches.iter().filter(|touch| !touch.writes).map(|touch| touch.inst));
     Some(())
 }
 
@@ -115,7 +118,7 @@ fn replace(ir: &mut Ir<'_>, field: &Field, touch: &Touch, value: Option<Value>) 
     let mut at = ir.before(touch.inst);
     if let Some(ty) = result_type {
         let loaded = parts::read(&mut at, value?, offset, access, ty);
-        ir.replace_by(touch.inst, loaded);
+        ir.set_cast(touch.inst, loaded);
         return value;
     }
     let stored = parts::write(&mut at, value, field.ty, offset, access)?;

@@ -1,72 +1,87 @@
 //! Makes a loop's fast copy, its guards, and the way back into it.
 //!
 //! ```text
-//! gate(args, n):   brif n & RETRY_MASK, original(args), guards
+//! gate(args):      backing off? -> original(args)
 //! guards:          one fails? -> original(args)
 //!                  jump fast(args)
 //! fast:            ... side exits into the original ... jump fast
-//! original:        ... jump gate(args, n + 1)
+//! original:        ... jump gate(args)
 //! ```
 //!
 //! Every loop in that has one entry.
 
 use super::class::Class;
-use super::guess::Guess;
-use crate::host::Set;
-use crate::host::{Inspect, Map};
-use crate::ir::{Edge, Ir};
-use crate::transform::Copier;
-use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};
+use super::gate::{self, Gate};
+use super::plan::Plan;
+use crate::host::{Inspect, Map, Set};
+use crate::ir::{Edge, Guess, Ir};
+use crate::transform::{Copier, Route};
+use cranelift_codegen::ir::{Block, Inst, Type, Value};
 
-/// The copy is tried after 0, 1, 32, 33, 64, 65 and so on slow iterations. So a variable may settle in its first
-/// iteration, and one slow event costs at most 30 more. A third try in each period made a wrong guess cost over 5%.
-const RETRY_MASK: u128 = 0b1_1110;
-
-/// Returns the copy's parameters that hold a float plus an offset.
-pub(super) fn fast_copy(ir: &mut Ir<'_>, copier: &mut Copier, mut guess: Guess) -> Vec<(Value, u64)> {
-    let header = guess.header;
+/// Adds the copy's parameters that hold a float plus an offset to `offset_params`.
+pub(super) fn fast_copy(ir: &mut Ir<'_>, copier: &mut Copier, mut plan: Plan, offset_params: &mut Vec<(Value, u64)>) -> Gate {
+    let header = plan.header;
     // Copying the loop before this one may have added entries.
-    let back_edges: Set<Edge> = guess.back_edges.iter().copied().collect();
+    let back_edges: Set<Edge> = plan.back_edges.iter().copied().collect();
     let entries: Vec<Edge> = ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect();
-    let checkpoints = split_after_definitions(ir, &mut guess);
+    let guard_points = split_after_definitions(ir, &mut plan);
     let origin = ir.terminator(header);
-    copier.copy(ir, &guess.blocks, |edge| guess.exits.contains(&edge));
-    let fast = copier.block(header);
-    let copy_of = |ir: &Ir<'_>, edge: Edge| ir.edge_from(copier.block(ir[edge].from), ir[edge].slot);
+    let route = |edge| match edge {
+        _ if plan.impossible.contains(&edge) => Route::Never,
+        _ if plan.side_exits.contains(&edge) => Route::Original,
+        _ => Route::Copy,
+    };
+    copier.copy(ir, &plan.blocks, route);
 
-    for &block in &guess.blocks {
-        for edge in ir.outgoing(block).filter(|edge| guess.exits.contains(edge)) {
-            ir.split_edge(copy_of(ir, edge), true);
+    let mut side_exits = Vec::new();
+    for &block in &plan.blocks {
+        for edge in ir.outgoing(block).filter(|edge| plan.side_exits.contains(edge)) {
+            if let Some(exit) = copier.edge(ir, edge) {
+                let jump = ir.split_edge(exit);
+                ir.set_cold(ir.block_of(jump));
+                side_exits.push(ir.block_of(jump));
+            }
         }
     }
-    for (edge, value, class) in checkpoints {
-        let guarded = Guarded { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch };
-        let start = guarded.chain(ir, &[], &[(copier.value(value), class)]);
+    let copy_of = |ir: &Ir<'_>, edge| copier.edge(ir, edge).expect("the edge is a part of the trace");
+    for (edge, value, class) in guard_points {
+        let point = Point { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch };
+        let start = point.guards(ir, &[], &[(copier.value(value), class)], &mut side_exits);
         ir.redirect(copy_of(ir, edge), start);
     }
-    let guarded = Guarded { original: header, fast, origin };
-    for &edge in guess.back_edges.iter().filter(|edge| guess.doubtful.contains(edge)) {
-        let edge = copy_of(ir, edge);
+    let top = Point { original: header, fast: copier.block(header), origin };
+    for (edge, guards) in &plan.on_back_edges {
+        let edge = copy_of(ir, *edge);
         let args: Vec<Value> = ir.edge_args(edge).flatten().collect();
-        let mut checks = checks_on(ir, &guess, &args);
-        checks.retain(|&(value, class)| args.contains(&value) && matches!(class, Class::Float { .. }));
-        let start = guarded.chain(ir, &args, &checks);
+        let start = top.guards(ir, &args, &passed_as(ir, header, guards, &args), &mut side_exits);
         ir.redirect_with(edge, start, &[]);
     }
-    gate(ir, &guess, &entries, &guarded);
-    guess.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)).collect()
+
+    let block = ir.new_block(ir[entries[0]].from, top.fast);
+    let types: Vec<Type> = ir.params(header).map(|param| ir.ty(param)).collect();
+    let params: Vec<Value> = types.into_iter().map(|ty| ir.append_param(block, ty)).collect();
+    let guards = top.guards(ir, &params, &passed_as(ir, header, &plan.on_entry, &params), &mut side_exits);
+    let [test, step] = gate::make_test(ir, block, origin, [(header, &params), (guards, &[])]);
+    for &edge in entries.iter().chain(&plan.back_edges) {
+        ir.redirect(edge, block);
+    }
+    for &block in plan.body.iter().chain(&plan.blocks) {
+        ir.set_fallback(block);
+    }
+    ir.set_guess(top.fast, Guess::FastCopy);
+    ir.set_guess(block, Guess::Gate);
+    offset_params.extend(plan.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)));
+    Gate { block, fast: top.fast, side_exits, size: plan.body.len(), test, step }
 }
 
-/// Ends a block after each value that needs a guard, so that the original has a point to go on from. Returns the edges.
-fn split_after_definitions(ir: &mut Ir<'_>, guess: &mut Guess) -> Vec<(Edge, Value, Class)> {
+/// Ends a block after each value that is guarded within the loop. Returns the edges that follow them.
+fn split_after_definitions(ir: &mut Ir<'_>, plan: &mut Plan) -> Vec<(Edge, Value, Class)> {
     let mut by_block = Map::<Block, Vec<(Inst, Value, Class)>>::default();
-    for &(value, class) in &guess.within {
-        let block = ir.def_block(value);
-        let next = ir.def(value).map_or(Some(ir.first_inst(block)), |def| ir.layout.next_inst(def));
-        by_block.entry(block).or_default().extend(next.map(|next| (next, value, class)));
+    for &(value, class) in &plan.within {
+        by_block.entry(ir.def_block(value)).or_default().push((ir.point_after(value), value, class));
     }
-    let (mut blocks, mut checkpoints) = (Vec::new(), Vec::new());
-    for &block in &guess.blocks {
+    let (mut blocks, mut points_after) = (Vec::new(), Vec::new());
+    for &block in &plan.blocks {
         blocks.push(block);
         let mut points = by_block.remove(&block).unwrap_or_default();
         points.sort_by(|a, b| ir.layout.pp_cmp(b.0, a.0));
@@ -75,38 +90,43 @@ fn split_after_definitions(ir: &mut Ir<'_>, guess: &mut Guess) -> Vec<(Edge, Val
         for (position, value, class) in points {
             let position = if previous.replace(position) == Some(position) { ir.terminator(block) } else { position };
             tails.push(ir.split_block(position));
-            checkpoints.push((ir.edge_from(block, 0), value, class));
+            points_after.push((ir.edge_from(block, 0), value, class));
         }
         blocks.extend(tails.into_iter().rev());
     }
-    guess.blocks = blocks;
-    checkpoints
+    plan.blocks = blocks;
+    points_after
 }
 
-/// What must hold on entry, with `args` in place of the header's parameters.
-fn checks_on(ir: &Ir<'_>, guess: &Guess, args: &[Value]) -> Vec<(Value, Class)> {
-    let passed =
-        |value| ir.as_param(value).filter(|&(home, _)| home == guess.header).map_or(value, |(_, index)| args[index]);
-    guess.on_entry.iter().map(|&(value, class)| (passed(value), class)).collect()
+/// The guards, with `args` in place of the header's parameters.
+fn passed_as(ir: &Ir<'_>, header: Block, guards: &[(Value, Class)], args: &[Value]) -> Vec<(Value, Class)> {
+    let passed = |value| match ir.as_param(value) {
+        Some((home, index)) if home == header => args[index],
+        _ => value,
+    };
+    guards.iter().map(|&(value, class)| (passed(value), class)).collect()
 }
 
 /// One point of the loop, in both versions.
-struct Guarded {
+struct Point {
     original: Block,
     fast: Block,
     /// The instruction whose source location the guards take.
     origin: Inst,
 }
 
-impl Guarded {
+impl Point {
     /// Makes blocks that go on in the copy if every check holds, and otherwise in the original. Returns the first.
-    fn chain(&self, ir: &mut Ir<'_>, args: &[Value], checks: &[(Value, Class)]) -> Block {
-        let failed = ir.new_block(self.fast, true);
+    fn guards(&self, ir: &mut Ir<'_>, args: &[Value], checks: &[(Value, Class)], side_exits: &mut Vec<Block>) -> Block {
+        let failed = ir.new_cold_block(self.fast);
         ir.at_end(failed, self.origin).jump(self.original, args);
-        let start = ir.new_block(self.fast, ir.layout.is_cold(self.fast));
+        if !checks.is_empty() {
+            side_exits.push(failed);
+        }
+        let start = ir.new_block(self.fast, self.fast);
         let mut block = start;
         for &(value, class) in checks {
-            let next = ir.new_block(block, ir.layout.is_cold(self.fast));
+            let next = ir.new_block(block, self.fast);
             let mut at = ir.at_end(block, self.origin);
             let is_other = class.test(&mut at, value);
             at.brif(is_other, [(failed, &[]), (next, &[])]);
@@ -118,26 +138,5 @@ impl Guarded {
             args.iter().map(|&arg| classes.get(&arg).map_or(arg, |class| class.boxed_again(&mut at, arg))).collect();
         at.jump(self.fast, &members);
         start
-    }
-}
-
-/// Sends every edge into the original's header through a block that counts them, and now and then tries the copy.
-fn gate(ir: &mut Ir<'_>, guess: &Guess, entries: &[Edge], guarded: &Guarded) {
-    let header = guess.header;
-    let gate = ir.new_block(ir[entries[0]].from, false);
-    let types: Vec<Type> = ir.params(header).map(|param| ir.ty(param)).collect();
-    let params: Vec<Value> = types.into_iter().map(|ty| ir.append_param(gate, ty)).collect();
-    let count = ir.append_param(gate, types::I32);
-    let guards = guarded.chain(ir, &params, &checks_on(ir, guess, &params));
-    let mut at = ir.at_end(gate, guarded.origin);
-    let must_wait = at.binary_with(Opcode::Band, count, RETRY_MASK);
-    at.brif(must_wait, [(header, &params), (guards, &[])]);
-    for (edges, comes_round) in [(entries, false), (&guess.back_edges[..], true)] {
-        for &edge in edges {
-            let mut args: Vec<Value> = ir.edge_args(edge).flatten().collect();
-            let mut at = ir.before(ir[edge].branch);
-            args.push(if comes_round { at.binary_with(Opcode::Iadd, count, 1) } else { at.constant(types::I32, 0) });
-            ir.redirect_with(edge, gate, &args);
-        }
     }
 }

@@ -105,7 +105,6 @@ fn pack(unit: &mut Unit<'_>, param: Value, [low, high]: [Value; 2], web: &Web, s
             ir.rewrite(shift, InstructionData::Unary { opcode: Opcode::Uextend, arg: high });
         }
     }
-    unit.exposed_constants |= web.constants != [None, None];
 }
 
 /// An unpack of a pack is what was packed.
@@ -123,7 +122,6 @@ fn forward_unpack(unit: &mut Unit<'_>, unpack: Value) {
         }
         None => materialize(unit, found, ty, inst),
     };
-    unit.exposed_constants |= matches!(found, Half::Constant(_));
     unit.ir.replace_uses(unpack, value);
     unit.journal.count(Rule::Unpack);
 }

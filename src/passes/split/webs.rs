@@ -71,11 +71,11 @@ impl Scales<'_, '_> {
         let ir = &self.unit.ir;
         let is_cast = self.unit.ir.uses(unpack).any(|user| ir.opcode(user.inst) == Opcode::Bitcast);
         let saved = if side == Side::High && ir.ty(unpack) == types::I32 { UNPACK_HIGH } else { 0.0 };
-        self.unit.ir.frequency().block(ir.def_block(unpack)) * (saved + if is_cast { CAST_BONUS } else { 0.0 })
+        self.unit.ir.heat().block(ir.def_block(unpack)) * (saved + if is_cast { CAST_BONUS } else { 0.0 })
     }
 
     fn weigh(&mut self, params: Vec<Value>, mut gain: f64) -> (Web, f64) {
-        let (ir, frequency) = (&self.unit.ir, self.unit.ir.frequency());
+        let (ir, frequency) = (&self.unit.ir, self.unit.ir.heat());
         // An `i128` is two registers already, so packing it is free.
         let is_pair = ir.ty(params[0]) == types::I128;
         let work = if is_pair { 0.0 } else { 1.0 };

@@ -62,7 +62,7 @@ pub(super) fn merge_blocks(unit: &mut Unit<'_>) {
     for block in ir.blocks().to_vec() {
         let &[edge] = ir.incoming(block) else { continue };
         if ir.opcode(ir[edge].branch) == Opcode::Jump
-            && ir.layout.is_cold(block) == ir.layout.is_cold(ir[edge].from)
+            && ir.is_marked_alike(block, ir[edge].from)
             && ir.params(block).next().is_none()
             && !ir.is_pinned(block)
             && unit.journal.permits()

@@ -56,7 +56,7 @@ fn decide(ir: &Ir<'_>, guarded: &Guarded, edge: Edge, tested: Value) -> Option<D
 /// A cold edge is not worth a copy.
 pub(super) fn warm_edges(ir: &Ir<'_>, guarded: &Guarded, block: Block) -> Vec<Decided> {
     let Some(tested) = tested_param(ir, block) else { return Vec::new() };
-    let warm = ir.incoming(block).iter().filter(|&&edge| !ir.layout.is_cold(ir[edge].from));
+    let warm = ir.incoming(block).iter().filter(|&&edge| !ir.heat().is_cold(ir[edge].from));
     warm.filter_map(|&edge| decide(ir, guarded, edge, tested)).collect()
 }
 
@@ -107,6 +107,17 @@ pub(super) fn dispatch(ir: &Ir<'_>, guarded: &Guarded, header: Block) -> Option<
 pub(super) fn joins_entries(ir: &Ir<'_>, header: Block, ways: &[Way]) -> bool {
     const MOST_BLOCKS_PER_EDGE: usize = 64;
     ir.loops().body(header).len() > MOST_BLOCKS_PER_EDGE * ways.len()
+}
+
+/// How many arguments the edges into the relays will have, once they lead to the header.
+pub(super) fn relayed_arguments(ir: &Ir<'_>, header: Block, ways: &[Way]) -> usize {
+    let mut edges = 0;
+    for way in ways {
+        if let &Way::Relay(edge) = way {
+            edges += ir.incoming(ir[edge].from).len();
+        }
+    }
+    edges * ir.dfg.num_block_params(header)
 }
 
 /// A block that only passes its parameters on.

@@ -50,6 +50,7 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             && !planned.contains(header)
             && let Some(ways) = decide::dispatch(ir, &guarded, header)
             && !decide::joins_entries(ir, header, &ways)
+            && allowance.spend_arguments(decide::relayed_arguments(ir, header, &ways))
             && allowance.spend(ir, &[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header))
         {
             planned.extend(ir.predecessors(header).chain([header]));
@@ -79,7 +80,7 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         let ir = &unit.ir;
         let (guarded, mut plans) = (Guarded::new(ir), Vec::new());
         for &block in ir.blocks() {
-            if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.is_cold(block) {
+            if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.heat().is_cold(block) {
                 let decided = decide::warm_edges(ir, &guarded, block);
                 if !decided.is_empty()
                     && allowance.spend(ir, &[block], decided.len().min(ir.outgoing(block).len()) * size(ir, block))
@@ -101,7 +102,7 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
 }
 
 fn allowance(ir: &Ir<'_>) -> Allowance {
-    Allowance::new(ir, GROWTH_FLOOR + ir.dfg.num_insts() / GROWTH_DIVISOR)
+    Allowance::new(ir, GROWTH_FLOOR + ir.size() / GROWTH_DIVISOR)
 }
 
 /// A small merge that ends in a branch on its parameters.

@@ -8,7 +8,7 @@ use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::{Allowance, Copier};
+use crate::transform::{Allowance, Copier, Route};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Opcode, Value};
 
@@ -40,11 +40,11 @@ pub(super) fn test_first_entry_first(ir: &mut Ir<'_>, copier: &mut Copier, heade
 }
 
 pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let mut allowance = Allowance::new(&unit.ir, unit.ir.dfg.num_insts());
+    let mut allowance = Allowance::new(&unit.ir, unit.ir.size());
     for _ in 0..ROUNDS {
         let ir = &unit.ir;
         let (mut plans, mut covered_until) = (Vec::new(), 0);
-        let is_mended = |&header: &Block| !ir.loops().is_natural(header) && !ir.layout.is_cold(header);
+        let is_mended = |&header: &Block| !ir.loops().is_natural(header) && !ir.heat().is_cold(header);
         let mut headers: Vec<Block> = ir.loops().headers.iter().copied().filter(is_mended).collect();
         headers.sort_by_key(|&header| ir.loops().position(header));
         for header in headers {
@@ -52,7 +52,7 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
                 continue;
             }
             let Some(detour) = Detour::of(ir, header) else { continue };
-            if allowance.spend_on(ir, &detour.blocks) {
+            if allowance.spend_on(ir, &detour.blocks, 0) {
                 covered_until = ir.loops().position(header) + ir.loops().body(header).len() as u32;
                 plans.push(detour);
             }
@@ -73,17 +73,17 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
 pub(super) fn rotate_innermost(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let (ir, loops) = (&unit.ir, unit.ir.loops());
     let (mut allowance, mut latches) = (super::allowance(ir), Vec::new());
-    for &header in loops.headers.iter().filter(|&&header| !ir.layout.is_cold(header)) {
+    for &header in loops.headers.iter().filter(|&&header| !ir.heat().is_cold(header)) {
         let mut back_edges = ir.incoming(header).iter().filter(|&&edge| loops.contains(header, ir[edge].from));
         let (Some(&latch), None) = (back_edges.next(), back_edges.next()) else { continue };
         if ir.opcode(ir[latch].branch) == Opcode::Jump
             && loops.body(header).len() <= LARGEST_ROTATED
-            && loops.body(header)[1..].iter().all(|&block| !loops.is_header(block))
+            && loops.is_innermost(header)
             && ir.opcode(ir.terminator(header)) == Opcode::Brif
             && ir.successors(header).any(|next| !loops.contains(header, next))
             && super::size(ir, header) <= super::LARGEST_COPY
             && Copier::can_copy_loop(ir, header)
-            && allowance.spend_on(ir, &[header])
+            && allowance.spend_on(ir, &[header], 0)
         {
             latches.push(latch);
         }
@@ -94,7 +94,7 @@ pub(super) fn rotate_innermost(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let mut copier = Copier::default();
     for latch in latches {
         let header = unit.ir[latch].to;
-        copier.copy(&mut unit.ir, &[header], |_| true);
+        copier.copy(&mut unit.ir, &[header], |_| Route::Original);
         unit.ir.redirect(latch, copier.block(header));
         unit.journal.count(Rule::RotateLoop);
     }
@@ -126,13 +126,13 @@ impl Detour {
             }
         }
         blocks.sort_by_key(|&block| ir.order().position(block));
-        let is_rare = entries.iter().all(|&edge| ir.frequency().is_cold(ir[edge].from));
+        let is_rare = entries.iter().all(|&edge| ir.heat().is_cold(ir[edge].from));
         let can_copy = !blocks.is_empty() && blocks.iter().all(|&block| Copier::can_copy(ir, block));
         can_copy.then_some(Self { header, entries, blocks, is_rare })
     }
 
     fn copy(&self, ir: &mut Ir<'_>, copier: &mut Copier) {
-        copier.copy(ir, &self.blocks, |_| false);
+        copier.copy(ir, &self.blocks, |_| Route::Copy);
         for &edge in &self.entries {
             ir.redirect(edge, copier.block(ir[edge].to));
         }

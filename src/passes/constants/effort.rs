@@ -1,30 +1,69 @@
-//! Whether solving for the whole function is likely to find more than the work list has.
+//! Where the solver is likely to find more than the work list has.
 //!
 //! Most code from an optimising compiler has nothing left to find, and should not pay for the search.
 
 use super::spelling::constant_of;
 use crate::host::{Inspect, is_v128};
-use crate::ir::{Ir, Kind};
+use crate::ir::{Ir, Kind, Region};
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Opcode, Value, types};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Opcode, Value};
 
-/// A function of more instructions than this gets ranges only if it looks like a JIT's: one instruction in so many
-/// unboxes a float, or is a conditional trap.
-const SMALL_FUNCTION: usize = 80;
+/// In instructions. Ranges for a region this small cost a few microseconds, whatever they find.
+const SMALL_REGION: usize = 80;
+/// A larger one gets them if one instruction in so many is a check or a cast. Folding half of those would save it 3%.
 const INSTRUCTIONS_PER_CHECK: usize = 50;
 /// How many instructions lie between a parameter and what is looked for.
 const DEPTH: u32 = 3;
 
-pub(super) fn is_small(ir: &Ir<'_>) -> bool {
-    ir.size() <= SMALL_FUNCTION
+pub(super) fn small_regions(ir: &Ir<'_>) -> EntitySet<Block> {
+    let mut regions = ir.regions();
+    regions.retain(|region| region.size <= SMALL_REGION);
+    blocks_for(ir, &regions)
 }
 
-pub(super) fn favour_ranges(unit: &Unit<'_>) -> bool {
-    let (ir, size) = (&unit.ir, unit.ir.size());
-    let boxes = || ir.unordered(Kind::Cast).filter(|&cast| ir.ty(ir.result(cast)) == types::F64).count();
-    unit.needs_ranges
-        || is_small(ir)
-        || (boxes() + ir.unordered(Kind::Check).count() + unit.tag_tests) * INSTRUCTIONS_PER_CHECK >= size
+/// The regions that are small, or that make checks as a JIT's code does.
+pub(super) fn regions_with_checks(unit: &mut Unit<'_>) -> EntitySet<Block> {
+    let ir = &unit.ir;
+    let (mut checks, casts) = (ir.count_by_region(Kind::Check), ir.count_by_region(Kind::Cast));
+    for &block in ir.blocks() {
+        if !ir.heat().is_cold(block) && ir.successors(block).any(|to| ir.heat().is_cold(to)) {
+            checks[ir.region_of(block)] += 1;
+        }
+    }
+    let mut chosen = Vec::new();
+    for region in ir.regions() {
+        let checks = checks[region.start] + casts[region.start];
+        if region.size <= SMALL_REGION || checks * INSTRUCTIONS_PER_CHECK >= region.size {
+            chosen.push(region);
+        } else {
+            let size = region.size;
+            unit.journal.declined(format_args!("{region} gets no ranges: {checks} of its {size} instructions check"));
+        }
+    }
+    blocks_for(ir, &chosen)
+}
+
+/// The warm blocks of these regions, and those that dominate them. A loop relies on what is tested before it.
+fn blocks_for(ir: &Ir<'_>, regions: &[Region]) -> EntitySet<Block> {
+    let (mut starts, mut blocks) = (EntitySet::new(), EntitySet::new());
+    for region in regions {
+        starts.insert(region.start);
+        let mut next = Some(region.start);
+        while let Some(block) = next
+            && blocks.insert(block)
+            && block != ir.entry()
+        {
+            next = ir.dominators().idom(block);
+        }
+    }
+    // Cranelift saves as much time on a fallback that has been folded as the ranges for it cost.
+    for &block in ir.blocks() {
+        if starts.contains(ir.region_of(block)) && !ir.heat().is_cold(block) || ir.is_fallback(block) {
+            blocks.insert(block);
+        }
+    }
+    blocks
 }
 
 /// Whether some parameter enters its block as one constant, and may stay so.

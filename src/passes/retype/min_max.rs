@@ -1,4 +1,4 @@
-//! Spells a float minimum or maximum in the way that x86-64 has an instruction for. It runs as a part of `retype`.
+//! Spells a float minimum or maximum in the way that x86-64 has an instruction for.
 //!
 //! A float `select` is a branch there, unless its condition is `lt` of its own arms.
 //!
@@ -17,7 +17,7 @@ use crate::unit::Unit;
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
-pub(crate) fn run(unit: &mut Unit<'_>) {
+pub(super) fn run(unit: &mut Unit<'_>) {
     if !unit.target.any_x64() {
         return;
     }

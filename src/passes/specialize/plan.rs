@@ -1,0 +1,197 @@
+//! Decides where a trace needs guards, whether its copy would repay its size, and which tests the guards make needless.
+
+use super::class::Class;
+use super::trace::Trace;
+use crate::analysis::facts::{Facts, Scope};
+use crate::eval::Fact;
+use crate::host::{Inspect, Map, Set};
+use crate::ir::{Edge, Ir};
+use cranelift_codegen::ir::{Block, Value, types};
+use std::fmt;
+
+/// The share of iterations that a block under an `if` is taken to run in.
+const CONDITIONAL_SHARE: f64 = 0.5;
+/// With no more tag tests than this in an iteration, `cold-calls` and `retype` do as well without a copy.
+const FEWEST_TESTS: f64 = 1.0;
+/// Each branch that a copy keeps is more for Cranelift to compile, and each side exit adds merges to the original. So a
+/// copy may keep this many, and two more for each three that it saves. Loops that gain 3x keep up to one for each two. Those
+/// of WrenLift's n-body, which gain nothing, keep more than they save.
+const FREE_BRANCHES: usize = 8;
+const KEPT_PER_THREE_SAVED: usize = 2;
+
+pub(super) struct Plan {
+    pub header: Block,
+    /// All the loop's blocks, which become the fallback.
+    pub body: Vec<Block>,
+    /// Those to copy, the header first.
+    pub blocks: Vec<Block>,
+    /// Their edges that lead into the original.
+    pub side_exits: Set<Edge>,
+    /// Their edges that the copy can never take.
+    pub impossible: Set<Edge>,
+    pub back_edges: Vec<Edge>,
+    /// The guards on the header's parameters and the values from outside, and on the values that the loop makes.
+    pub on_entry: Vec<(Value, Class)>,
+    pub within: Vec<(Value, Class)>,
+    /// The guards of `on_entry` that a back edge must make again.
+    pub on_back_edges: Vec<(Edge, Vec<(Value, Class)>)>,
+    /// The parameters that hold a float plus an offset.
+    pub offset_params: Vec<(Value, u64)>,
+}
+
+impl Plan {
+    /// `facts` are those of the walk that chose the trace.
+    pub fn new(ir: &Ir<'_>, facts: &mut Facts, trace: Trace) -> Result<Self, &'static str> {
+        let (header, loops) = (trace.blocks[0], ir.loops());
+        if trace.edges_into(ir, header).is_empty() {
+            return Err("its usual path does not come round");
+        }
+        let mut plan = Self {
+            header,
+            body: loops.body(header).to_vec(),
+            blocks: Vec::new(),
+            side_exits: Set::default(),
+            impossible: Set::default(),
+            back_edges: ir.back_edges(header),
+            on_entry: Vec::new(),
+            within: Vec::new(),
+            on_back_edges: Vec::new(),
+            offset_params: offset_params(ir, facts, &trace),
+        };
+        let repeated = plan.place_guards(ir, facts, &trace)?;
+        let mut exits_per_iteration = 0.0;
+        for &block in &trace.blocks {
+            for edge in ir.outgoing(block) {
+                if !trace.edges.contains(&edge) && loops.contains(header, ir[edge].to) {
+                    plan.side_exits.insert(edge);
+                    exits_per_iteration += if trace.conditional.contains(&block) { CONDITIONAL_SHARE } else { 1.0 };
+                }
+            }
+        }
+        if exits_per_iteration <= FEWEST_TESTS || plan.side_exits.len() <= plan.within.len() + repeated {
+            return Err("too few tests on its usual path would be saved");
+        }
+        let branches = trace.blocks.iter().filter(|&&block| ir.outgoing(block).len() > 1).count();
+        let repays = |saved: usize| branches.saturating_sub(saved) <= FREE_BRANCHES + saved * KEPT_PER_THREE_SAVED / 3;
+        plan.prove(ir, facts, &trace);
+        // What the trace decides by a load of something stored, `memory` and `constants` will prove later.
+        if !repays(plan.impossible.len().max(trace.decided)) {
+            return Err("a copy would keep too many of its branches to repay its size");
+        }
+        plan.blocks = trace.blocks;
+        Ok(plan)
+    }
+
+    /// Says how many guards each iteration is expected to repeat on its back edge.
+    fn place_guards(&mut self, ir: &Ir<'_>, facts: &Facts, trace: &Trace) -> Result<usize, &'static str> {
+        let (latches, mut repeated) = (trace.edges_into(ir, self.header), 0);
+        let is_tested = |subject: &Value| !trace.untested.contains(subject);
+        let is_float = |subject: &Value| matches!(trace.classes[subject], Class::Float { .. });
+        let tests_floats = trace.subjects.iter().any(|subject| is_tested(subject) && is_float(subject));
+        for &subject in &trace.subjects {
+            if trace.polymorphic.contains(&subject) || !tests_floats && !is_tested(&subject) {
+                continue;
+            }
+            let class = trace.classes[&subject];
+            match ir.as_param(subject) {
+                Some((home, index)) if home == self.header => {
+                    let carried = facts.passed(ir, &latches, index).unwrap_or(Fact::nothing(ir.ty(subject)));
+                    let class = class.with_tag_of(&carried);
+                    let members = class.fact(carried.ty, true);
+                    if members.meet(&carried).is_none() {
+                        return Err("a variable changes type in every iteration");
+                    }
+                    if members.includes(&carried) || is_float(&subject) {
+                        self.on_entry.push((subject, class));
+                        repeated += usize::from(!members.includes(&carried));
+                    }
+                }
+                _ if !ir.loops().contains(self.header, ir.def_block(subject)) => self.on_entry.push((subject, class)),
+                _ if is_float(&subject) => self.within.push((subject, class)),
+                _ => {}
+            }
+        }
+        Ok(repeated)
+    }
+
+    /// Walks the trace again, and this time assumes only what a guard will have established. So what it finds is true.
+    fn prove(&mut self, ir: &Ir<'_>, facts: &mut Facts, trace: &Trace) {
+        facts.forget_changed();
+        let mut guarded = Map::<Block, Vec<(Value, Fact)>>::default();
+        for &(value, class) in &self.on_entry {
+            // A parameter may come round as the NaN that arithmetic makes, with no guard on the way.
+            let fact = class.fact(ir.ty(value), ir.def_block(value) == self.header);
+            guarded.entry(self.header).or_default().push((value, fact));
+        }
+        for &(value, class) in &self.within {
+            guarded.entry(ir.def_block(value)).or_default().push((value, class.fact(ir.ty(value), false)));
+        }
+        for &block in &trace.blocks {
+            let mut scope = trace.enter(ir, facts, block).unwrap_or_default();
+            for &assumption in guarded.get(&block).into_iter().flatten() {
+                scope = facts.assume(ir, block, scope, assumption, Scope::default());
+            }
+            let end = facts.visit(ir, block, scope).unwrap_or(scope);
+            for edge in ir.outgoing(block) {
+                if trace.edges.contains(&edge) {
+                    facts.follow(ir, edge, end);
+                } else if !facts.allows(ir, edge, end) {
+                    self.impossible.insert(edge);
+                }
+            }
+        }
+        for edge in trace.edges_into(ir, self.header) {
+            let mut guards = self.on_entry.clone();
+            guards.retain(|&(value, class)| match ir.as_param(value) {
+                Some((home, index)) if home == self.header => {
+                    facts.passed(ir, &[edge], index).is_none_or(|next| !class.fact(next.ty, true).includes(&next))
+                }
+                _ => false,
+            });
+            ir.charge(self.on_entry.len());
+            if !guards.is_empty() {
+                self.on_back_edges.push((edge, guards));
+            }
+        }
+    }
+
+    pub fn guard_count(&self) -> usize {
+        self.on_entry.len() + self.within.len() + self.on_back_edges.iter().map(|(_, guards)| guards.len()).sum::<usize>()
+    }
+}
+
+fn offset_params(ir: &Ir<'_>, facts: &Facts, trace: &Trace) -> Vec<(Value, u64)> {
+    let offset = trace.subjects.iter().find_map(|subject| match trace.classes[subject] {
+        Class::Float { offset } if offset != 0 => Some(offset),
+        _ => None,
+    });
+    let Some(offset) = offset else { return Vec::new() };
+    let floats = Class::Float { offset }.fact(types::I64, true);
+    let is_float =
+        |fact: Fact| fact.constant().is_none() && fact.range.hull().high > u32::MAX.into() && floats.includes(&fact);
+    let mut params = Vec::new();
+    for &block in &trace.blocks {
+        let edges = trace.edges_into(ir, block);
+        for (index, &param) in ir.dfg.block_params(block).iter().enumerate() {
+            let is_merged = edges.len() > 1 || block == trace.blocks[0];
+            let is_assumed = trace.classes.get(&param) == Some(&Class::Float { offset });
+            if is_merged
+                && ir.ty(param) == types::I64
+                && (is_assumed || facts.passed(ir, &edges, index).is_some_and(is_float))
+            {
+                params.push((param, offset));
+            }
+        }
+    }
+    params
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the loop at {} gets a fast copy of {} blocks", self.header, self.blocks.len())?;
+        for (value, class) in self.on_entry.iter().chain(&self.within) {
+            write!(f, ", where {value} is {class}")?;
+        }
+        Ok(())
+    }
+}
