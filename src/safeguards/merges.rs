@@ -17,27 +17,46 @@
 //! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
 
 use super::stock::Stock;
-use crate::analysis::forwarding::{self, Forwarding, Parting, Repeat};
+use crate::analysis::forwarding::{self, Forwarding, Parting};
 use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
 use crate::ir::Ir;
 use crate::rule::Rule;
 use crate::transform::idle_casts;
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Inst, Opcode};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst, Opcode};
+use std::cell::LazyCell;
 
 /// The accesses that must be parted, and what Cranelift may still merge then.
 pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
+    let mut spare = LazyCell::new(|| spare_accesses(ir));
     forwarding::analyze(ir, |repeat| {
-        repeat.hazard.is_some() && !is_settled(ir, repeat.access) && !(is_dear(ir, repeat) && stock.merges(ir, repeat))
+        if repeat.hazard.is_none() || is_settled(ir, repeat.access) {
+            return false;
+        }
+        // A store costs only itself, and one that puts back what was loaded is seldom really needless.
+        let region = ir.region_of(ir.block_of(repeat.access));
+        if ir.opcode(repeat.access).can_store() && (region == ir.entry() || !ir.opcode(repeat.earlier).can_store()) {
+            return true;
+        }
+        // A load that gets its value from before its loop may be all that keeps other work out of it.
+        if region == ir.region_of(ir.block_of(repeat.roots[0])) && spare[region] > 0 {
+            spare[region] -= 1;
+            return true;
+        }
+        !stock.merges(ir, repeat)
     })
 }
 
-/// Whether parting can cost enough to be worth asking if stock merges the two. A load may be all that keeps other work
-/// in a loop. A store costs only itself, and one that puts back what was loaded is seldom really needless.
-fn is_dear(ir: &Ir<'_>, repeat: Repeat) -> bool {
-    let is_in_loop = ir.loops().depth(ir.block_of(repeat.access)) > 0;
-    !ir.opcode(repeat.access).can_store() || is_in_loop && ir.opcode(repeat.earlier).can_store()
+/// How many accesses each region can repeat unnoticed. Parting those costs less than asking whether stock merges them.
+fn spare_accesses(ir: &Ir<'_>) -> SecondaryMap<Block, usize> {
+    const INSTRUCTIONS_PER_SPARE_ACCESS: usize = 100;
+    let mut spare = SecondaryMap::new();
+    for region in ir.regions() {
+        spare[region.start] = region.size / INSTRUCTIONS_PER_SPARE_ACCESS;
+    }
+    spare
 }
 
 pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {

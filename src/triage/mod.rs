@@ -2,7 +2,7 @@
 //!
 //! The passes and their safeguards cost a third of what Cranelift does, and most code from an optimising compiler has
 //! nothing for them. One backward walk finds the live instructions of each warm region, and adds up the [`signs`] of work
-//! among them. A region is judged by itself, so no code elsewhere can take its gain away.
+//! among them. Each region is judged by itself, and one that is worth it brings the passes to the whole function.
 //!
 //! It only chooses whether the passes run. It costs about 2% of Cranelift's time.
 
@@ -18,16 +18,27 @@ use cranelift_codegen::ir::{Block, Function, Inst, Value};
 /// A region is worth the passes if they may save one of its instructions in so many. At half that share, the functions
 /// that came in from six WebAssembly programs were no faster for it.
 const INSTRUCTIONS_PER_SAVING: u32 = 8;
-/// For a function with no more live instructions than this, the passes take microseconds, and any sign will do.
-const SMALL_FUNCTION: u32 = 100;
-/// Saving five registers and restoring them is 4% of so many instructions.
-const LARGEST_LEAF: u32 = 256;
+/// A function this small, and with no call, gets the passes whatever it has. They take a few microseconds.
+const SMALL_LEAF: usize = 64;
+/// Saving and restoring five registers, or a few spills on a loop's chain, is 4% of so many instructions.
+const LARGEST_SPILLING: u32 = 256;
 /// In a longer loop, the jump that `layout` saves is under 3% of an iteration.
 const LARGEST_TURNED_LOOP: u32 = 50;
 /// As many as `cold-blocks` lets a loop have.
 const MOST_AVOIDABLE_CALLS: u32 = 2;
 /// A call that runs in this share of its region's runs is taken to run in all.
 const USUAL_SHARE: f64 = 0.9;
+/// With no profile, any loop is as likely to be the hot one as any other. So where loops have more instructions than this,
+/// one in so many must lie in a region with some promise. Half of Rapier's compile time goes to functions that fail this.
+const FEW_LOOPS: usize = 2000;
+const LOOPS_PER_PROMISING: usize = 8;
+
+enum Promise {
+    None,
+    Some,
+    /// It works on boxes, slots, checks or fields, which the passes can make several times as fast.
+    Clear,
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Liveness {
@@ -42,10 +53,10 @@ enum Liveness {
 #[derive(Clone, Copy, Default)]
 struct Tally {
     size: u32,
-    /// How many instructions the passes may save.
-    savings: u32,
-    /// Whether there is something that the passes act on, though it seldom makes a difference.
-    has_faint_sign: bool,
+    /// How many instructions the passes may save on what only a JIT emits, and on what any compiler does.
+    jit_savings: u32,
+    other_savings: u32,
+    field_stores: u32,
     has_misplaced_exit: bool,
     floats: u32,
     usual_calls: u32,
@@ -53,6 +64,25 @@ struct Tally {
     /// Cold blocks that lead on to other code, and those of them with a call.
     slow_paths: u32,
     slow_calls: u32,
+}
+
+impl Tally {
+    fn is_call_free(&self) -> bool {
+        self.usual_calls + self.avoidable_calls == 0
+    }
+
+    fn seldom_calls(&self) -> bool {
+        self.usual_calls == 0 && self.avoidable_calls <= MOST_AVOIDABLE_CALLS
+    }
+
+    /// A call sees every field.
+    fn clear_savings(&self) -> u32 {
+        self.jit_savings + if self.seldom_calls() { self.field_stores * signs::FIELD_STORE } else { 0 }
+    }
+
+    fn savings(&self) -> u32 {
+        self.clear_savings() + self.other_savings
+    }
 }
 
 struct Walk<'a, 'u> {
@@ -76,40 +106,55 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
             regions.push(Region { start, is_loop: start != ir.entry(), size: walk.tallies[start].size as usize });
         }
     }
-    let is_small = regions.iter().map(|region| region.size).sum::<usize>() <= SMALL_FUNCTION as usize;
-    if regions.iter().any(|&region| walk.is_worthwhile(region, is_small)) {
+    let is_small_leaf = regions.iter().map(|region| region.size).sum::<usize>() <= SMALL_LEAF
+        && regions.iter().all(|region| walk.tallies[region.start].is_call_free());
+    let (mut in_loops, mut promising) = (0, 0);
+    for &region in &regions {
+        match walk.judge(region) {
+            Promise::Clear => return true,
+            Promise::Some => promising += region.size,
+            Promise::None => {}
+        }
+        in_loops += if region.is_loop { region.size } else { 0 };
+    }
+    let is_drowned = in_loops > FEW_LOOPS && promising * LOOPS_PER_PROMISING < in_loops;
+    if is_small_leaf || promising > 0 && !is_drowned {
         return true;
     }
+    if promising > 0 {
+        journal.declined(format_args!(
+            "no pass runs: loops of {promising} instructions might gain a little, among {in_loops} that would not"
+        ));
+        return false;
+    }
     for region in regions {
-        let (savings, size) = (walk.tallies[region.start].savings, region.size);
-        journal.declined(format_args!("all passes pass over {region}: they might save {savings} of {size} instructions"));
+        let (savings, size) = (walk.tallies[region.start].savings(), region.size);
+        journal.declined(format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"));
     }
     false
 }
 
 impl Walk<'_, '_> {
-    fn is_worthwhile(&self, region: Region, is_small: bool) -> bool {
+    fn judge(&self, region: Region) -> Promise {
         let (tally, ir) = (self.tallies[region.start], self.ir);
-        if tally.savings * INSTRUCTIONS_PER_SAVING >= tally.size.max(1)
-            || is_small && (tally.savings > 0 || tally.has_faint_sign || tally.has_misplaced_exit)
-        {
-            return true;
+        let is_dense = |savings: u32| savings * INSTRUCTIONS_PER_SAVING >= tally.size.max(1);
+        if is_dense(tally.clear_savings()) {
+            return Promise::Clear;
         }
-        let is_call_free = tally.usual_calls + tally.avoidable_calls == 0;
-        if !region.is_loop {
-            return is_call_free && tally.slow_calls > 0 && tally.size <= LARGEST_LEAF;
-        }
-        // A call that seldom runs still spills every float, and what a slow path needs still takes registers.
-        let carries_float = || ir.dfg.block_params(region.start).iter().any(|&param| !self.func.ty(param).is_int());
-        let spills_floats = tally.usual_calls == 0
-            && tally.avoidable_calls <= MOST_AVOIDABLE_CALLS
-            && tally.avoidable_calls + tally.slow_calls > 0
-            && (carries_float() || 2 * tally.floats >= tally.size);
-        let is_tight = || is_call_free && ir.loops().is_innermost(region.start);
-        spills_floats
-            || tally.slow_paths > 0 && is_tight()
-            || tally.has_misplaced_exit && tally.size <= LARGEST_TURNED_LOOP && is_tight()
-            || dispatch::hides_tight_loop(ir, region.start)
+        let is_short = tally.size <= LARGEST_SPILLING;
+        let is_promising = if region.is_loop {
+            // A call that seldom runs still spills every float, and what a slow path needs still takes registers.
+            let carries_float = ir.dfg.block_params(region.start).iter().any(|&param| !self.func.ty(param).is_int());
+            let has_floats = carries_float || 2 * tally.floats >= tally.size;
+            let is_tight = || tally.is_call_free() && ir.loops().is_innermost(region.start);
+            is_short && has_floats && tally.seldom_calls() && tally.avoidable_calls + tally.slow_calls > 0
+                || tally.slow_paths > 0 && is_tight()
+                || tally.has_misplaced_exit && tally.size <= LARGEST_TURNED_LOOP && is_tight()
+                || dispatch::hides_tight_loop(ir, region.start)
+        } else {
+            is_short && tally.is_call_free() && tally.slow_calls > 0 && ir.loops().headers.is_empty()
+        };
+        if is_promising || is_dense(tally.savings()) { Promise::Some } else { Promise::None }
     }
 
     fn visit(&mut self, block: Block) {
@@ -141,7 +186,7 @@ impl Walk<'_, '_> {
         if ir.loops().is_header(block) {
             for &param in func.dfg.block_params(block) {
                 if self.liveness[param] == Liveness::Carried && signs::only_feeds_itself(ir, param) {
-                    tally.savings += signs::DEAD_CYCLE;
+                    tally.other_savings += signs::DEAD_CYCLE;
                 }
             }
         }

@@ -4,14 +4,15 @@
 
 use super::Tally;
 use crate::host::{Access, Inspect, is_scalar};
-use crate::ir::Ir;
+use crate::ir::{Edge, Ir};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 
 /// A crossing between the banks takes three cycles, and a tag test usually comes with it.
 const CAST: u32 = 3;
 /// A value that goes through memory takes about four.
 const SLOT_ACCESS: u32 = 3;
-const FIELD_STORE: u32 = 4;
+pub(super) const FIELD_STORE: u32 = 4;
 /// A comparison and a branch.
 const CHECK: u32 = 2;
 const LANE_MOVE: u32 = 1;
@@ -26,47 +27,48 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, tally: &mut
     use Opcode::*;
     let func: &Function = ir;
     let (opcode, ty) = (func.opcode(inst), || func.ty(func.result(inst)));
-    tally.savings += match opcode {
-        Iconst | Jump | Brif | Return | Call => return,
-        Bitcast if is_scalar(ty()) => CAST,
-        Load | Store | Uload8 | Uload16 | Uload32 | Sload8 | Sload16 | Sload32 | Istore8 | Istore16 | Istore32 => {
-            return of_access(ir, region, inst, tally);
-        }
-        Trapz | Trapnz | UaddOverflowTrap => CHECK,
-        SaddOverflow | SsubOverflow | SmulOverflow | UaddOverflow | UsubOverflow | UmulOverflow => CHECK,
-        Shuffle | Swizzle | Insertlane | Extractlane | Bitselect => LANE_MOVE,
-        Ishl | Ushr if ty().is_vector() => LANE_MOVE,
-        Smulhi | FcvtToUintSat | Isplit | Iconcat => IDIOM,
-        Select if ty().is_float() => IDIOM,
-        Splat | ScalarToVector | Vconst | Select | Ireduce | Bitcast | Imul | StackAddr => {
-            tally.has_faint_sign = true;
-            0
-        }
-        Fadd | Fsub | Fmul | Fdiv => {
-            tally.floats += 1;
-            0
-        }
-        _ => 0,
-    };
-    // Cranelift folds these itself, but for floats and vectors.
-    if !tally.has_faint_sign && tally.size <= super::SMALL_FUNCTION && opcode != Uextend {
-        let mut operands = func.args(inst).peekable();
-        tally.has_faint_sign = operands.peek().is_some() && operands.all(|operand| func.literal(operand).is_some());
+    match opcode {
+        Bitcast if is_scalar(ty()) => tally.jit_savings += CAST,
+        Trapz | Trapnz | UaddOverflowTrap => tally.jit_savings += CHECK,
+        SaddOverflow | SsubOverflow | SmulOverflow | UaddOverflow | UsubOverflow | UmulOverflow => tally.jit_savings += CHECK,
+        Shuffle | Swizzle | Insertlane | Extractlane | Bitselect | Vconst => tally.other_savings += LANE_MOVE,
+        Ishl | Ushr if ty().is_vector() => tally.other_savings += LANE_MOVE,
+        Smulhi | FcvtToUintSat | Isplit | Iconcat => tally.other_savings += IDIOM,
+        Select if ty().is_float() => tally.other_savings += IDIOM,
+        Fadd | Fsub | Fmul | Fdiv => tally.floats += 1,
+        _ => match *func.data(inst) {
+            InstructionData::Load { arg, .. } if is_in_slot(ir, arg) => tally.jit_savings += SLOT_ACCESS,
+            InstructionData::Store { args, .. } if is_in_slot(ir, args[1]) => tally.jit_savings += SLOT_ACCESS,
+            InstructionData::Store { .. } => tally.field_stores += u32::from(is_field_store(ir, region, inst)),
+            _ => {}
+        },
     }
 }
 
-fn of_access(ir: &Ir<'_>, region: Block, inst: Inst, tally: &mut Tally) {
+#[inline]
+fn is_in_slot(ir: &Ir<'_>, address: Value) -> bool {
+    // A front end's variable may carry the address round some loops.
+    const PARAMETERS: usize = 4;
     let func: &Function = ir;
-    let is_store = matches!(func.data(inst), InstructionData::Store { .. });
-    let address = func.arg(inst, usize::from(is_store));
-    if !func.sized_stack_slots.is_empty() && func.def_by(base_of(func, address), Opcode::StackAddr).is_some() {
-        tally.savings += SLOT_ACCESS;
-    } else if is_store && ir.loops().is_header(region) {
-        let may_be_field = Access::of(func, inst).is_some_and(|store| store.flags.notrap()) || func.def(address).is_none();
-        if may_be_field && !ir.loops().contains(region, func.def_block(base_of(func, address))) {
-            tally.savings += FIELD_STORE;
-        }
+    if func.sized_stack_slots.is_empty() {
+        return false;
     }
+    let mut base = base_of(func, address);
+    for _ in 0..PARAMETERS {
+        let Some((block, index)) = func.as_param(base) else { break };
+        let Some(input) = ir.incoming(block).first().and_then(|&edge| ir.written_args(edge).nth(index)?) else { break };
+        base = input;
+    }
+    func.def_by(base, Opcode::StackAddr).is_some()
+}
+
+/// Whether it stores to one place in each iteration. Beside loops, the few stores outside them are of no account.
+fn is_field_store(ir: &Ir<'_>, region: Block, inst: Inst) -> bool {
+    let (func, loops): (&Function, _) = (ir, ir.loops());
+    let Some(store) = Access::of(func, inst) else { return false };
+    (store.flags.notrap() || func.def(store.address).is_none())
+        && (loops.is_header(region) || loops.headers.is_empty())
+        && !loops.contains(region, func.def_block(base_of(func, store.address)))
 }
 
 fn base_of(func: &Function, address: Value) -> Value {
@@ -80,21 +82,25 @@ pub(super) fn of_branch(ir: &Ir<'_>, region: Block, block: Block, has_call: bool
     let (branch, to) = (ir[first].branch, ir[first].to);
     let Some(second) = edges.next() else {
         if has_call && ir.incoming(to).len() > 1 && ir.written_args(first).flatten().any(|arg| is_returned(func, arg)) {
-            tally.savings += DIAMOND;
+            tally.other_savings += DIAMOND;
         }
         return;
     };
+    let (loops, other) = (ir.loops(), ir[second].to);
     if func.opcode(branch) != Opcode::Brif {
-        tally.has_faint_sign = true;
         return;
     }
-    if ir.heat().is_cold(to) || ir.heat().is_cold(ir[second].to) {
-        tally.savings += CHECK / 2;
-    } else if block == region && ir.loops().contains(region, to) && to != region {
-        tally.has_misplaced_exit |= !ir.loops().contains(region, ir[second].to);
+    if ir.heat().is_cold(to) || ir.heat().is_cold(other) {
+        tally.other_savings += CHECK;
+    } else if block == region && to != region && loops.contains(region, to) && !loops.contains(region, other) {
+        // A counted loop as a front end writes it. An optimising compiler would have moved the test to the bottom.
+        let test = func.def_by(func.unextended(func.arg(branch, 0)), Opcode::Icmp).or(func.def_by(func.arg(branch, 0), Opcode::Fcmp));
+        let is_counter = |value| func.as_param(value).is_some_and(|(home, _)| home == region);
+        let is_equality = |test| matches!(func.data(test).cond_code(), Some(IntCC::Equal | IntCC::NotEqual));
+        let jumps_back = |&edge: &Edge| !ir.retreats(edge) || ir.outgoing(ir[edge].from).len() == 1;
+        tally.has_misplaced_exit = test.is_some_and(|test| !is_equality(test) && func.args(test).any(is_counter))
+            && ir.incoming(region).iter().all(jumps_back);
     }
-    // One test may decide another, or a parameter may be a constant.
-    tally.has_faint_sign |= block != ir.entry() || func.literal(func.arg(branch, 0)).is_some();
 }
 
 fn is_returned(func: &Function, value: Value) -> bool {

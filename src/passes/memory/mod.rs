@@ -37,12 +37,16 @@ use crate::ir::{Ir, Kind, Region};
 use crate::passes::Scratch;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Opcode};
 use fields::Survey;
 
 /// A region with fewer stores than one in so many instructions does not keep its state in memory. A load and a store saved
 /// for each would gain a loop 3%. Outside loops the store stays, and the load may be the field's first.
 const INSTRUCTIONS_PER_STORE_IN_LOOP: usize = 64;
 const INSTRUCTIONS_PER_STORE: usize = 16;
+/// How many uses of a base are searched for a load.
+const USE_LIMIT: usize = 16;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let regions = regions_with_state(unit);
@@ -86,7 +90,17 @@ fn regions_with_state(unit: &mut Unit<'_>) -> Vec<Region> {
     if !has_several_stores(ir) {
         return Vec::new();
     }
-    let (stores, mut regions) = (ir.count_by_region(Kind::FieldStore), ir.regions());
+    let (mut stores, mut regions) = (SecondaryMap::<Block, usize>::new(), ir.regions());
+    for store in ir.unordered(Kind::FieldStore) {
+        let (block, address) = (ir.block_of(store), ir.arg(store, 1));
+        let (region, base) = (ir.region_of(block), ir.constant_sum(address).map_or(address, |(base, _)| base));
+        // An array's element is a field too, until the iteration ends. Cranelift cannot tell it from the others.
+        let is_element = ir.loops().contains(region, ir.def_block(base));
+        let is_read = || ir.uses(base).take(USE_LIMIT).any(|user| ir.opcode(user.inst) == Opcode::Load);
+        if !ir.heat().is_cold(block) && (!is_element || is_read()) {
+            stores[region] += 1;
+        }
+    }
     regions.retain(|region| {
         let (stores, size) = (stores[region.start], region.size);
         let is_dense = stores * if region.is_loop { INSTRUCTIONS_PER_STORE_IN_LOOP } else { INSTRUCTIONS_PER_STORE } >= size;
