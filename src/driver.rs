@@ -20,6 +20,9 @@ use std::time::{Duration, Instant};
 /// The name of inlining in a report.
 pub(crate) const INLINE: &str = "inline";
 
+/// What the remarks about a function that gets no pass go by.
+const TRIAGE: &str = "triage";
+
 pub(crate) type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 
 /// One run of the passes on one function.
@@ -136,8 +139,10 @@ impl Run<'_> {
         {
             return true;
         }
+        let pass = std::mem::replace(&mut journal.pass, TRIAGE);
         let outline = Ir::outline(func, std::mem::take(self.tables), &self.hints.counts);
         let is_worthwhile = triage::is_worthwhile(&outline, journal);
+        journal.pass = pass;
         self.record.work += outline.work();
         *self.tables = outline.finish(false);
         self.record.credit_time();
@@ -182,12 +187,10 @@ impl Run<'_> {
         self.record.credit_cleanups(std::mem::take(&mut unit.journal.cleanups));
         self.record.work += unit.ir.work();
         let changed = self.record.rewrites() > rewrites_before;
+        unit.ir.close_gaps();
+        let needs_trial = changed && outcome.is_ok() && self.target.doubts_function(&unit.ir);
         *self.tables = unit.ir.finish(changed);
-        if outcome.is_ok()
-            && changed
-            && self.target.doubts_function(func)
-            && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa))
-        {
+        if needs_trial && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa)) {
             outcome = Err(Stop::Broken(Broken::Lowering));
         }
         self.record.credit_time();
@@ -258,7 +261,7 @@ impl Run<'_> {
 impl<'a> Record<'a> {
     /// `names` are the passes in the order of the report.
     pub fn new(names: impl Iterator<Item = &'static str>, verifier: Option<FlagsOrIsa<'a>>) -> Self {
-        let mut passes = Vec::<PassReport>::with_capacity(Pass::ALL.len());
+        let mut passes = Vec::<PassReport>::with_capacity(Pass::ALL.len() + 1);
         for name in names {
             if passes.iter().all(|pass| pass.name != name) {
                 passes.push(PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false });

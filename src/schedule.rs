@@ -54,6 +54,8 @@ pub(crate) const FOLDS: &[Row] = {
         Row(Memory, Always, passes::memory::run_on_peeled_loops),
         // Ranges are dear, so they are worked out once, when all the copies are made.
         Row(Constants, Always, passes::constants::run_with_ranges),
+        // The tests that have folded leave chains of small blocks, and every later pass pays for each.
+        Row(Sweep, Fired(&[Rule::FoldBranch, Rule::FastCopy]), passes::sweep::run),
         // Threading takes away the merge of a fast path with its slow path, by which `cold-blocks` knows the two.
         Row(Thread, Always, passes::thread::merges),
         // It makes vectors and casts, which `lanes` and `retype` then tidy.

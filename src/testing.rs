@@ -35,7 +35,7 @@ pub fn copy_at_random(func: &mut Function, isa: &dyn TargetIsa, toss: impl Fn() 
     let is_restored = reliances.restore(&mut unit).is_ok();
     unit.ir.settle();
     unit.ir.check("copying");
-    if !is_restored || target.doubts_function(func) && lowering::is_lost(&input, func, isa) {
+    if !is_restored || target.doubts_function(&*func) && lowering::is_lost(&input, func, isa) {
         *func = input;
     }
 }

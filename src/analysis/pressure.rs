@@ -74,8 +74,7 @@ impl Promotion {
         let mut touched = Map::<Block, f64>::default();
         for &block in &self.accesses {
             for header in unit.ir.loops().nest(block).take(HOIST_LIMIT) {
-                *touched.entry(header).or_default() +=
-                    unit.ir.heat().block(block) / unit.ir.heat().block(header);
+                *touched.entry(header).or_default() += unit.ir.heat().block(block) / unit.ir.heat().block(header);
             }
         }
         self.merges.iter().filter_map(|header| Some((*header, *touched.get(header)?))).collect()
@@ -110,7 +109,8 @@ pub(crate) fn admit(unit: &Unit<'_>, promotions: &[Promotion], room: &SecondaryM
     for index in order {
         let (promotion, (bank, count)) = (&promotions[index], promotions[index].registers());
         let fits = |&(header, share): &(Block, f64)| {
-            wanted[header][bank] <= room[header][bank] || share >= BUSY_SHARE && in_use[header][bank] + count <= room[header][bank]
+            wanted[header][bank] <= room[header][bank]
+                || share >= BUSY_SHARE && in_use[header][bank] + count <= room[header][bank]
         };
         if loops[index].iter().all(fits) && promotion.merges.iter().all(|&merge| live_at[merge] < MOST_AT_A_MERGE) {
             admitted[index] = true;

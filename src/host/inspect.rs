@@ -50,6 +50,12 @@ static EFFECTS: LazyLock<[bool; 256]> = LazyLock::new(|| {
     effects
 });
 
+/// Unlike [`Inspect::has_effect`], this holds for every load.
+#[inline]
+pub(crate) fn may_have_effect(opcode: Opcode) -> bool {
+    EFFECTS[opcode as usize]
+}
+
 /// The commonest formats are spared a call into Cranelift.
 #[inline(always)]
 pub(crate) fn operands_of<'a>(data: &'a InstructionData, dfg: &'a DataFlowGraph) -> &'a [Value] {
@@ -245,7 +251,7 @@ pub(crate) trait Inspect {
             let flags = Flags::of(&self.func().dfg, flags);
             return !flags.notrap() || !flags.is_understood();
         }
-        EFFECTS[opcode as usize]
+        may_have_effect(opcode)
     }
 
     /// Whether the results depend on the operands alone, so that the instruction can move.

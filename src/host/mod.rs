@@ -12,7 +12,9 @@ pub(crate) mod version;
 
 pub(crate) use access::Access;
 pub(crate) use flags::Flags;
-pub(crate) use inspect::{Inspect, is_scalar, is_v128, may_be_library_call, ones, operands_of, vector_of};
+pub(crate) use inspect::{
+    Inspect, is_scalar, is_v128, may_be_library_call, may_have_effect, ones, operands_of, vector_of,
+};
 
 /// Hash containers with a fixed hash function. Output never depends on their iteration order.
 pub(crate) type Map<K, V> = rustc_hash::FxHashMap<K, V>;

@@ -26,7 +26,7 @@ impl Ir<'_> {
 
     /// The regions that are not cold, hottest first.
     pub fn regions(&self) -> Vec<Region> {
-        let (heat, mut sizes) = (self.heat(), SecondaryMap::<Block, usize>::new());
+        let (heat, mut sizes) = (self.heat(), SecondaryMap::<Block, usize>::with_capacity(self.dfg.num_blocks()));
         for &block in self.blocks() {
             if !heat.is_cold(block) {
                 sizes[self.region_of(block)] += self.block_size(block);

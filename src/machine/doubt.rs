@@ -3,27 +3,34 @@
 //! It errs towards doubt, which costs a trial compilation. A test compiles every operation that it is sure of.
 
 use super::Target;
-use crate::host::{Flags, Inspect, is_scalar, is_v128};
+use crate::host::{Flags, Inspect, is_scalar, is_v128, operands_of};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::*;
-use cranelift_codegen::ir::{Function, Inst, Opcode, Type};
+use cranelift_codegen::ir::{Inst, Opcode, Type};
 
 impl Target {
-    pub fn doubts_function(&self, func: &Function) -> bool {
-        let has_tables = self.has_tables();
-        let is_rare = |ty: Type| !is_scalar(ty) && !(has_tables && (is_v128(ty) || ty == I128));
-        for block in func.layout.blocks() {
-            if func.dfg.block_params(block).iter().any(|&param| is_rare(func.ty(param))) {
+    pub fn doubts_function(&self, func: &impl Inspect) -> bool {
+        let (has_tables, dfg, layout) = (self.has_tables(), &func.func().dfg, &func.func().layout);
+        let is_rare =
+            |value| !is_scalar(func.ty(value)) && !(has_tables && (is_v128(func.ty(value)) || func.ty(value) == I128));
+        for block in layout.blocks() {
+            if dfg.block_params(block).iter().any(|&param| is_rare(param)) {
                 return true;
             }
-            for inst in func.layout.block_insts(block) {
-                let result = func.results(inst).first().map_or(I32, |&result| func.ty(result));
-                let operand = func.operands(inst).first().map_or(result, |&operand| func.ty(operand));
-                if func.results(inst).iter().any(|&result| is_rare(func.ty(result)))
-                    || self.doubts_flags(func, inst)
+            for inst in layout.block_insts(block) {
+                let (opcode, data) = (func.opcode(inst), func.data(inst));
+                if matches!(opcode, Iconst | Jump) {
+                    continue;
+                }
+                let results = func.results(inst);
+                let result = results.first().map_or(I32, |&result| func.ty(result));
+                let operand = operands_of(data, dfg).first().map_or(result, |&operand| func.ty(operand));
+                let is_foreign = |flags| !self.is_native(Flags::of(dfg, flags));
+                if results.iter().any(|&result| is_rare(result))
+                    || (opcode.can_load() || opcode.can_store()) && data.memflags().is_some_and(is_foreign)
                     || doubts_everywhere(func, inst, operand, result)
-                    || !has_tables && doubts_without_table(func.opcode(inst), result)
+                    || !has_tables && doubts_without_table(opcode, result)
                 {
                     return true;
                 }
@@ -31,15 +38,10 @@ impl Target {
         }
         false
     }
-
-    fn doubts_flags(&self, func: &Function, inst: Inst) -> bool {
-        let is_foreign = |flags| !self.is_native(Flags::of(&func.dfg, flags));
-        func.opcode(inst) != Bitcast && func.data(inst).memflags().is_some_and(is_foreign)
-    }
 }
 
 /// What x86-64 or aarch64 may lack, in some version. `operand` and `result` are the types of the first of each.
-fn doubts_everywhere(func: &Function, inst: Inst, operand: Type, result: Type) -> bool {
+fn doubts_everywhere(func: &impl Inspect, inst: Inst, operand: Type, result: Type) -> bool {
     let (opcode, is_vector) = (func.opcode(inst), result.is_vector());
     if operand == I128 || result == I128 {
         // The optimiser makes a minimum or maximum of a `select`.

@@ -1,7 +1,7 @@
 //! Prices a replacement against the instructions that would really die, and makes it.
 
 use super::{Id, Plan};
-use crate::analysis::invariance::is_invariant;
+use crate::analysis::invariance::{Hoisting, is_invariant};
 use crate::analysis::recurrence::Recurrences;
 use crate::host::{Access, Inspect, Map};
 use crate::ir::Ir;
@@ -17,8 +17,7 @@ const CREDIT_LIMIT: usize = 192;
 #[derive(Default)]
 pub(crate) struct Ledger {
     recurrences: Recurrences,
-    /// The loop depth at which Cranelift will compute each vector.
-    levels: SecondaryMap<Value, Option<u32>>,
+    hoisting: Hoisting,
     /// How the offer in hand would change each value's number of uses. Zero between offers.
     changes: SecondaryMap<Value, i32>,
     released: Vec<Value>,
@@ -37,16 +36,15 @@ impl Ledger {
     pub fn new(ir: &Ir<'_>, vectors: &[Inst]) -> Self {
         let mut ledger = Self::default();
         // Cranelift hoists what is invariant, so deleting it saves nothing inside the loop.
-        for &inst in vectors.iter().filter(|&&inst| !ir.loops().headers.is_empty() && ir.is_pure(inst)) {
-            let deepest = ir.args(inst).map(|arg| ledger.level(ir, arg)).max().unwrap_or(0);
-            ledger.levels[ir.result(inst)] = Some(deepest.min(ir.loops().depth(ir.block_of(inst))));
+        for &inst in vectors {
+            ledger.hoisting.visit(ir, inst);
         }
         ledger
     }
 
+    /// The loop depth at which Cranelift will compute the value.
     fn level(&self, ir: &Ir<'_>, value: Value) -> u32 {
-        self.levels[value]
-            .unwrap_or_else(|| if ir.is_literal(value) { 0 } else { ir.loops().depth(ir.def_block(value)) })
+        ir.loops().depth(self.hoisting.home(ir, value))
     }
 
     /// What would die with `inst`, if its replacement read these values.

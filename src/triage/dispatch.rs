@@ -17,21 +17,25 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
     }
     let Some((_, index)) = func.as_param(func.arg(branch, 0)).filter(|&(home, _)| home == header) else { return false };
     let state = |edge: Edge| ir.written_args(edge).nth(index).flatten();
-    let is_computed = |edge: Edge| state(edge).is_none_or(|state| {
-        func.def(state).is_some_and(|def| !matches!(func.opcode(def), Opcode::Iconst | Opcode::Select))
-    });
+    let is_computed = |edge: Edge| {
+        state(edge).is_none_or(|state| {
+            func.def(state).is_some_and(|def| !matches!(func.opcode(def), Opcode::Iconst | Opcode::Select))
+        })
+    };
     if ir.incoming(header).iter().any(|&edge| ir.retreats(edge) && is_computed(edge)) {
         return false;
     }
     // Where each edge leads in the end. Any other edge into the header can lead anywhere.
-    let target = |edge: Edge| match state(edge).filter(|_| ir[edge].to == header).and_then(|state| func.literal(state)) {
+    let target = |edge: Edge| match state(edge).filter(|_| ir[edge].to == header).and_then(|state| func.literal(state))
+    {
         Some(state) if func.opcode(branch) == Opcode::Brif => ir[ir.edge_from(header, u32::from(state == 0))].to,
         Some(state) if state + 1 < ir.outgoing(header).len() as u128 => ir[ir.edge_from(header, state as u32 + 1)].to,
         Some(_) => ir[ir.edge_from(header, 0)].to,
         None => ir[edge].to,
     };
     let is_tight = |block| {
-        ir.loops().innermost(block) == Some(header) && func.layout.block_insts(block).all(|inst| !func.opcode(inst).is_call())
+        ir.loops().innermost(block) == Some(header)
+            && func.layout.block_insts(block).all(|inst| !func.opcode(inst).is_call())
     };
 
     // A depth-first search, for an edge to a block that is still on its path.

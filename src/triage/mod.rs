@@ -9,11 +9,11 @@
 mod dispatch;
 mod signs;
 
-use crate::host::Inspect;
+use crate::host::{Inspect, may_have_effect, operands_of};
 use crate::ir::{Ir, Region};
 use crate::journal::Journal;
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 
 /// A region is worth the passes if they may save one of its instructions in so many. At half that share, the functions
 /// that came in from six WebAssembly programs were no faster for it.
@@ -80,6 +80,14 @@ impl Tally {
         self.jit_savings + if self.seldom_calls() { self.field_stores * signs::FIELD_STORE } else { 0 }
     }
 
+    fn is_worth(&self, savings: u32) -> bool {
+        savings * INSTRUCTIONS_PER_SAVING >= self.size.max(1)
+    }
+
+    fn is_clear(&self) -> bool {
+        self.is_worth(self.clear_savings())
+    }
+
     fn savings(&self) -> u32 {
         self.clear_savings() + self.other_savings
     }
@@ -89,16 +97,20 @@ struct Walk<'a, 'u> {
     ir: &'a Ir<'u>,
     /// An outline knows nothing of instructions, so they are read from here.
     func: &'a Function,
-    liveness: SecondaryMap<Value, Liveness>,
+    /// By the value's number.
+    liveness: Vec<Liveness>,
     tallies: SecondaryMap<Block, Tally>,
 }
 
 /// `ir` is an [outline](Ir::outline).
 pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
-    let liveness = SecondaryMap::with_capacity(ir.dfg.num_values());
-    let mut walk = Walk { ir, func: ir, liveness, tallies: SecondaryMap::new() };
+    let liveness = vec![Liveness::Dead; ir.dfg.num_values()];
+    let mut walk = Walk { ir, func: ir, liveness, tallies: SecondaryMap::with_capacity(ir.dfg.num_blocks()) };
     for &block in ir.blocks().iter().rev() {
         walk.visit(block);
+        if ir.loops().is_header(block) && !ir.heat().is_cold(block) && walk.tallies[block].is_clear() {
+            return true;
+        }
     }
     let mut regions = Vec::new();
     for &start in ir.loops().headers.iter().chain(&ir.blocks()[..1]) {
@@ -129,7 +141,8 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
     }
     for region in regions {
         let (savings, size) = (walk.tallies[region.start].savings(), region.size);
-        journal.declined(format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"));
+        journal
+            .declined(format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"));
     }
     false
 }
@@ -137,8 +150,7 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
 impl Walk<'_, '_> {
     fn judge(&self, region: Region) -> Promise {
         let (tally, ir) = (self.tallies[region.start], self.ir);
-        let is_dense = |savings: u32| savings * INSTRUCTIONS_PER_SAVING >= tally.size.max(1);
-        if is_dense(tally.clear_savings()) {
+        if tally.is_clear() {
             return Promise::Clear;
         }
         let is_short = tally.size <= LARGEST_SPILLING;
@@ -154,7 +166,7 @@ impl Walk<'_, '_> {
         } else {
             is_short && tally.is_call_free() && tally.slow_calls > 0 && ir.loops().headers.is_empty()
         };
-        if is_promising || is_dense(tally.savings()) { Promise::Some } else { Promise::None }
+        if is_promising || tally.is_worth(tally.savings()) { Promise::Some } else { Promise::None }
     }
 
     fn visit(&mut self, block: Block) {
@@ -165,11 +177,12 @@ impl Walk<'_, '_> {
         let mut next = func.layout.last_inst(block);
         while let Some(inst) = next {
             next = func.layout.prev_inst(inst);
-            has_call |= func.opcode(inst).is_call();
-            if self.note_operands(inst) && is_warm {
+            let data = func.data(inst);
+            if self.note_operands(inst, data) && is_warm {
                 tally.size += 1;
-                signs::of_instruction(ir, region, inst, &mut tally);
+                signs::of_instruction(ir, region, inst, data, &mut tally);
             }
+            has_call |= data.opcode().is_call();
         }
         let leads_on = ir.outgoing(block).len() > 0;
         if !is_warm {
@@ -185,7 +198,7 @@ impl Walk<'_, '_> {
         }
         if ir.loops().is_header(block) {
             for &param in func.dfg.block_params(block) {
-                if self.liveness[param] == Liveness::Carried && signs::only_feeds_itself(ir, param) {
+                if self.liveness[param.index()] == Liveness::Carried && signs::only_feeds_itself(ir, param) {
                     tally.other_savings += signs::DEAD_CYCLE;
                 }
             }
@@ -196,13 +209,14 @@ impl Walk<'_, '_> {
     fn pass_arguments(&mut self, block: Block) {
         let (ir, dfg) = (self.ir, &self.func.dfg);
         for edge in ir.outgoing(block) {
-            let (params, comes_round) = (dfg.block_params(ir[edge].to), ir.retreats(edge));
+            let params = dfg.block_params(ir[edge].to);
             if params.is_empty() {
                 continue;
             }
+            let comes_round = ir.retreats(edge);
             for (&param, arg) in params.iter().zip(ir.written_args(edge)) {
                 if let Some(arg) = arg {
-                    self.raise(arg, if comes_round { Liveness::Carried } else { self.liveness[param] });
+                    self.raise(arg, if comes_round { Liveness::Carried } else { self.liveness[param.index()] });
                 }
             }
         }
@@ -210,14 +224,17 @@ impl Walk<'_, '_> {
 
     /// Says whether the instruction is live.
     #[inline]
-    fn note_operands(&mut self, inst: Inst) -> bool {
+    fn note_operands(&mut self, inst: Inst, data: &InstructionData) -> bool {
         let func = self.func;
-        let liveness = if func.has_effect(inst) {
-            Liveness::Needed
+        let mut liveness = Liveness::Dead;
+        if may_have_effect(data.opcode()) {
+            liveness = Liveness::Needed;
         } else {
-            func.results(inst).iter().map(|&result| self.liveness[result]).max().unwrap_or_default()
-        };
-        for operand in func.args(inst) {
+            for &result in func.results(inst) {
+                liveness = liveness.max(self.liveness[result.index()]);
+            }
+        }
+        for &operand in operands_of(data, &func.dfg) {
             self.raise(operand, liveness);
         }
         liveness != Liveness::Dead
@@ -225,10 +242,13 @@ impl Walk<'_, '_> {
 
     #[inline]
     fn raise(&mut self, value: Value, liveness: Liveness) {
-        if self.liveness[value] < liveness {
-            self.liveness[value] = liveness;
-            let original = self.func.dfg.resolve_aliases(value);
-            self.liveness[original] = self.liveness[original].max(liveness);
+        let own = &mut self.liveness[value.index()];
+        if *own < liveness {
+            *own = liveness;
+            if let Some(original) = self.func.dfg.value_alias_dest_for_serialization(value) {
+                let original = &mut self.liveness[self.func.dfg.resolve_aliases(original).index()];
+                *original = liveness.max(*original);
+            }
         }
     }
 }

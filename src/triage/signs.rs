@@ -3,7 +3,7 @@
 //! A new fold needs a sign here, or it fires only in functions that have some other. The function still has its aliases.
 
 use super::Tally;
-use crate::host::{Access, Inspect, is_scalar};
+use crate::host::{Flags, Inspect, is_scalar};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
@@ -23,23 +23,27 @@ const DIAMOND: u32 = 2;
 pub(super) const DEAD_CYCLE: u32 = 8;
 
 #[inline]
-pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, tally: &mut Tally) {
+pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &InstructionData, tally: &mut Tally) {
     use Opcode::*;
     let func: &Function = ir;
-    let (opcode, ty) = (func.opcode(inst), || func.ty(func.result(inst)));
+    let (opcode, ty) = (data.opcode(), || func.ty(func.result(inst)));
     match opcode {
         Bitcast if is_scalar(ty()) => tally.jit_savings += CAST,
         Trapz | Trapnz | UaddOverflowTrap => tally.jit_savings += CHECK,
-        SaddOverflow | SsubOverflow | SmulOverflow | UaddOverflow | UsubOverflow | UmulOverflow => tally.jit_savings += CHECK,
+        SaddOverflow | SsubOverflow | SmulOverflow | UaddOverflow | UsubOverflow | UmulOverflow => {
+            tally.jit_savings += CHECK
+        }
         Shuffle | Swizzle | Insertlane | Extractlane | Bitselect | Vconst => tally.other_savings += LANE_MOVE,
         Ishl | Ushr if ty().is_vector() => tally.other_savings += LANE_MOVE,
         Smulhi | FcvtToUintSat | Isplit | Iconcat => tally.other_savings += IDIOM,
         Select if ty().is_float() => tally.other_savings += IDIOM,
         Fadd | Fsub | Fmul | Fdiv => tally.floats += 1,
-        _ => match *func.data(inst) {
+        _ => match *data {
             InstructionData::Load { arg, .. } if is_in_slot(ir, arg) => tally.jit_savings += SLOT_ACCESS,
             InstructionData::Store { args, .. } if is_in_slot(ir, args[1]) => tally.jit_savings += SLOT_ACCESS,
-            InstructionData::Store { .. } => tally.field_stores += u32::from(is_field_store(ir, region, inst)),
+            InstructionData::Store { args, flags, .. } => {
+                tally.field_stores += u32::from(is_field(ir, region, args[1], Flags::of(&func.dfg, flags)));
+            }
             _ => {}
         },
     }
@@ -62,13 +66,12 @@ fn is_in_slot(ir: &Ir<'_>, address: Value) -> bool {
     func.def_by(base, Opcode::StackAddr).is_some()
 }
 
-/// Whether it stores to one place in each iteration. Beside loops, the few stores outside them are of no account.
-fn is_field_store(ir: &Ir<'_>, region: Block, inst: Inst) -> bool {
+/// Whether a store goes to one place in each iteration. Beside loops, the few stores outside them are of no account.
+fn is_field(ir: &Ir<'_>, region: Block, address: Value, flags: Flags) -> bool {
     let (func, loops): (&Function, _) = (ir, ir.loops());
-    let Some(store) = Access::of(func, inst) else { return false };
-    (store.flags.notrap() || func.def(store.address).is_none())
-        && (loops.is_header(region) || loops.headers.is_empty())
-        && !loops.contains(region, func.def_block(base_of(func, store.address)))
+    (loops.is_header(region) || loops.headers.is_empty())
+        && (flags.notrap() || func.def(address).is_none())
+        && !loops.contains(region, func.def_block(base_of(func, address)))
 }
 
 fn base_of(func: &Function, address: Value) -> Value {
@@ -94,7 +97,9 @@ pub(super) fn of_branch(ir: &Ir<'_>, region: Block, block: Block, has_call: bool
         tally.other_savings += CHECK;
     } else if block == region && to != region && loops.contains(region, to) && !loops.contains(region, other) {
         // A counted loop as a front end writes it. An optimising compiler would have moved the test to the bottom.
-        let test = func.def_by(func.unextended(func.arg(branch, 0)), Opcode::Icmp).or(func.def_by(func.arg(branch, 0), Opcode::Fcmp));
+        let test = func
+            .def_by(func.unextended(func.arg(branch, 0)), Opcode::Icmp)
+            .or(func.def_by(func.arg(branch, 0), Opcode::Fcmp));
         let is_counter = |value| func.as_param(value).is_some_and(|(home, _)| home == region);
         let is_equality = |test| matches!(func.data(test).cond_code(), Some(IntCC::Equal | IntCC::NotEqual));
         let jumps_back = |&edge: &Edge| !ir.retreats(edge) || ir.outgoing(ir[edge].from).len() == 1;

@@ -52,6 +52,13 @@ pub(crate) enum Effort {
     Ranges,
 }
 
+#[derive(Clone, Copy, Default)]
+struct EdgeScope {
+    inner: Scope,
+    /// The scope that it was worked out from, if it depends on nothing else. That spares the later rounds of a loop.
+    settled_in: Option<Scope>,
+}
+
 #[derive(Default)]
 pub(crate) struct Facts {
     /// For the block in hand.
@@ -59,7 +66,9 @@ pub(crate) struct Facts {
     entries: SecondaryMap<Value, Entry>,
     table: Vec<Fact>,
     scopes: Scopes,
-    edge_scopes: SecondaryMap<Edge, Scope>,
+    edge_scopes: SecondaryMap<Edge, EdgeScope>,
+    /// Whether an assumption has compared two variables, so that it depends on what is known of those.
+    has_compared_unknowns: bool,
     trap_scopes: Map<Inst, Scope>,
     verdicts: SecondaryMap<Inst, Option<Verdict>>,
     /// The instructions that have had a verdict or a constant result, and the parameters that have been constant.
@@ -183,7 +192,7 @@ impl Facts {
     }
 
     pub fn scope_on(&self, edge: Edge) -> Scope {
-        self.edge_scopes[edge]
+        self.edge_scopes[edge].inner
     }
 
     pub fn common_scope(&self, a: Scope, b: Scope) -> Scope {
@@ -398,13 +407,19 @@ impl Facts {
     /// Works out the scope on an edge from a block that ends in `scope`. Says whether it has changed.
     pub fn follow(&mut self, ir: &Ir<'_>, edge: Edge, scope: Scope) -> bool {
         let previous = self.edge_scopes[edge];
-        let leads_anywhere = || ir.outgoing(ir[edge].to).len() > 0 || !ir.is_out_of_line(ir[edge].to);
-        let condition = if self.effort == Effort::Ranges && leads_anywhere() { condition_of(ir, edge) } else { None };
-        self.edge_scopes[edge] = match condition {
-            Some(condition) => self.assume(ir, ir[edge].from, scope, condition, previous),
-            None => scope,
-        };
-        self.edge_scopes[edge] != previous
+        let to = ir[edge].to;
+        // A slow path that makes no test has no use for what is known.
+        if self.effort == Effort::Constants || ir.outgoing(to).len() <= 1 && ir.is_out_of_line(to) {
+            self.edge_scopes[edge] = EdgeScope { inner: scope, settled_in: None };
+        } else if previous.settled_in != Some(scope) {
+            self.has_compared_unknowns = false;
+            let inner = match condition_of(ir, edge) {
+                Some(condition) => self.assume(ir, ir[edge].from, scope, condition, previous.inner),
+                None => scope,
+            };
+            self.edge_scopes[edge] = EdgeScope { inner, settled_in: (!self.has_compared_unknowns).then_some(scope) };
+        }
+        self.edge_scopes[edge].inner != previous.inner
     }
 
     /// The scope inside `scope` in which a value has this fact.
@@ -430,6 +445,9 @@ impl Facts {
         });
         findings.clear();
         for (value, fact) in &implied {
+            let compare = ir.def_by(*value, Opcode::Icmp);
+            self.has_compared_unknowns |=
+                compare.is_some_and(|compare| ir.args(compare).all(|arg| !ir.is_literal(arg)));
             if !self.guarded.may_refine(*value) {
                 continue;
             }

@@ -233,7 +233,9 @@ fn comes_from_fallback_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
     let mut inputs = ir.inputs(param).take(INPUTS).filter_map(|(_, input)| input);
     inputs.any(|input| match ir.def(input) {
         Some(inst) => ir.opcode(inst).is_call() && ir.is_fallback(ir.block_of(inst)),
-        None => depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_fallback_call(ir, input, depth - 1),
+        None => {
+            depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_fallback_call(ir, input, depth - 1)
+        }
     })
 }
 

@@ -83,7 +83,9 @@ fn candidates(unit: &Unit<'_>, scopes: &Scopes, variables: &EntitySet<Value>) ->
             continue;
         }
         let mut blocks = hot_blocks(unit, value);
-        if variables.contains(value) || blocks.any(|block| bank == Bank::Float || scopes.is_call_free(scope_of(unit, block))) {
+        if variables.contains(value)
+            || blocks.any(|block| bank == Bank::Float || scopes.is_call_free(scope_of(unit, block)))
+        {
             candidates.push((value, bank));
         }
     }
@@ -97,7 +99,12 @@ fn is_brief(ir: &Ir<'_>, scopes: &Scopes, value: Value) -> bool {
     !scopes.has_rare_call(home) && ir.uses(value).all(|user| ir.block_of(user.inst) == home)
 }
 
-fn rare_calls_crossed(unit: &mut Unit<'_>, scopes: &Scopes, candidates: &[(Value, Bank)], variables: &EntitySet<Value>) -> Vec<Saved> {
+fn rare_calls_crossed(
+    unit: &mut Unit<'_>,
+    scopes: &Scopes,
+    candidates: &[(Value, Bank)],
+    variables: &EntitySet<Value>,
+) -> Vec<Saved> {
     let mut crossings = CallCrossings::new(&unit.ir, &scopes.calls);
     let budget = unit.ir.budget();
     let mut plan = Vec::new();
@@ -216,6 +223,7 @@ fn limit_growth(unit: &mut Unit<'_>, plan: &mut Vec<Saved>) {
         scopes().all(|scope| saves[scope] <= SAVES_FLOOR + room[scope] / INSTRUCTIONS_PER_SAVE)
     });
     if plan.len() < count {
-        unit.journal.declined(format_args!("{} values are not saved: there would be too much cold code", count - plan.len()));
+        unit.journal
+            .declined(format_args!("{} values are not saved: there would be too much cold code", count - plan.len()));
     }
 }

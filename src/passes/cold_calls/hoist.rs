@@ -4,14 +4,13 @@
 //! reloaded in the loop, Cranelift could no longer hoist what is computed from it.
 
 use super::scopes::{Scopes, scope_of};
-use crate::analysis::invariance::outermost_left;
+use crate::analysis::invariance::{Hoisting, is_rematerialized};
 use crate::host::{Inspect, Map};
 use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
-use smallvec::SmallVec;
 
 pub(super) fn invariants(unit: &mut Unit<'_>, scopes: Option<&Scopes>, fast_loops: &[Block]) {
     let saved_banks = banks_saved_in_loops(unit, scopes, fast_loops);
@@ -26,10 +25,19 @@ pub(super) fn invariants(unit: &mut Unit<'_>, scopes: Option<&Scopes>, fast_loop
         if !unit.journal.permits() {
             return;
         }
+        // A constant may lie in a loop that its user leaves.
+        let position = ir.terminator(preheader);
+        for index in 0..ir.operands(inst).len() {
+            if let Some(constant) = ir.def(ir.arg(inst, index)).filter(|&def| is_rematerialized(ir, ir.result(def)))
+                && !ir.dominators().dominates(ir.block_of(constant), preheader)
+            {
+                ir.move_before(constant, ir.first_inst(ir.entry()));
+            }
+        }
         let result = ir.result(inst);
         let first = *hoisted.entry((preheader, ir.dfg.insts[inst], ir.ty(result))).or_insert(result);
         if first == result {
-            ir.move_before(inst, ir.terminator(preheader));
+            ir.move_before(inst, position);
         } else {
             ir.replace_by(inst, first);
         }
@@ -63,23 +71,10 @@ fn banks_saved_in_loops(unit: &Unit<'_>, scopes: Option<&Scopes>, fast_loops: &[
 /// The invariant instructions of those loops in reverse postorder, each with the block that it can move to.
 fn find(unit: &Unit<'_>, loops: &Map<Block, bool>) -> Vec<(Inst, Block)> {
     let ir = &unit.ir;
-    let mut homes = Map::<Value, Block>::default();
-    let mut invariants = Vec::new();
-    for &block in unit.ir.blocks() {
-        if unit.ir.heat().is_cold(block) || !loops.contains_key(&scope_of(unit, block)) {
-            continue;
-        }
-        for inst in ir.insts(block) {
-            if !ir.floats_freely(inst) || unit.ir.use_count(ir.result(inst)) == 0 {
-                continue;
-            }
-            let home = |arg| homes.get(&arg).copied().unwrap_or_else(|| ir.def_block(arg));
-            let operand_homes: SmallVec<[Block; 3]> = ir.args(inst).map(home).collect();
-            let left = outermost_left(unit.ir.loops(), block, &operand_homes);
-            if let Some(preheader) = left.and_then(|header| unit.ir.dominators().idom(header)) {
-                homes.insert(ir.result(inst), preheader);
-                invariants.push((inst, preheader));
-            }
+    let (mut hoisting, mut invariants) = (Hoisting::default(), Vec::new());
+    for &block in ir.blocks() {
+        if !ir.heat().is_cold(block) && loops.contains_key(&scope_of(unit, block)) {
+            invariants.extend(ir.insts(block).filter_map(|inst| Some((inst, hoisting.visit(ir, inst)?))));
         }
     }
     invariants
@@ -108,5 +103,5 @@ fn holds_a_register(unit: &Unit<'_>, inst: Inst) -> bool {
     let is_fused = matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp)
         && !ir.ty(result).is_vector()
         && unit.ir.uses(result).any(|user| !matches!(ir.opcode(user.inst), Opcode::Band | Opcode::Bor));
-    !is_fused && !crate::analysis::invariance::is_rematerialized(ir, result)
+    !is_fused && !is_rematerialized(ir, result)
 }

@@ -5,7 +5,7 @@
 
 use super::frame::Frame;
 use super::scopes::scope_of;
-use crate::analysis::invariance::is_rematerialized;
+use crate::analysis::invariance::{Hoisting, is_rematerialized};
 use crate::analysis::pressure::Pressure;
 use crate::host::{Inspect, Map};
 use crate::machine::{Bank, Registers};
@@ -46,17 +46,15 @@ pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
 fn find(unit: &Unit<'_>, hoisted: &mut SecondaryMap<Block, Registers>) -> Vec<ColdWork> {
     let ir = &unit.ir;
     let (mut work, mut invariant, mut counted) = (Vec::new(), EntitySet::<Value>::new(), EntitySet::<Value>::new());
-    for &block in unit.ir.blocks() {
+    let mut hoisting = Hoisting::default();
+    for &block in ir.blocks() {
         let Some(header) = ir.hot_loop_round_cold(block) else { continue };
         if ir.is_fallback(block) {
             continue;
         }
-        let is_outside = |value| !unit.ir.loops().contains(header, ir.def_block(value));
         let mut insts = Vec::new();
         for inst in ir.insts(block) {
-            let is_fixed = |arg| invariant.contains(arg) || is_outside(arg) || is_rematerialized(ir, arg);
-            let is_compare = matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp);
-            if ir.floats_freely(inst) && !is_compare && ir.args(inst).all(is_fixed) {
+            if !matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp) && hoisting.visit(ir, inst).is_some() {
                 if ir.args(inst).any(|arg| !is_rematerialized(ir, arg)) {
                     invariant.insert(ir.result(inst));
                     insts.push(inst);

@@ -16,9 +16,11 @@ const INSTRUCTIONS_PER_CHECK: usize = 50;
 /// How many instructions lie between a parameter and what is looked for.
 const DEPTH: u32 = 3;
 
+/// Those with vectors, whose lanes may have become scalars; and in a small function, all.
 pub(super) fn small_regions(ir: &Ir<'_>) -> EntitySet<Block> {
     let mut regions = ir.regions();
-    regions.retain(|region| region.size <= SMALL_REGION);
+    let vectors = ir.count_by_region(Kind::Vector);
+    regions.retain(|region| region.size <= SMALL_REGION && (vectors[region.start] > 0 || ir.size() <= SMALL_REGION));
     blocks_for(ir, &regions)
 }
 
@@ -41,7 +43,10 @@ pub(super) fn regions_with_checks(unit: &mut Unit<'_>) -> EntitySet<Block> {
             unit.journal.declined(format_args!("{region} gets no ranges: {checks} of its {size} instructions check"));
         }
     }
-    blocks_for(ir, &chosen)
+    // Cranelift saves as much time on a fallback that has been folded as the ranges for it cost.
+    let mut blocks = blocks_for(ir, &chosen);
+    blocks.extend(ir.blocks().iter().copied().filter(|&block| ir.is_fallback(block)));
+    blocks
 }
 
 /// The warm blocks of these regions, and those that dominate them. A loop relies on what is tested before it.
@@ -57,9 +62,8 @@ fn blocks_for(ir: &Ir<'_>, regions: &[Region]) -> EntitySet<Block> {
             next = ir.dominators().idom(block);
         }
     }
-    // Cranelift saves as much time on a fallback that has been folded as the ranges for it cost.
     for &block in ir.blocks() {
-        if starts.contains(ir.region_of(block)) && !ir.heat().is_cold(block) || ir.is_fallback(block) {
+        if starts.contains(ir.region_of(block)) && !ir.heat().is_cold(block) {
             blocks.insert(block);
         }
     }

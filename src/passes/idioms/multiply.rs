@@ -84,7 +84,9 @@ pub(super) fn overflow(unit: &mut Unit<'_>, high: Inst) {
     let ir = &mut unit.ir;
     let Some((compare, low)) = comparison_with_sign(ir, high) else { return };
     if is_hoisted(ir, low) {
-        return unit.journal.declined(format_args!("{} stays: with two results it would not be hoisted", ir.result(low)));
+        return unit
+            .journal
+            .declined(format_args!("{} stays: with two results it would not be hoisted", ir.result(low)));
     }
     if !unit.journal.permits() {
         return;

@@ -33,12 +33,9 @@ pub(super) struct Carried {
 
 /// By each loop's header.
 pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carried> {
-    let (mut carried, hoisting) = (SecondaryMap::new(), LazyCell::new(|| loops_with_hoisted_loads(ir)));
+    let mut carried = SecondaryMap::new();
     for &header in ir.loops().headers.iter().filter(|&&header| checkpoint::can_have(ir, header)) {
-        let fields = of_loop(ir, survey, header);
-        if fields.variables | fields.invariants != 0 && !hoisting.contains(header) {
-            carried[header] = fields;
-        }
+        carried[header] = of_loop(ir, survey, header);
     }
     carried
 }
@@ -106,14 +103,15 @@ fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {
 
 /// Gives up the loops where a checkpoint would cost more than it saves. Says whether there were any.
 pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut SecondaryMap<Block, Carried>) -> bool {
-    let mut has_dropped = false;
+    let (mut has_dropped, hoisting) = (false, LazyCell::new(|| loops_with_hoisted_loads(ir)));
     for &header in &ir.loops().headers {
         let (Carried { variables, invariants }, state) = (carried[header], states[header]);
+        let (variables, invariants) = (variables & (state.known | state.overwritten), invariants & state.known);
+        if variables | invariants == 0 {
+            continue;
+        }
         let is_free = || ir.back_edges(header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
-        if variables & (state.known | state.overwritten) == 0
-            && (1..FEWEST_INVARIANTS).contains(&(invariants & state.known).count_ones())
-            && !is_free()
-        {
+        if variables == 0 && invariants.count_ones() < FEWEST_INVARIANTS && !is_free() || hoisting.contains(header) {
             carried[header] = Carried::default();
             has_dropped = true;
         }
@@ -127,7 +125,8 @@ pub(super) fn room_in_loops(unit: &Unit<'_>) -> SecondaryMap<Block, Registers> {
     let mut room = SecondaryMap::with_default(resident);
     for region in ir.regions() {
         if ir.loops().depth(region.start) == 1 && ir.count(region.start).is_none() {
-            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES) + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
+            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES)
+                + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
             room[region.start].integer = free.min(resident.integer);
         }
     }

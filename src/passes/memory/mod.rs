@@ -101,11 +101,16 @@ fn regions_with_state(unit: &mut Unit<'_>) -> Vec<Region> {
             stores[region] += 1;
         }
     }
+    let calls = ir.count_by_region(Kind::Call);
     regions.retain(|region| {
-        let (stores, size) = (stores[region.start], region.size);
-        let is_dense = stores * if region.is_loop { INSTRUCTIONS_PER_STORE_IN_LOOP } else { INSTRUCTIONS_PER_STORE } >= size;
+        // Each call sees the last store before it.
+        let (stores, size) = (stores[region.start].saturating_sub(calls[region.start]), region.size);
+        let is_dense =
+            stores * if region.is_loop { INSTRUCTIONS_PER_STORE_IN_LOOP } else { INSTRUCTIONS_PER_STORE } >= size;
         if stores > 0 && !is_dense {
-            unit.journal.declined(format_args!("{region} is passed over: {stores} of its {size} instructions store to fields"));
+            unit.journal.declined(format_args!(
+                "{region} is passed over: {stores} of its {size} instructions are stores that might go"
+            ));
         }
         is_dense
     });

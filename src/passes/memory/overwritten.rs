@@ -8,20 +8,35 @@ use crate::ir::Kind;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::Inst;
 use smallvec::SmallVec;
 
 /// How many later stores are kept in mind.
 const STORE_LIMIT: usize = 32;
 
 pub(super) fn remove(unit: &mut Unit<'_>) {
+    // There seldom are any, and then it does not matter which loops wait.
+    if find(unit, |_| false).is_empty() {
+        return;
+    }
+    let waits = Waits::new(&unit.ir);
+    for store in find(unit, |inst| waits.is_barrier(&unit.ir, inst)) {
+        if unit.journal.permits() {
+            unit.ir.erase(store);
+            unit.journal.count(Rule::DeadStore);
+        }
+    }
+}
+
+fn find(unit: &Unit<'_>, is_barrier: impl Fn(Inst) -> bool) -> Vec<Inst> {
     let (ir, mut seen, mut dead) = (&unit.ir, EntitySet::new(), Vec::new());
-    let (aliasing, waits) = (Aliasing::new(ir, &unit.hints.noalias), Waits::new(ir));
+    let aliasing = Aliasing::new(ir, &unit.hints.noalias);
     for block in ir.unordered(Kind::FieldStore).map(|store| ir.block_of(store)).filter(|&block| seen.insert(block)) {
         let mut overwritten = SmallVec::<[Location; STORE_LIMIT]>::new();
         for inst in ir.insts(block).rev() {
             match Effect::of(ir, inst) {
                 Effect::None => {}
-                Effect::Access(location, access) if access.flags.notrap() && !waits.is_barrier(ir, inst) => {
+                Effect::Access(location, access) if access.flags.notrap() && !is_barrier(inst) => {
                     if access.stored.is_none() {
                         overwritten.retain(|later| !aliasing.may_overlap(*later, location));
                     } else if overwritten.contains(&location) && access.ty.bytes() > 0 {
@@ -34,10 +49,5 @@ pub(super) fn remove(unit: &mut Unit<'_>) {
             }
         }
     }
-    for store in dead {
-        if unit.journal.permits() {
-            unit.ir.erase(store);
-            unit.journal.count(Rule::DeadStore);
-        }
-    }
+    dead
 }

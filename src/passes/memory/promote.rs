@@ -235,9 +235,7 @@ impl Plan {
         for &deadline in &self.deadlines {
             let position = match deadline {
                 Deadline::Before(inst) => inst,
-                Deadline::On(edge) => {
-                    *landings.entry(edge).or_insert_with(|| ir.split_edge(edge))
-                }
+                Deadline::On(edge) => *landings.entry(edge).or_insert_with(|| ir.split_edge(edge)),
             };
             let mut at = ir.before(position);
             let zero = at.constant(field.ty, 0);

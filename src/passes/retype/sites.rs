@@ -3,7 +3,7 @@
 //! Its optimiser sinks a cast to the first use, shares it with the uses that this one dominates, and hoists it
 //! out of the loops that do not define its operand.
 
-use crate::analysis::invariance::outermost_left;
+use crate::analysis::invariance::hoisted_to;
 use crate::host::Inspect;
 use crate::ir::{Edge, Place, Use};
 use crate::unit::Unit;
@@ -19,13 +19,10 @@ pub(super) struct Site {
 impl Site {
     pub fn of(unit: &Unit<'_>, value: Value, user: Use) -> Self {
         let (home, own) = (unit.ir.def_block(value), unit.ir.block_of(user.inst));
-        let hoisted =
-            outermost_left(unit.ir.loops(), own, &[home]).and_then(|header| unit.ir.dominators().idom(header));
-        match hoisted
-            .filter(|&block| unit.ir.dominators().dominates(home, block) && unit.ir.dominators().dominates(block, own))
-        {
-            Some(block) => Self { block, edge: None },
-            None => Self { block: own, edge: colder_edge(unit, user) },
+        let dominates = |a, b| unit.ir.dominators().dominates(a, b);
+        match hoisted_to(&unit.ir, own, &[home]) {
+            Some(block) if dominates(home, block) && dominates(block, own) => Self { block, edge: None },
+            _ => Self { block: own, edge: colder_edge(unit, user) },
         }
     }
 

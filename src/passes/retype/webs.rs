@@ -58,7 +58,10 @@ pub(super) fn crossing(ir: &Ir<'_>, inst: Inst) -> Option<Value> {
 /// The nodes to flip, each with its operands.
 pub(super) fn choose_banks(unit: &mut Unit<'_>) -> Vec<(Node, SmallVec<[Use; 2]>)> {
     let ir = &unit.ir;
-    let casts = ir.all(Kind::Cast).into_iter().filter(|&cast| crossing(ir, cast).is_some() && !ir.is_fallback(ir.block_of(cast)));
+    let casts = ir
+        .all(Kind::Cast)
+        .into_iter()
+        .filter(|&cast| crossing(ir, cast).is_some() && !ir.is_fallback(ir.block_of(cast)));
     let is_lane_move = |&inst: &Inst| {
         matches!(ir.opcode(inst), Opcode::Splat | Opcode::ScalarToVector | Opcode::Insertlane | Opcode::Extractlane)
     };

@@ -84,7 +84,8 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, fields: &[(StackSlot, Field)]) -> V
         let accesses = field.touches.iter().map(|touch| touch.block).collect();
         promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(&unit.ir).collect() });
     }
-    let mut admitted = pressure::admit(unit, &promotions, &SecondaryMap::with_default(unit.target.resident_registers()));
+    let mut admitted =
+        pressure::admit(unit, &promotions, &SecondaryMap::with_default(unit.target.resident_registers()));
     for ((slot, field), _) in fields.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
         unit.journal.declined(format_args!("{slot}+{} stays in memory: there is no register for it", field.start));
     }

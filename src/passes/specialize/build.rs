@@ -19,7 +19,12 @@ use crate::transform::{Copier, Route};
 use cranelift_codegen::ir::{Block, Inst, Type, Value};
 
 /// Adds the copy's parameters that hold a float plus an offset to `offset_params`.
-pub(super) fn fast_copy(ir: &mut Ir<'_>, copier: &mut Copier, mut plan: Plan, offset_params: &mut Vec<(Value, u64)>) -> Gate {
+pub(super) fn fast_copy(
+    ir: &mut Ir<'_>,
+    copier: &mut Copier,
+    mut plan: Plan,
+    offset_params: &mut Vec<(Value, u64)>,
+) -> Gate {
     let header = plan.header;
     // Copying the loop before this one may have added entries.
     let back_edges: Set<Edge> = plan.back_edges.iter().copied().collect();

@@ -90,7 +90,8 @@ impl FloatEvidence {
                     let (boxed, _) = ir.constant_sum(unboxed).unwrap_or((unboxed, 0));
                     self.link(result, operand);
                     self.link(result, boxed);
-                    let is_computed = ir.def(boxed).is_some_and(|def| matches!(ir.opcode(def), Fadd | Fsub | Fmul | Fneg | Fabs));
+                    let is_computed =
+                        ir.def(boxed).is_some_and(|def| matches!(ir.opcode(def), Fadd | Fsub | Fmul | Fneg | Fabs));
                     if ir.is_literal(boxed) || ir.ty(boxed) == types::F64 && !is_computed {
                         self.floats.push(result);
                     }

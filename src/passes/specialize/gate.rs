@@ -44,10 +44,13 @@ impl Gate {
     pub fn connect_count(&self, ir: &mut Ir<'_>, ssa: &mut Ssa) {
         let loops = ir.loops();
         let outermost = match loops.parent(self.block) {
-            Some(outer) if loops.is_natural(outer) && loops.body(outer).len() <= LARGEST_OUTER_LOOP * self.size => outer,
+            Some(outer) if loops.is_natural(outer) && loops.body(outer).len() <= LARGEST_OUTER_LOOP * self.size => {
+                outer
+            }
             _ => self.block,
         };
-        let mut zeroed: Vec<Block> = ir.predecessors(outermost).filter(|&from| !loops.contains(outermost, from)).collect();
+        let mut zeroed: Vec<Block> =
+            ir.predecessors(outermost).filter(|&from| !loops.contains(outermost, from)).collect();
         zeroed.push(self.fast);
         zeroed.sort_unstable();
         zeroed.dedup();

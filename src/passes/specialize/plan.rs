@@ -73,11 +73,11 @@ impl Plan {
         }
         let branches = trace.blocks.iter().filter(|&&block| ir.outgoing(block).len() > 1).count();
         let repays = |saved: usize| branches.saturating_sub(saved) <= FREE_BRANCHES + saved * KEPT_PER_THREE_SAVED / 3;
-        plan.prove(ir, facts, &trace);
-        // What the trace decides by a load of something stored, `memory` and `constants` will prove later.
-        if !repays(plan.impossible.len().max(trace.decided)) {
+        // A guard takes the place of the first test of its value.
+        if !repays(trace.decided + plan.on_entry.len() + plan.within.len()) {
             return Err("a copy would keep too many of its branches to repay its size");
         }
+        plan.prove(ir, facts, &trace);
         plan.blocks = trace.blocks;
         Ok(plan)
     }
@@ -156,7 +156,9 @@ impl Plan {
     }
 
     pub fn guard_count(&self) -> usize {
-        self.on_entry.len() + self.within.len() + self.on_back_edges.iter().map(|(_, guards)| guards.len()).sum::<usize>()
+        self.on_entry.len()
+            + self.within.len()
+            + self.on_back_edges.iter().map(|(_, guards)| guards.len()).sum::<usize>()
     }
 }
 

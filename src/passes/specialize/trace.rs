@@ -175,9 +175,7 @@ impl<'a, 'u> Walk<'a, 'u> {
             let (value, addend) = ir.constant_sum(operand).unwrap_or((operand, 0));
             let is_outside = !ir.is_literal(value) && !ir.loops().contains(self.header, ir.def_block(value));
             let is_unboxed = || ir.ty(operand) == types::I64 && Class::float_in(ir, value).is_some();
-            if is_outside
-                && !self.trace.classes.contains_key(&value)
-                && (ir.ty(operand) == types::F64 || is_unboxed())
+            if is_outside && !self.trace.classes.contains_key(&value) && (ir.ty(operand) == types::F64 || is_unboxed())
             {
                 let class = Class::Float { offset: addend.wrapping_neg() as u64 };
                 self.facts.set(value, &class.fact(ir.ty(value), false));
@@ -228,7 +226,9 @@ impl<'a, 'u> Walk<'a, 'u> {
         if self.is_slow(block) || !stays_in_loop || subjects.is_empty() && !is_overflow_flag(ir, condition) {
             return self.take(&arms, end);
         }
-        let are_slow = arms.map(|arm| self.leads_to_slow_path(arm, end, LOOK_AHEAD));
+        // Beside a slow path, the other arm is taken whatever it leads to.
+        let depth = if arms.iter().any(|&arm| self.is_slow(ir[arm].to)) { 0 } else { LOOK_AHEAD };
+        let are_slow = arms.map(|arm| self.leads_to_slow_path(arm, end, depth));
         let is_open = are_slow == [false, false];
         let is_likely = |subject: &Value| self.lessons.likely_floats.as_ref().is_none_or(|all| all.contains(subject));
         let may_speculate = !is_open || subjects.iter().any(is_likely);
@@ -236,7 +236,7 @@ impl<'a, 'u> Walk<'a, 'u> {
 
         let mut chosen = arms.into_iter().zip(are_slow).find(|&(_, is_slow)| !is_slow && !is_open).map(|(arm, _)| arm);
         if let Some((arm, scope)) = self.suppose_floats(block, start, &subjects) {
-            if is_ruled_out || self.leads_to_slow_path(arm, scope, LOOK_AHEAD) {
+            if is_ruled_out || self.leads_to_slow_path(arm, scope, depth) {
                 chosen = if is_open { ir.other_arm(arm) } else { chosen };
             } else if may_speculate {
                 for &subject in &subjects {
@@ -351,7 +351,9 @@ impl<'a, 'u> Walk<'a, 'u> {
         let (ir, first) = (self.ir, self.ir[arm].to);
         let address = |value| Some(Access::of(ir, ir.def(value)?)?.address);
         let comes_with_tag = |payload| match address(tag) {
-            Some(base) => address(payload).is_some_and(|own| shape(ir, own, ADDRESS_DEPTH) == shape(ir, base, ADDRESS_DEPTH)),
+            Some(base) => {
+                address(payload).is_some_and(|own| shape(ir, own, ADDRESS_DEPTH) == shape(ir, base, ADDRESS_DEPTH))
+            }
             None => ir.def_block(payload) == ir.def_block(tag),
         };
         let blocks = [first].into_iter().chain(ir.successors(first).take(2));

@@ -14,6 +14,8 @@ use cranelift_codegen::ir::{Block, Opcode, Value};
 
 /// Each round mends the outermost loops that need it.
 const ROUNDS: usize = 4;
+/// In instructions. Copying the longer ones too added 13% to the compile time of Go's programs, and made none faster.
+const LARGEST_DETOUR: usize = 300;
 /// In blocks. In a larger loop, one jump is of no account.
 const LARGEST_ROTATED: usize = 12;
 
@@ -52,7 +54,10 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
                 continue;
             }
             let Some(detour) = Detour::of(ir, header) else { continue };
-            if allowance.spend_on(ir, &detour.blocks, 0) {
+            if detour.blocks.iter().map(|&block| ir.block_size(block)).sum::<usize>() > LARGEST_DETOUR {
+                unit.journal
+                    .declined(format_args!("the loop at {header} keeps its side entries: it is too long to gain"));
+            } else if allowance.spend_on(ir, &detour.blocks, 0) {
                 covered_until = ir.loops().position(header) + ir.loops().body(header).len() as u32;
                 plans.push(detour);
             }

@@ -225,7 +225,8 @@ impl Tester<'_> {
 }
 
 fn fold_all(section: &Section<'_>, selection: &Selection, isa: &OwnedTargetIsa) -> Result<Vec<Function>> {
-    let mut manager = selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true).everywhere(true);
+    let mut manager =
+        selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true).everywhere(true);
     let inliner = selection.inliner(section);
     section.units.iter().map(|unit| Ok(fold(&mut manager, inliner.as_ref(), unit, isa)?.0)).collect()
 }
