@@ -18,7 +18,7 @@ fn measure(shape: Shape, n: usize) -> (f64, f64, Vec<&'static str>) {
         let (mut func, mut limited, mut seconds) = (original.clone(), Vec::new(), 0.0);
         let bytes = heap::peak_of(|| {
             let start = Instant::now();
-            let report = PassManager::new(&*isa).run(&mut func);
+            let report = PassManager::new(&*isa).everywhere(true).run(&mut func);
             seconds = start.elapsed().as_secs_f64();
             limited.extend(report.passes().iter().filter(|pass| pass.reached_limit).map(|pass| pass.name));
         });

@@ -82,11 +82,14 @@ impl PassManager {
         self
     }
 
-    /// Runs only these built-in passes, and runs them [`everywhere`](Self::everywhere) unless that is turned off.
+    /// Runs only these built-in passes. If that is not all of them, they run [`everywhere`](Self::everywhere) unless told
+    /// not to.
     #[must_use]
     pub fn only(mut self, passes: impl IntoIterator<Item = Pass>) -> Self {
         self.selected = passes.into_iter().collect();
-        self.options.everywhere.get_or_insert(true);
+        if !Pass::ALL.iter().all(|&pass| self.selected.contains(pass)) {
+            self.options.everywhere.get_or_insert(true);
+        }
         self
     }
 

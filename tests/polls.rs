@@ -53,7 +53,7 @@ fn a_second_thread_can_end_each_loop() {
         let mut callees = support::parse(&std::fs::read_to_string(&path).unwrap());
         let (func, mut inliner) = (callees.pop().unwrap(), Inliner::new());
         callees.iter().for_each(|callee| inliner.add_named(&callee.name.to_string()[1..], callee));
-        for variant in variants(&func, &inliner, || PassManager::new(&*isa)) {
+        for variant in variants(&func, &inliner, || PassManager::new(&*isa).everywhere(true)) {
             let functions = [&variant].into_iter().chain(&callees).cloned().collect();
             assert!(ends(Loaded::new(&*isa, functions).unwrap()), "{} never ends as\n{variant}", path.display());
         }

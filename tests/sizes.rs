@@ -11,7 +11,7 @@ fn large_functions_fit_a_small_stack() {
     let isa = support::isa("", support::AVX2);
     for shape @ (name, n, _) in SHAPES {
         let mut func = build(shape, n.min(100_000) / 8);
-        on_small_stack(|| PassManager::new(&*isa).run(&mut func));
+        on_small_stack(|| PassManager::new(&*isa).everywhere(true).run(&mut func));
         assert_eq!(verify_function(&func, &*isa), Ok(()), "{name}");
     }
 }
@@ -20,7 +20,8 @@ fn large_functions_fit_a_small_stack() {
 fn eight_times_the_function_is_at_most_sixteen_times_the_work() {
     let isa = support::isa("", support::AVX2);
     for shape @ (name, n, _) in SHAPES {
-        let [small, large] = [64, 8].map(|part| PassManager::new(&*isa).run(&mut build(shape, n.min(100_000) / part)));
+        let [small, large] =
+            [64, 8].map(|part| PassManager::new(&*isa).everywhere(true).run(&mut build(shape, n.min(100_000) / part)));
         let (is_limited, small, large) =
             (large.passes().iter().any(|pass| pass.reached_limit), small.work(), large.work());
         // A work limit is in proportion to the function, but the small one may be far from its own.

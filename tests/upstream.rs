@@ -23,7 +23,7 @@ fn run_tests_pass_with_the_passes() {
 #[test]
 #[ignore = "needs CLIF_RUNTESTS"]
 fn run_lines_fold_to_their_expected_values() {
-    let mut passes = PassManager::new(&*support::isa("", support::AARCH64));
+    let mut passes = PassManager::new(&*support::isa("", support::AARCH64)).everywhere(true);
     let (mut lines, mut folded) = (0, 0);
     for path in support::clif_files(&folder()) {
         let text = std::fs::read_to_string(&path).unwrap();

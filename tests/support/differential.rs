@@ -52,7 +52,7 @@ impl Machine {
 }
 
 pub fn manager(isa: &OwnedTargetIsa) -> PassManager {
-    let mut passes = PassManager::new(&**isa);
+    let mut passes = PassManager::new(&**isa).everywhere(true);
     passes.add_read_only(ReadOnlyData::named(TABLE.0, TABLE.1));
     passes
 }

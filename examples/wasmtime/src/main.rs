@@ -48,6 +48,9 @@ struct Arguments {
     /// Turn Cranelift's verifier on, and run it after each pass too
     #[arg(long)]
     verify: bool,
+    /// Run the passes even on functions that promise little
+    #[arg(long)]
+    everywhere: bool,
     /// Write each function's CLIF to DIR/before and DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
@@ -75,7 +78,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let bytes = std::fs::read(module).with_context(|| format!("cannot read {}", module.display()))?;
     let chosen = arguments.passes.as_deref().unwrap_or(Pass::ALL).iter().copied();
     let passes = chosen.filter(|pass| !arguments.without.contains(pass)).collect();
-    let stock = Settings { verify: *verify, inline: arguments.inline, ..Settings::default() };
+    let stock =
+        Settings { verify: *verify, inline: arguments.inline, everywhere: arguments.everywhere, ..Settings::default() };
     let settings = [stock.clone(), Settings { passes, ..stock }];
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());

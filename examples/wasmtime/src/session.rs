@@ -11,6 +11,7 @@ pub struct Settings {
     /// Empty for stock Wasmtime.
     pub passes: Vec<Pass>,
     pub verify: bool,
+    pub everywhere: bool,
     pub inline: bool,
     /// A folder with `before` and `after` folders in it.
     pub dump: Option<PathBuf>,
@@ -53,8 +54,9 @@ fn run(func: &mut Function, isa: &dyn TargetIsa, symbol: &str) {
         std::fs::write(&path, func.to_string()).err().map(|error| format!("{}: {error}", path.display()))
     };
     totals.errors.extend(dump("before", func));
-    let manager =
-        manager.get_or_insert_with(|| PassManager::new(isa).only(settings.passes.clone()).verify_each(settings.verify));
+    let manager = manager.get_or_insert_with(|| {
+        PassManager::new(isa).only(settings.passes.clone()).everywhere(settings.everywhere).verify_each(settings.verify)
+    });
     let report = manager.run(func);
     totals.errors.extend(dump("after", func));
     totals.errors.extend(report.fault().map(|fault| format!("{symbol}: {fault}")));

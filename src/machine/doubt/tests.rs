@@ -116,7 +116,7 @@ fn what_is_not_in_doubt_is_lowered() {
     let (mut failures, mut compiled) = (BTreeSet::new(), 0);
     for isa in isas() {
         let target = Target::new(&*isa);
-        for func in all.values().filter(|func| verify_function(func, &*isa).is_ok() && !target.doubts_function(func)) {
+        for func in all.values().filter(|func| verify_function(func, &*isa).is_ok() && !target.doubts_function(*func)) {
             let compile = || Context::for_function(func.clone()).compile(&*isa, &mut ControlPlane::default()).is_ok();
             if catch_unwind(AssertUnwindSafe(compile)).unwrap_or(false) {
                 compiled += 1;
