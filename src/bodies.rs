@@ -30,7 +30,7 @@ pub(crate) struct Body {
     /// Whether Cranelift may merge accesses in one of its loops. Inside a loop that waits, the copy's are kept apart.
     pub has_repeats_in_loop: bool,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
-    pub is_doubtful: bool,
+    pub may_fail_to_lower: bool,
 }
 
 impl Body {
@@ -61,8 +61,8 @@ impl Body {
         ir.finish(true);
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
-        let is_doubtful = Target::unknown().doubts_function(&func);
-        Some(Self { func, blocks, size, observers, frame_bytes, most_live, has_repeats_in_loop, is_doubtful })
+        let may_fail_to_lower = Target::unknown().may_fail_to_lower(&func);
+        Some(Self { func, blocks, size, observers, frame_bytes, most_live, has_repeats_in_loop, may_fail_to_lower })
     }
 
     /// What the caller grows by, if the body replaces this call.

@@ -155,7 +155,7 @@ impl Run<'_> {
             Some("the function makes a call that can return twice, along an edge that it does not show")
         } else if self.target.pointer.is_none() && version::count_legacy_instructions(func) > 0 {
             Some("the function cannot be legalised for all its targets at once")
-        } else if self.options.passes_follow && self.target.doubts_function(func) {
+        } else if self.options.passes_follow && self.target.may_fail_to_lower(func) {
             Some("with no ISA, the result could not be compiled on trial")
         } else {
             limits::exhausted(func)
@@ -188,7 +188,7 @@ impl Run<'_> {
         self.record.work += unit.ir.work();
         let changed = self.record.rewrites() > rewrites_before;
         unit.ir.close_gaps();
-        let needs_trial = changed && outcome.is_ok() && self.target.doubts_function(&unit.ir);
+        let needs_trial = changed && outcome.is_ok() && self.target.may_fail_to_lower(&unit.ir);
         *self.tables = unit.ir.finish(changed);
         if needs_trial && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa)) {
             outcome = Err(Stop::Broken(Broken::Lowering));

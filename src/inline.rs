@@ -39,6 +39,12 @@ pub struct Inliner {
     pub(crate) bodies: Bodies,
 }
 
+impl std::fmt::Debug for Inliner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Inliner").field("bodies", &self.bodies.len()).finish()
+    }
+}
+
 impl Inliner {
     /// One that knows no body.
     pub fn new() -> Self {

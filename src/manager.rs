@@ -12,6 +12,7 @@ use crate::{Hints, Inliner, Pass, ReadOnlyData, Report, UndefLanes};
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, FlagsOrIsa};
+use std::fmt;
 
 /// Scratch memory for a function of more instructions than this is freed, so that it does not add to the peak of
 /// the compilation that follows.
@@ -43,6 +44,15 @@ pub struct PassManager {
     closures: Vec<(&'static str, Closure)>,
     tables: Tables,
     scratch: Scratch,
+}
+
+impl fmt::Debug for PassManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let built_in = Pass::ALL.iter().filter(|&&pass| self.selected.contains(pass)).map(|pass| pass.name());
+        let passes: Vec<&str> = built_in.chain(self.closures.iter().map(|&(name, _)| name)).collect();
+        let targets: Vec<String> = self.isas.iter().map(|isa| isa.triple().to_string()).collect();
+        f.debug_struct("PassManager").field("targets", &targets).field("passes", &passes).finish_non_exhaustive()
+    }
 }
 
 impl PassManager {

@@ -27,15 +27,17 @@ pub fn copy_at_random(func: &mut Function, isa: &dyn TargetIsa, toss: impl Fn() 
         if !region.is_empty() {
             copier.copy(ir, &region, |_| if toss() { Route::Original } else { Route::Copy });
         }
-        for edge in entries.into_iter().filter(|_| toss()) {
-            ir.redirect(edge, copier.block(ir[edge].to));
+        for edge in entries {
+            if toss() {
+                ir.redirect(edge, copier.block(ir[edge].to));
+            }
         }
     }
     copier.repair(ir);
     let is_restored = reliances.restore(&mut unit).is_ok();
     unit.ir.settle();
     unit.ir.check("copying");
-    if !is_restored || target.doubts_function(&*func) && lowering::is_lost(&input, func, isa) {
+    if !is_restored || target.may_fail_to_lower(&*func) && lowering::is_lost(&input, func, isa) {
         *func = input;
     }
 }

@@ -48,8 +48,11 @@ fn a_loop_is_not_copied_if_a_merge_would_need_too_many_parameters() {
         format!(
             "v10 = iconst.i64 0xfff9_0000_0000_0000\njump block1(v1)\nblock1(v11: i64):\n{loads}
             v12 = icmp ult v11, v10\nbrif v12, block2, block3
-            block2:\nv13 = bitcast.f64 v11\nv14 = fadd v13, v13\nv15 = bitcast.i64 v14\njump block4(v15)
-            block3:\ncall fn0()\njump block4(v1)
+            block2:\nv13 = bitcast.f64 v11\nv14 = fadd v13, v13\nv15 = bitcast.i64 v14\njump block6(v15)
+            block3:\ncall fn0()\njump block6(v1)
+            block6(v17: i64):\nv18 = icmp ult v17, v10\nbrif v18, block7, block8
+            block7:\nv19 = bitcast.f64 v17\nv20 = fadd v19, v19\nv21 = bitcast.i64 v20\njump block4(v21)
+            block8:\ncall fn0()\njump block4(v1)
             block4(v16: i64):\n{stores}brif v3, block1(v16), block5\nblock5:\nreturn v16\n"
         )
     }

@@ -27,7 +27,9 @@ impl AddressGroups {
             };
             let key = (shape(ir, access.address, SHAPE_DEPTH), access.offset, access.ty);
             // A store starts a new group: later loads can only be served by it, and it reads nothing.
-            if let Some(earlier) = latest.insert(key, inst).filter(|_| access.stored.is_none()) {
+            if let Some(earlier) = latest.insert(key, inst)
+                && access.stored.is_none()
+            {
                 next[inst] = next[earlier].expand().unwrap_or(earlier).into();
                 next[earlier] = inst.into();
             }
@@ -45,7 +47,7 @@ impl AddressGroups {
 /// Equal for expressions that are written alike, to this depth, and almost never for others.
 pub(crate) fn shape(ir: &Ir<'_>, value: Value, depth: u32) -> u64 {
     let mix = |hash: u64, part: u64| (hash.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return value.index() as u64 };
+    let (Some(inst), 1..) = (ir.def(value), depth) else { return value.index() as u64 };
     if let SlotAddress { stack_slot, offset, .. } = *ir.data(inst) {
         return mix(mix(3, stack_slot.index() as u64), i64::from(offset) as u64);
     }

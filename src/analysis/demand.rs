@@ -120,7 +120,8 @@ pub(crate) fn operand_demand(ir: &impl Inspect, inst: Inst, bytes: u16, route: O
         Opcode::Bitcast if ir.cast_operand(inst).is_some() => bytes,
         Opcode::SwidenLow | Opcode::FvpromoteLow => 0x00ff,
         Opcode::SwidenHigh => 0xff00,
-        _ => lane_width(ir, inst).filter(|_| is_v128(ty)).map_or(ALL, |width| whole_lanes(bytes, width)),
+        _ if is_v128(ty) => lane_width(ir, inst).map_or(ALL, |width| whole_lanes(bytes, width)),
+        _ => ALL,
     }; 3]
 }
 
@@ -128,7 +129,8 @@ pub(crate) fn operand_demand(ir: &impl Inspect, inst: Inst, bytes: u16, route: O
 pub(crate) fn lane_width(ir: &impl Inspect, inst: Inst) -> Option<usize> {
     let opcode = ir.opcode(inst);
     let width = |ty: Type| ty.lane_bits() as usize / 8;
-    match shape(opcode).filter(|_| !opcode.can_trap())? {
+    match shape(opcode)? {
+        _ if opcode.can_trap() => None,
         Shape::Bitwise => Some(1),
         Shape::SteeredMove if matches!(opcode, Opcode::Swizzle | Opcode::X86Pshufb) => None,
         Shape::LaneWise | Shape::SteeredMove => {

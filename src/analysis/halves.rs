@@ -38,7 +38,10 @@ pub(crate) fn as_unpack(ir: &Ir<'_>, value: Value) -> Option<(Value, Side)> {
 fn half_within(ir: &Ir<'_>, value: Value, side: Side, depth: u32) -> Half {
     use {Opcode::*, Side::*};
     let (opaque, zero) = (Half::Of(value, side), Half::Constant(0));
-    let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return opaque };
+    if depth == 0 {
+        return opaque;
+    }
+    let Some(inst) = ir.def(value) else { return opaque };
     let bits = ir.ty(value).bits() / 2;
     let inner = |index, side| half_within(ir, ir.arg(inst, index), side, depth - 1);
     let narrow = |index| {

@@ -70,10 +70,14 @@ impl<'a> CallCrossings<'a> {
         for &block in &self.blocks {
             let (Node { live_out, last_use, .. }, (start, end)) = (&self.nodes[block], self.spans[block]);
             let mut calls = &self.calls[start as usize..end as usize];
-            if let Some(def) = def.filter(|_| block == home) {
+            if let Some(def) = def
+                && block == home
+            {
                 calls = &calls[calls.partition_point(|&call| ir.layout.pp_cmp(call, def).is_le())..];
             }
-            if let Some(last) = last_use.expand().filter(|_| !live_out) {
+            if let Some(last) = last_use.expand()
+                && !live_out
+            {
                 calls = &calls[..calls.partition_point(|&call| ir.layout.pp_cmp(call, last).is_lt())];
             }
             ir.charge(calls.len());

@@ -128,9 +128,10 @@ impl Provenance {
         let value = ir.uncast(value);
         match self.traced(value) {
             Some(&bytes) => bytes,
-            None => ir
-                .literal(value)
-                .map_or_else(|| Bytes::own(ir, value), |bits| Bytes::constant(bits, ir.ty(value).bytes())),
+            None => match ir.literal(value) {
+                Some(bits) => Bytes::constant(bits, ir.ty(value).bytes()),
+                None => Bytes::own(ir, value),
+            },
         }
     }
 
@@ -149,9 +150,9 @@ impl Provenance {
 
     pub fn known(&self, ir: &Ir<'_>, value: Value) -> Known {
         let value = ir.uncast(value);
-        match self.traced(value).filter(|_| is_v128(ir.ty(value))) {
-            Some(bytes) => bytes.known(),
-            None => ir.literal(value).map_or(Known::nothing(ir.ty(value)), Known::exactly),
+        match self.traced(value) {
+            Some(bytes) if is_v128(ir.ty(value)) => bytes.known(),
+            _ => ir.literal(value).map_or(Known::nothing(ir.ty(value)), Known::exactly),
         }
     }
 
@@ -193,7 +194,7 @@ impl Provenance {
     /// parameter too, provided that no input comes round a loop.
     pub fn of_param(&self, ir: &Ir<'_>, param: Value) -> Option<Bytes> {
         let mut inputs =
-            ir.inputs(param).map(|(edge, input)| input.filter(|_| !ir.retreats(edge)).map(|input| self.of(ir, input)));
+            ir.inputs(param).map(|(edge, input)| if ir.retreats(edge) { None } else { Some(self.of(ir, input?)) });
         let first = inputs.next()?;
         inputs.all(|input| input == first).then_some(first)?
     }

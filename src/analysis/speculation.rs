@@ -3,6 +3,9 @@
 //! A `select_spectre_guard` protects code that runs after a branch has gone the wrong way, where what that branch seems
 //! to show is false. Such a fact could reach the guard through its operands or through memory, and could replace its
 //! result. A `select` that became a branch could be mispredicted too.
+//!
+//! So nothing is learnt from a branch that leads to a guard, except in a loop that has none. What is learnt there may
+//! remove other branches, since each of those could have been mispredicted anyway. It changes no value that feeds a guard.
 
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
@@ -13,6 +16,8 @@ use cranelift_codegen::ir::{Block, Value};
 pub(crate) struct Guarded {
     /// The blocks that have a guard, or lead to one.
     blocks: EntitySet<Block>,
+    /// Those of them that lie in a loop with no guard.
+    exempt: EntitySet<Block>,
     /// The guards' results, and what is computed from them.
     values: EntitySet<Value>,
 }
@@ -21,9 +26,21 @@ impl Guarded {
     pub fn new(ir: &Ir<'_>) -> Self {
         let mut guarded = Self::default();
         let mut blocks: Vec<Block> = ir.unordered(Kind::SpectreGuard).map(|guard| ir.block_of(guard)).collect();
+        let (loops, mut has_guard) = (ir.loops(), EntitySet::new());
+        for &block in &blocks {
+            let mut next = loops.innermost(block);
+            while let Some(header) = next
+                && has_guard.insert(header)
+            {
+                next = loops.parent(header);
+            }
+        }
         while let Some(block) = blocks.pop() {
             if guarded.blocks.insert(block) {
                 blocks.extend(ir.predecessors(block));
+                if loops.innermost(block).is_some_and(|header| !has_guard.contains(header)) {
+                    guarded.exempt.insert(block);
+                }
             }
         }
         let mut values: Vec<Value> = ir.unordered(Kind::SpectreGuard).map(|guard| ir.result(guard)).collect();
@@ -42,10 +59,43 @@ impl Guarded {
         guarded
     }
 
-    /// Whether anything may be learnt from the branches and traps of a block, and its `select`s may become branches.
+    pub fn leads_to_guard(&self, block: Block) -> bool {
+        self.blocks.contains(block)
+    }
+
+    /// Whether anything may be learnt from the branches and traps of a block.
     #[inline]
     pub fn trusts_branches_in(&self, block: Block) -> bool {
-        !self.blocks.contains(block)
+        !self.blocks.contains(block) || self.exempt.contains(block)
+    }
+
+    /// The values that what is learnt must leave as they are: the backward slice of the guards' operands.
+    pub fn feeders(&self, ir: &Ir<'_>) -> EntitySet<Value> {
+        let (mut slice, mut reads_memory) = (EntitySet::new(), false);
+        if self.exempt.is_empty() {
+            return slice;
+        }
+        let mut pending: Vec<Value> = ir.unordered(Kind::SpectreGuard).flat_map(|guard| ir.args(guard)).collect();
+        while let Some(value) = pending.pop() {
+            if !slice.insert(value) {
+                continue;
+            }
+            pending.extend(ir.def(value).into_iter().flat_map(|inst| ir.args(inst)));
+            pending.extend(ir.inputs(value).filter_map(|(_, input)| input));
+            let is_computed = match ir.def(value) {
+                Some(inst) => !ir.opcode(inst).can_load() && !ir.opcode(inst).is_call(),
+                None => ir.is_free_param(value) || ir.def_block(value) == ir.entry(),
+            };
+            if !is_computed && !reads_memory {
+                reads_memory = true;
+                for inst in self.blocks.iter().flat_map(|block| ir.insts(block)) {
+                    if ir.opcode(inst).can_store() || ir.opcode(inst).is_call() {
+                        pending.extend(ir.args(inst));
+                    }
+                }
+            }
+        }
+        slice
     }
 
     /// Whether what a branch shows of this value may be used.

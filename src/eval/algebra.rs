@@ -90,7 +90,8 @@ pub(crate) fn law(opcode: Opcode) -> Option<Law> {
 pub(crate) fn chain(inner: Opcode, outer: Opcode) -> Option<Opcode> {
     match (inner, outer) {
         (Iadd, Isub) | (Isub, Iadd) => Some(Isub),
-        _ => law(inner)?.chain.filter(|_| inner == outer),
+        _ if inner == outer => law(inner)?.chain,
+        _ => None,
     }
 }
 

@@ -17,7 +17,7 @@ impl Operation {
         }
         let (ty, bits) = (self.input, self.input.bits());
         let undo = |opcode, args: &[Fact]| Some(Operation::plain(opcode, ty)?.transfer(args));
-        let amount = || other.constant().filter(|_| index == 0).map(|amount| amount as u32 % bits);
+        let amount = || if index == 0 { Some(other.constant()? as u32 % bits) } else { None };
         match self.opcode {
             Icmp => {
                 let condition = self.data.cond_code()?;

@@ -57,7 +57,10 @@ pub(crate) fn route(operation: &Operation, args: [Known; 3]) -> Option<Route> {
         }),
         Ishl | Ushr | Rotl | Rotr => {
             let bits = args[1].constant()? as usize % (8 * width);
-            let amount = Some(bits / 8).filter(|_| bits.is_multiple_of(8))?;
+            if !bits.is_multiple_of(8) {
+                return None;
+            }
+            let amount = bits / 8;
             each(0b10, &|index| {
                 let (start, byte) = (index / width * width, index % width);
                 match opcode {

@@ -53,14 +53,26 @@ impl Ir<'_> {
             let param = self.append_param(continuation, self.ty(result));
             self.replace_uses(result, param);
         }
-        let (values, slots) = Default::default();
-        let mut import =
-            Import { ir: self, body, imports, values, blocks: SecondaryMap::new(), slots, call, continuation };
+
+        let mut import = Import {
+            ir: self,
+            body,
+            imports,
+            values: SecondaryMap::new(),
+            blocks: SecondaryMap::new(),
+            slots: Map::default(),
+            call,
+            continuation,
+        };
         import.make_blocks(home, blocks);
         let mut calls = Vec::new();
         for &block in blocks {
             for inst in body.layout.block_insts(block) {
-                calls.extend(import.copy_inst(block, inst).filter(|_| body.opcode(inst).is_call()));
+                if let Some(copy) = import.copy_inst(block, inst)
+                    && body.opcode(inst).is_call()
+                {
+                    calls.push(copy);
+                }
             }
         }
         self.func.debug_tags.set(call, []);

@@ -85,6 +85,10 @@ impl Ir<'_> {
         self.tables.values[value].use_count
     }
 
+    pub fn sole_use(&self, value: Value) -> Option<Use> {
+        if self.use_count(value) == 1 { self.uses(value).next() } else { None }
+    }
+
     /// The latest use first.
     #[inline]
     pub fn uses(&self, value: Value) -> impl Iterator<Item = Use> + Clone + '_ {

@@ -1,9 +1,9 @@
 //! Costs and legality. This is the only code that looks at the ISA.
 
 mod cost;
-mod doubt;
 mod instructions;
 mod latency;
+mod legality;
 pub(crate) mod patterns;
 mod registers;
 pub(crate) mod shuffles;
@@ -102,7 +102,7 @@ impl Target {
         target
     }
 
-    /// For work that is done before any ISA is known. Only [`Self::doubts_function`] may be asked, and answers for
+    /// For work that is done before any ISA is known. Only [`Self::may_fail_to_lower`] may be asked, and answers for
     /// x86-64 and aarch64.
     pub fn unknown() -> Self {
         let machines = [Tier::Sse2, Tier::Aarch64].map(Machine::plain).into_iter().collect();

@@ -43,7 +43,10 @@ impl Target {
     /// Whether x86-64 can read `load` as a memory operand of `user`, its only user.
     pub fn merges_load(&self, ir: &Ir<'_>, value: Value, user: Inst) -> bool {
         const NEARBY: usize = 16;
-        let Some(load) = ir.def_by(value, Load).filter(|_| self.any_x64() && ir.use_count(value) == 1) else {
+        if !self.any_x64() || ir.use_count(value) != 1 {
+            return false;
+        }
+        let Some(load) = ir.def_by(value, Load) else {
             return false;
         };
         let is_dead = |inst| ir.is_pure(inst) && ir.results(inst).iter().all(|&result| ir.use_count(result) == 0);

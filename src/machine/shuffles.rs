@@ -84,9 +84,11 @@ static AARCH64_FIXED: LazyLock<Vec<Mask>> = LazyLock::new(|| {
         let count = 16 / width;
         masks.extend((0..count).map(|source| lanes(width, |_| source)));
         masks.extend(interleaves(width));
-        for odd in (0..2).filter(|_| width < 8) {
-            masks.push(lanes(width, |lane| 2 * lane + odd));
-            masks.push(lanes(width, |lane| (lane & !1) + odd + lane % 2 * count));
+        if width < 8 {
+            for odd in 0..2 {
+                masks.push(lanes(width, |lane| 2 * lane + odd));
+                masks.push(lanes(width, |lane| (lane & !1) + odd + lane % 2 * count));
+            }
         }
         masks.extend(
             [2, 4, 8]
@@ -105,10 +107,10 @@ pub(crate) fn single_instruction(tier: Tier, want: &Want) -> Option<Mask> {
         Tier::Other => None,
         Tier::Aarch64 => fixed(&AARCH64_FIXED).or_else(|| want.rotation(0xffff)),
         _ => one_source_x64(want)
-            .or_else(|| want.by_lanes(2, |lane| 0x1_0001 << (2 * lane)).filter(|_| tier >= Tier::Sse41))
+            .or_else(|| if tier >= Tier::Sse41 { want.by_lanes(2, |lane| 0x1_0001 << (2 * lane)) } else { None })
             .or_else(|| fixed(&X64_FIXED))
             .or_else(|| shufps(want))
-            .or_else(|| want.rotation(0x1_ffff).filter(|_| tier >= Tier::Ssse3)),
+            .or_else(|| if tier >= Tier::Ssse3 { want.rotation(0x1_ffff) } else { None }),
     }
 }
 
@@ -161,7 +163,7 @@ fn first_steps(tier: Tier, want: LaneWant) -> Vec<Mask> {
     let of = |operand: usize| (4 * operand..4 * operand + 4).filter(move |lane| needed >> lane & 1 == 1);
     let pairs = |operand| of(operand).flat_map(move |first| of(operand).map(move |second| [first, second]));
     let gathers = pairs(0).flat_map(|a| pairs(1).map(move |b| lanes(4, |lane| [a, b][lane / 2][lane % 2])));
-    gathers.filter(|_| tier.is_x64()).collect()
+    if tier.is_x64() { gathers.collect() } else { Default::default() }
 }
 
 /// `None` for library calls.

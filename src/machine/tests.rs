@@ -154,7 +154,7 @@ fn shuffles_cost_what_the_tables_say() {
         let any: Mask = from_fn(|byte| lanes[byte / width] * width as u8 + (byte % width) as u8);
         let wished = [random.usize(..16 / width), random.usize(..16 / width)];
         let want = Want(from_fn(|byte| if wished.contains(&(byte / width)) { 1 << any[byte] } else { Want::ANY }));
-        let special = single_instruction(tier.0.tier, &want).filter(|_| round % 3 != 0);
+        let special = if round % 3 == 0 { None } else { single_instruction(tier.0.tier, &want) };
         assert!(special.is_none_or(|mask| want.accepts(&mask)));
         let mask = special.unwrap_or(any);
 

@@ -1,12 +1,13 @@
 //! The passes inside any Cranelift module.
 #![expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
 
-mod loans;
+mod bypass;
 
 use crate::bodies::Body;
 use crate::hints::Base;
 use crate::host::version;
 use crate::{Hints, Inliner, PassManager, Report};
+use bypass::Bypasses;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
 use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
@@ -16,7 +17,6 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, FunctionDeclaration, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleResult,
 };
-use loans::Loans;
 use std::ops::{Deref, DerefMut};
 
 /// A [`Module`] that runs the passes on each function as it is defined. Needs the `module` feature.
@@ -48,9 +48,17 @@ pub struct FoldingModule<M> {
     inliner: Option<Inliner>,
     hints: Hints,
     last_report: Option<Report>,
-    loans: Loans,
+    bypasses: Bypasses,
     /// [`Module::declarations`], for `DerefMut`, which does not require `M` to be a module.
     declarations_of: fn(&M) -> &ModuleDeclarations,
+}
+
+/// Without the inner module, since Cranelift's own have no `Debug`.
+impl<M> std::fmt::Debug for FoldingModule<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("FoldingModule");
+        fields.field("passes", &self.passes).field("inliner", &self.inliner).finish_non_exhaustive()
+    }
 }
 
 impl<M: Module> FoldingModule<M> {
@@ -68,7 +76,7 @@ impl<M: Module> FoldingModule<M> {
             inliner: None,
             hints: Hints::new(),
             last_report: None,
-            loans: Loans::default(),
+            bypasses: Bypasses::default(),
             declarations_of: M::declarations,
         }
     }
@@ -84,7 +92,7 @@ impl<M: Module> FoldingModule<M> {
 
     /// The wrapped module.
     pub fn into_inner(mut self) -> M {
-        self.loans.warn(self.inner.declarations());
+        self.bypasses.warn(self.inner.declarations());
         self.inner
     }
 
@@ -109,7 +117,7 @@ impl<M: Module> FoldingModule<M> {
     /// none through the wrapper, and existed while the inner module was borrowed mutably. It is exact once every
     /// declared function is defined.
     pub fn bypassed(&self) -> usize {
-        self.loans.bypassed(self.inner.declarations())
+        self.bypasses.bypassed(self.inner.declarations())
     }
 
     /// Runs the passes, and has `compile` give the result to the inner module.
@@ -149,7 +157,7 @@ impl<M: Module> FoldingModule<M> {
     }
 
     fn note_definition(&mut self, id: FuncId, body: Option<Body>) {
-        self.loans.define(id);
+        self.bypasses.define(id);
         if let Some(inliner) = &mut self.inliner {
             inliner.remember(Base::User(UserExternalName::new(0, id.as_u32())), body);
         }
@@ -168,7 +176,7 @@ fn declaration_of<'a>(
     declarations: &'a ModuleDeclarations,
     name: &UserExternalName,
 ) -> Option<&'a FunctionDeclaration> {
-    let is_function = name.namespace == 0 && (name.index as usize) < loans::count(declarations);
+    let is_function = name.namespace == 0 && (name.index as usize) < bypass::count(declarations);
     is_function.then(|| declarations.get_function_decl(FuncId::from_u32(name.index)))
 }
 
@@ -187,7 +195,7 @@ impl<M> Deref for FoldingModule<M> {
 
 impl<M> DerefMut for FoldingModule<M> {
     fn deref_mut(&mut self) -> &mut M {
-        self.loans.begin((self.declarations_of)(&self.inner));
+        self.bypasses.begin((self.declarations_of)(&self.inner));
         &mut self.inner
     }
 }
@@ -248,12 +256,12 @@ impl<M: Module> Module for FoldingModule<M> {
     }
 
     fn declare_function(&mut self, name: &str, linkage: Linkage, signature: &Signature) -> ModuleResult<FuncId> {
-        self.loans.end(self.inner.declarations());
+        self.bypasses.end(self.inner.declarations());
         self.inner.declare_function(name, linkage, signature)
     }
 
     fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
-        self.loans.end(self.inner.declarations());
+        self.bypasses.end(self.inner.declarations());
         self.inner.declare_anonymous_function(signature)
     }
 

@@ -105,7 +105,7 @@ fn judge<'a>(
         || !(inlining.is_final)(name)
         || site.callers.iter().any(|&caller| std::ptr::eq(caller, body))
         || *returns_twice.entry(name).or_insert_with(|| unit.options.symbols.has_second_return(&body.func))
-        || body.is_doubtful && unit.options.passes_follow
+        || body.may_fail_to_lower && unit.options.passes_follow
     {
         return None;
     }

@@ -31,6 +31,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// Frees what grows with the function.
     pub fn release(&mut self) {
-        (self.solver, self.forwarder) = Default::default();
+        self.solver = Solver::default();
+        self.forwarder = Forwarder::default();
     }
 }

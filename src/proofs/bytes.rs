@@ -60,11 +60,16 @@ fn cases() -> Vec<Case> {
         {
             add(ty, &format!("{opcode} v0, v3"), second(amount.into()));
         }
-        let widenings =
-            ["uwiden_low v0", "uwiden_high v0", "swiden_low v0", "swiden_high v0"].into_iter().filter(|_| ty != I64X2);
+        if ty != I64X2 {
+            for text in ["uwiden_low v0", "uwiden_high v0", "swiden_low v0", "swiden_high v0"] {
+                add(ty, text, [UNKNOWN; 3]);
+            }
+        }
         let others =
             ["bitcast.i8x16 little v0", "iadd v0, v1", "smin v0, v1", "band v0, v1", "bnot v0", "bitselect v0, v1, v2"];
-        widenings.chain(others).for_each(|text| add(ty, text, [UNKNOWN; 3]));
+        for text in others {
+            add(ty, text, [UNKNOWN; 3]);
+        }
         ["splat", "scalar_to_vector"].iter().for_each(|opcode| add(ty, &format!("{opcode}.{ty} v3"), [UNKNOWN; 3]));
     }
     cases

@@ -158,7 +158,8 @@ fn claim(row: &Row, random: &mut Rng) -> String {
         all += &format!("(=> (and {is_defined} {} {}) (and true {conclusion}))", members[0], members[1]);
         let outcome =
             if text.contains("cmp") { Fact::boolean(Some(random.bool())) } else { sample(random, operation.ty) };
-        for index in (0..args.len()).filter(|_| args.len() < 3 && results.len() == 1) {
+        let refinable = if args.len() < 3 && results.len() == 1 { args.len() } else { 0 };
+        for index in 0..refinable {
             if let Some(refined) = operation.refine(&outcome, index, &facts[1 - index]) {
                 let (given, operand) = (allows(&outcome, &results[0]), ["a", "b"][index]);
                 all += &format!("(=> (and {given} {}) {})", members[1 - index], allows(&refined, operand));

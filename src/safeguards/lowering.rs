@@ -2,7 +2,7 @@
 //!
 //! Cranelift's back ends lower only a part of CLIF. An operation outside that part is harmless while the optimiser
 //! deletes or simplifies it, and the optimiser also makes such operations out of harmless ones. A copy can hide what it
-//! needs for the first, and making two values one can show it the second. So a function that has a doubtful operation
+//! needs for the first, and making two values one can show it the second. So a function that has an operation that may not lower
 //! is compiled once on trial.
 
 use crate::host::Inspect;
@@ -49,7 +49,10 @@ pub(crate) fn scalarize_fragile_operations(unit: &mut Unit<'_>) {
             None => Some(value).filter(|&amount| ir.ty(amount).is_int()),
         };
         let scalars: Option<SmallVec<[Value; 2]>> = ir.args(inst).map(scalar_of).collect();
-        if let Some(scalars) = scalars.filter(|_| moves && ty.lane_type().is_int()) {
+        if let Some(scalars) = scalars
+            && moves
+            && ty.lane_type().is_int()
+        {
             let arg = ir.before(inst).op(opcode, ty.lane_type(), &scalars);
             ir.rewrite(inst, InstructionData::Unary { opcode: Splat, arg });
             unit.journal.count_cleanup(Rule::Scalarize, 1);

@@ -1,6 +1,6 @@
 //! Checks that each Spectre guard still computes its condition.
 //!
-//! The passes learn nothing from a branch that leads to a guard: see [`crate::analysis::speculation`]. This catches one
+//! The passes let nothing that a branch shows reach a guard: see [`crate::analysis::speculation`]. This catches one
 //! that has. A condition that has become a constant, or a choice among constants, is decided by branches alone.
 
 use crate::host::Inspect;

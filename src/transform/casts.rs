@@ -14,7 +14,10 @@ pub(crate) fn collapse_casts(unit: &mut Unit<'_>, wanted: impl Fn(Type) -> bool)
     let ir = &mut unit.ir;
     for cast in ir.all(Kind::Cast) {
         let ty = ir.ty(ir.result(cast));
-        let Some(operand) = ir.cast_operand(cast).filter(|_| wanted(ty)) else { continue };
+        if !wanted(ty) {
+            continue;
+        }
+        let Some(operand) = ir.cast_operand(cast) else { continue };
         let source = match ir.def(operand).and_then(|inner| ir.cast_operand(inner)) {
             _ if ir.ty(operand) == ty && Bank::of(ty).is_some() => operand,
             // Only these casts are sure to lower on every target.

@@ -214,7 +214,9 @@ impl Copier {
             position = std::cmp::max_by(position, ir.point_after(operand), |&a, &b| ir.program_order(a, b));
         }
         for operand in &mut operands {
-            if let Some(constant) = ir.def(*operand).filter(|_| ir.is_literal(*operand)) {
+            if let Some(constant) = ir.def(*operand)
+                && ir.is_literal(*operand)
+            {
                 let copy = ir.before(position).copy(constant, |value| value, |_, to| to);
                 *operand = ir.result(copy);
             }
@@ -272,7 +274,9 @@ pub(super) fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -
 fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<(Block, Use)>) -> Vec<Value> {
     let ty = ir.ty(versions[0]);
     // A constant must stay visible as one.
-    if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value)).filter(|_| is_scalar(ty) || is_v128(ty)) {
+    if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value))
+        && (is_scalar(ty) || is_v128(ty))
+    {
         for (_, user) in uses {
             let constant = ir.before(user.inst).constant(ty, bits);
             ir.set_use(user, constant);

@@ -35,7 +35,7 @@ pub(crate) fn remove_unneeded_values(unit: &mut Unit<'_>) {
 /// Follows the loop parameters forward until an effect reads them, and then what is needed backward.
 fn dead_loop_params(ir: &Ir<'_>) -> Vec<Value> {
     let mut pending: Vec<Value> = ir.loops().headers.iter().flat_map(|&header| ir.params(header)).collect();
-    let (mut doubtful, mut seen, mut needed) = (EntitySet::new(), EntitySet::new(), Vec::new());
+    let (mut maybe_dead, mut seen, mut needed) = (EntitySet::new(), EntitySet::new(), Vec::new());
     while let Some(value) = pending.pop() {
         if !seen.insert(value) {
             continue;
@@ -44,7 +44,7 @@ fn dead_loop_params(ir: &Ir<'_>) -> Vec<Value> {
             needed.push(value);
             continue;
         }
-        doubtful.insert(value);
+        maybe_dead.insert(value);
         for user in ir.uses(value) {
             match ir.param_fed_by(user) {
                 Some(param) => pending.push(param),
@@ -55,12 +55,12 @@ fn dead_loop_params(ir: &Ir<'_>) -> Vec<Value> {
     while let Some(value) = needed.pop() {
         let operands = ir.def(value).into_iter().flat_map(|inst| ir.args(inst));
         for input in operands.chain(ir.inputs(value).filter_map(|(_, input)| input)) {
-            if doubtful.remove(input) {
+            if maybe_dead.remove(input) {
                 needed.push(input);
             }
         }
     }
-    doubtful.iter().filter(|&value| ir.def(value).is_none()).collect()
+    maybe_dead.iter().filter(|&value| ir.def(value).is_none()).collect()
 }
 
 /// Whether an effect reads the value, or reads what the first few of its earliest users in a row make of it.

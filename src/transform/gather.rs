@@ -293,8 +293,11 @@ impl Gather<'_, '_, '_> {
     /// Moves one lane into a vector that is otherwise in place.
     fn by_lane_move(&mut self, bytes: &Bytes, origins: &[Origin]) -> Option<Id> {
         const LANES: [Type; 4] = [types::F64, types::F32, types::I16, types::I8];
+        if origins.len() > 2 {
+            return None;
+        }
         let mut best = None;
-        for &base in origins.iter().flatten().filter(|_| origins.len() <= 2) {
+        for &base in origins.iter().flatten() {
             let misplaced = bytes.positions(|byte, source| source != Source::FREE && source != Source::of(base, byte));
             let found = LANES.into_iter().find_map(|ty| {
                 let width = ty.bytes() as usize;

@@ -137,7 +137,10 @@ impl Forwarder {
 
     fn resume(&mut self, ir: &Ir<'_>, id: u32) {
         let Check { param, candidate, position: start } = self.checks[id as usize];
-        let Some((block, index)) = ir.as_param(param).filter(|_| self.replacement[param].is_none()) else { return };
+        if self.replacement[param].is_some() {
+            return;
+        }
+        let Some((block, index)) = ir.as_param(param) else { return };
         let mut candidate = candidate.map(|value| self.find(value)).filter(|&value| value != param);
         for (position, &edge) in (start..).zip(&ir.incoming(block)[start as usize..]) {
             ir.charge(1);

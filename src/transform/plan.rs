@@ -240,7 +240,8 @@ impl<'a> Plan<'a> {
                 Kind::Existing(value) => value,
                 // It takes the type of each user.
                 Kind::Constant(_) if id != root => Value::reserved_value(),
-                Kind::Constant(bits) => at.constant(result_type.filter(|_| ty.is_vector()).unwrap_or(ty), bits),
+                Kind::Constant(bits) if ty.is_vector() => at.constant(result_type.unwrap_or(ty), bits),
+                Kind::Constant(bits) => at.constant(ty, bits),
                 Kind::Shuffle(mask) => {
                     let handle = *self.masks.entry(mask).or_insert_with(|| at.ir.new_shuffle_mask(mask));
                     at.shuffle(args[0], args[1], handle)

@@ -128,7 +128,10 @@ impl Ssa {
         let Some(first) = inputs.next() else { return ir.before(ir.first_inst(block)).constant(ty, 0) };
         let loops = ir.loops();
         let varies = loops.is_header(block) && (loops.irreducible || self.written_in_loop[block] == self.stamp);
-        if let Some(value) = first.expand().filter(|_| !varies && inputs.all(|input| input == first)) {
+        if let Some(value) = first.expand()
+            && !varies
+            && inputs.all(|input| input == first)
+        {
             return value;
         }
         params.push(ir.append_param(block, ty));

@@ -3,16 +3,18 @@
 //! Go's WebAssembly makes every jump by way of one table, so every function is one loop. Threading it pays only where that
 //! brings out a real loop, and one whose time is not spent in calls.
 
-use crate::host::Inspect;
+use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
-use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Opcode};
+
+/// A loop's blocks are walked again for each loop round it. A dispatch is seldom inside more than one other.
+const DEEPEST: u32 = 8;
 
 /// Whether the header branches on a parameter that comes round as a constant, and some cycle through it makes no call.
 pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
     let func: &Function = ir;
     let branch = func.terminator(header);
-    if !matches!(func.opcode(branch), Opcode::BrTable | Opcode::Brif) {
+    if !matches!(func.opcode(branch), Opcode::BrTable | Opcode::Brif) || ir.loops().depth(header) > DEEPEST {
         return false;
     }
     let Some((_, index)) = func.as_param(func.arg(branch, 0)).filter(|&(home, _)| home == header) else { return false };
@@ -26,12 +28,12 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
         return false;
     }
     // Where each edge leads in the end. Any other edge into the header can lead anywhere.
-    let target = |edge: Edge| match state(edge).filter(|_| ir[edge].to == header).and_then(|state| func.literal(state))
-    {
+    let target = |edge: Edge| match state(edge).and_then(|state| func.literal(state)) {
+        _ if ir[edge].to != header => ir[edge].to,
         Some(state) if func.opcode(branch) == Opcode::Brif => ir[ir.edge_from(header, u32::from(state == 0))].to,
         Some(state) if state + 1 < ir.outgoing(header).len() as u128 => ir[ir.edge_from(header, state as u32 + 1)].to,
         Some(_) => ir[ir.edge_from(header, 0)].to,
-        None => ir[edge].to,
+        None => header,
     };
     let is_tight = |block| {
         ir.loops().innermost(block) == Some(header)
@@ -39,12 +41,12 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
     };
 
     // A depth-first search, for an edge to a block that is still on its path.
-    let (mut seen, mut on_path, mut path) = (EntitySet::new(), EntitySet::new(), Vec::new());
+    let (mut seen, mut on_path, mut path) = (Set::default(), Set::default(), Vec::new());
     for &root in ir.loops().body(header) {
         let mut next = Some(root);
         loop {
             if let Some(block) = next {
-                if on_path.contains(block) {
+                if on_path.contains(&block) {
                     return true;
                 }
                 if seen.insert(block) && is_tight(block) {
@@ -55,7 +57,7 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
             let Some((block, edges)) = path.last_mut() else { break };
             next = edges.next().map(target);
             if next.is_none() {
-                on_path.remove(*block);
+                on_path.remove(block);
                 path.pop();
             }
         }

@@ -60,10 +60,16 @@ fn is_in_slot(ir: &Ir<'_>, address: Value) -> bool {
     let mut base = base_of(func, address);
     for _ in 0..PARAMETERS {
         let Some((block, index)) = func.as_param(base) else { break };
-        let Some(input) = ir.incoming(block).first().and_then(|&edge| ir.written_args(edge).nth(index)?) else { break };
+        let Some(input) = ir.incoming(block).first().and_then(|&edge| early_arg(ir, edge, index)) else { break };
         base = input;
     }
     func.def_by(base, Opcode::StackAddr).is_some()
+}
+
+/// An outline takes a step for each argument before the one that is wanted, so it is not asked for a late one.
+fn early_arg(ir: &Ir<'_>, edge: Edge, index: usize) -> Option<Value> {
+    const MOST_STEPS: usize = 256;
+    ir.written_args(edge).take(MOST_STEPS).nth(index)?
 }
 
 /// Whether a store goes to one place in each iteration. Beside loops, the few stores outside them are of no account.
@@ -118,7 +124,7 @@ pub(super) fn only_feeds_itself(ir: &Ir<'_>, param: Value) -> bool {
     let func: &Function = ir;
     let (header, index) = func.as_param(param).expect("it is a parameter");
     let latch = ir.incoming(header).iter().rev().take(SEARCH_LIMIT).find(|&&edge| ir.retreats(edge));
-    let mut values: Vec<Value> = latch.and_then(|&edge| ir.written_args(edge).nth(index)?).into_iter().collect();
+    let mut values: Vec<Value> = latch.and_then(|&edge| early_arg(ir, edge, index)).into_iter().collect();
     for next in 0..SEARCH_LIMIT {
         let Some(def) = values.get(next).and_then(|&value| func.def(value)) else { continue };
         if func.args(def).any(|arg| func.dfg.resolve_aliases(arg) == param) {

@@ -43,7 +43,10 @@ pub(crate) fn having_truth(ir: &Ir<'_>, condition: Value, truth: bool) -> Option
 }
 
 fn is_boolean(ir: &Ir<'_>, value: Value, depth: u32) -> bool {
-    let Some(inst) = ir.def(value).filter(|_| depth > 0) else { return false };
+    if depth == 0 {
+        return false;
+    }
+    let Some(inst) = ir.def(value) else { return false };
     match ir.opcode(inst) {
         Opcode::Icmp | Opcode::Fcmp => true,
         Opcode::Uextend | Opcode::Band => ir.args(inst).any(|arg| is_boolean(ir, arg, depth - 1)),

@@ -78,7 +78,7 @@ pub(crate) struct Facts {
     pub changed: Vec<Value>,
     /// Whether any block gets ranges, so that there are scopes.
     uses_paths: bool,
-    guarded: Guarded,
+    pub guarded: Guarded,
     /// The class of a float matters only where its bits are looked at.
     follows_floats: bool,
     implied: Implications,
@@ -113,7 +113,10 @@ impl Facts {
         match self.entries[value] {
             Entry::Table(index) => self.table[index as usize],
             Entry::ZeroExtended(bits) => Fact::zero_extended(ty, bits.into()),
-            Entry::Nothing => ir.literal(value).map_or_else(|| Fact::nothing(ty), |bits| Fact::exactly(ty, bits)),
+            Entry::Nothing => match ir.literal(value) {
+                Some(bits) => Fact::exactly(ty, bits),
+                None => Fact::nothing(ty),
+            },
         }
     }
 
@@ -226,7 +229,9 @@ impl Facts {
             match *ir.data(inst) {
                 InstructionData::UnaryImm { .. } | InstructionData::Store { .. } => {}
                 InstructionData::Load { opcode, .. } => {
-                    if let Some(bits) = zero_extending_load(opcode).filter(|_| self.effort == Effort::Ranges) {
+                    if let Some(bits) = zero_extending_load(opcode)
+                        && self.effort == Effort::Ranges
+                    {
                         self.set_entry(ir.result(inst), Entry::ZeroExtended(bits));
                     }
                 }

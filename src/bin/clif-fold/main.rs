@@ -43,11 +43,9 @@ fn main() -> ExitCode {
         Command::Compile(options) => compile::run(&options),
         Command::Test(options) => filetest::run(&options),
     };
-    outcome.map_or_else(
-        |error| {
-            output::note(format_args!("{error:#}"));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    if let Err(error) = outcome {
+        output::note(format_args!("{error:#}"));
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

@@ -15,20 +15,25 @@ impl Folder<'_, '_> {
     pub fn conclude(&mut self, solver: &Solver) {
         let facts = &solver.facts;
         let decided = decided_branches(&self.unit.ir, solver);
+        let feeders = facts.guarded.feeders(&self.unit.ir);
         let mut insts = facts.notable_insts.clone();
+        insts.retain(|&inst| self.unit.ir.results(inst).iter().all(|&result| !feeders.contains(result)));
         self.unit.ir.sort(&mut insts);
         insts.dedup();
         // Facts are found by value, so they are all read before any value is replaced.
         let results: Vec<[Option<u128>; 2]> =
             insts.iter().map(|&inst| constant_results(&self.unit.ir, facts, inst)).collect();
         for &param in &facts.notable_params {
-            self.fold_param(param, facts.constant(param));
+            if !feeders.contains(param) {
+                self.fold_param(param, facts.constant(param));
+            }
         }
         for (&inst, constants) in insts.iter().zip(results) {
             if constants != [None; 2] {
                 self.fold_results(inst, constants);
             }
-            if let Some(verdict) = facts.verdict(inst).filter(|_| constants[0].is_none())
+            if let Some(verdict) = facts.verdict(inst)
+                && constants[0].is_none()
                 && verdict != Verdict::AlwaysTraps
             {
                 self.apply(inst, verdict);

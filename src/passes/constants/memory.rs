@@ -50,7 +50,8 @@ impl Folder<'_, '_> {
             return self.fold_to(inst, bits, Rule::FoldLoad);
         }
         // The addition and the access wrap alike, since both are as wide as a pointer.
-        if let Some((base, addend)) = sum.filter(|_| Some(ir.ty(access.address)) == self.unit.target.pointer)
+        if let Some((base, addend)) = sum
+            && Some(ir.ty(access.address)) == self.unit.target.pointer
             && let Some(offset) = limits::moved_offset(access.offset, addend)
             && self.unit.target.absorbs_offset(offset, access.ty.bytes().max(1))
             && self.unit.journal.permits()

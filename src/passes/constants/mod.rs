@@ -83,7 +83,8 @@ fn fold(unit: &mut Unit<'_>, scratch: &mut Scratch, ranged: &EntitySet<Block>) {
         folder.simplify_and_forward(scratch);
         // What a branch shows of one value can be news about another that it has merged with. That is too rare to
         // be worth going round loops again for.
-        if !(folder.has_news || folder.has_merged && !ranged.is_empty() && !has_loops) {
+        let may_learn_more = folder.has_merged && !ranged.is_empty() && !has_loops;
+        if !folder.has_news && !may_learn_more {
             break;
         }
         if round == ROUNDS {

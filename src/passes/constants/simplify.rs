@@ -56,7 +56,10 @@ impl Folder<'_, '_> {
     fn simplify_branch(&mut self, branch: Inst, positions: &mut SecondaryMap<Block, u32>, budget: Budget) {
         let ir = &self.unit.ir;
         let (block, operand) = (ir.block_of(branch), ir.arg(branch, 0));
-        let Some(bits) = ir.literal(operand).filter(|_| ir.outgoing(block).len() > 0 && !ir.is_pinned(block)) else {
+        if ir.outgoing(block).len() == 0 || ir.is_pinned(block) {
+            return;
+        }
+        let Some(bits) = ir.literal(operand) else {
             return;
         };
         let Some(edge) = taken_edge(ir, block, &Fact::exactly(ir.ty(operand), bits)) else { return };
@@ -68,7 +71,9 @@ impl Folder<'_, '_> {
         let mut shrunk: Vec<Block> = ir.successors(block).collect();
         self.fold_branch(edge);
         self.has_news = true;
-        while let Some(block) = shrunk.pop().filter(|_| self.unit.ir.is_within(budget)) {
+        while let Some(block) = shrunk.pop()
+            && self.unit.ir.is_within(budget)
+        {
             let ir = &mut self.unit.ir;
             if ir.incoming(block).is_empty() {
                 shrunk.extend(ir.successors(block));
@@ -106,10 +111,12 @@ impl Folder<'_, '_> {
             *constant = constant_of(ir, value);
         }
         if constants[..values.len()].iter().all(Option::is_some)
-            && let Some(operation) = Operation::of(ir, inst).filter(|_| has_literal(ty))
+            && let Some(operation) = Operation::of(ir, inst)
+            && has_literal(ty)
         {
             let known = operation.evaluate(constants.map(|bits| Known::exactly(bits.unwrap_or(0))));
-            let results = [0, 1].map(|index| known[index].constant().filter(|_| index < ir.results(inst).len()));
+            let results =
+                [0, 1].map(|index| if index < ir.results(inst).len() { known[index].constant() } else { None });
             if results[0].is_some() {
                 return self.fold_results(inst, results);
             }
@@ -126,7 +133,9 @@ impl Folder<'_, '_> {
         };
         if let Some((value, rule)) = same {
             self.replace(inst, value, rule);
-        } else if let Some(law) = law(opcode).filter(|_| has_literal(ty)) {
+        } else if let Some(law) = law(opcode)
+            && has_literal(ty)
+        {
             self.apply_law(inst, law, ty, [values[0], values[1]], [constants[0], constants[1]]);
         }
     }
@@ -147,7 +156,8 @@ impl Folder<'_, '_> {
         if law.float {
             return false;
         }
-        let (operand, constant) = match (constants, law.on_itself.filter(|_| values[0] == values[1])) {
+        let on_itself = if values[0] == values[1] { law.on_itself } else { None };
+        let (operand, constant) = match (constants, on_itself) {
             (_, Some(OnItself::Zero)) => {
                 self.fold_to(inst, 0, Rule::Identity);
                 self.has_news = true;
@@ -174,12 +184,17 @@ impl Folder<'_, '_> {
         };
         let opcode = ir.opcode(inst);
         let is_joined = is_v128(ty) || is_scalar(ty) && matches!(opcode, Opcode::Iadd | Opcode::Isub);
-        let join = chain(inner_opcode, opcode).filter(|_| is_joined)?;
+        if !is_joined {
+            return None;
+        }
+        let join = chain(inner_opcode, opcode)?;
         let [left, right] = args;
         let split = |base, constant| Some((base, constant_of(ir, constant)?));
-        let (base, inner) = split(left, right)
-            .or_else(|| split(right, left).filter(|_| law(inner_opcode).is_some_and(|law| law.commutes)))?;
         let inner_law = law(inner_opcode)?;
+        let (base, inner) = match split(left, right) {
+            None if inner_law.commutes => split(right, left)?,
+            found => found?,
+        };
         let joined = Operation::plain(join, ty)?.constant(&[inner, outer])?;
         if joined == inner_law.identity.bits(ty) {
             self.replace(inst, base, Rule::Chain);

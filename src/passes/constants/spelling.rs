@@ -117,8 +117,10 @@ fn merge_load(unit: &mut Unit<'_>, inst: Inst) -> Option<()> {
     }
     let mut merged = opcode;
     if !law.commutes {
-        let restatement =
-            RESTATEMENTS.iter().find(|row| row.from == opcode).filter(|_| ir.use_count(constant) == 1 && bits != 0)?;
+        if ir.use_count(constant) != 1 || bits == 0 {
+            return None;
+        }
+        let restatement = RESTATEMENTS.iter().find(|row| row.from == opcode)?;
         merged = restatement.to;
         constant = ir.before(inst).constant(ty, restatement.constant.from(ty, Some(bits))?);
     }

@@ -17,7 +17,9 @@ pub(super) fn skip_unread_bits(unit: &mut Unit<'_>, mask: Inst) {
         demanded ^= ones(ir.ty(ir.result(mask)).bits());
     }
     let (mut reader, word) = (mask, ir.arg(mask, 0));
-    if let Some(shift) = ir.def_by(word, Opcode::Ushr).filter(|_| ir.use_count(word) == 1) {
+    if let Some(shift) = ir.def_by(word, Opcode::Ushr)
+        && ir.use_count(word) == 1
+    {
         let Some(amount) = ir.literal(ir.arg(shift, 1)) else { return };
         (reader, demanded) = (shift, demanded << (amount as u32 % ir.ty(word).bits()) & ones(ir.ty(word).bits()));
     }

@@ -46,7 +46,10 @@ pub(super) fn high_word(unit: &mut Unit<'_>, product: Inst) {
 
 /// Which 32 bits of which 64-bit value this is.
 fn half(ir: &Ir<'_>, value: Value) -> Option<(&'static str, Value)> {
-    let inst = ir.def(value).filter(|_| ir.ty(value) == types::I64)?;
+    if ir.ty(value) != types::I64 {
+        return None;
+    }
+    let inst = ir.def(value)?;
     match ir.opcode(inst) {
         Opcode::Ushr if ir.literal(ir.arg(inst, 1)) == Some(32) => Some(("hi", ir.arg(inst, 0))),
         Opcode::Band if ir.literal(ir.arg(inst, 1)) == Some(u32::MAX.into()) => Some(("lo", ir.arg(inst, 0))),
@@ -60,7 +63,10 @@ fn half(ir: &Ir<'_>, value: Value) -> Option<(&'static str, Value)> {
 
 /// The sorted terms of a sum of partial products.
 fn spell(ir: &Ir<'_>, value: Value, factors: [Value; 2], depth: u32) -> Option<Vec<String>> {
-    let inst = ir.def(value).filter(|_| depth > 0)?;
+    if depth == 0 {
+        return None;
+    }
+    let inst = ir.def(value)?;
     if let Some((side, whole)) = half(ir, value) {
         return Some(vec![format!("{side}({})", spell(ir, whole, factors, depth - 1)?.join("+"))]);
     }
@@ -73,7 +79,10 @@ fn spell(ir: &Ir<'_>, value: Value, factors: [Value; 2], depth: u32) -> Option<V
         let name = halves.map(|(side, _)| if side == "hi" { "H" } else { "L" }).concat();
         return (halves.map(|(_, whole)| whole) == factors).then(|| vec![name]);
     }
-    let mut terms = spell(ir, args[0], factors, depth - 1).filter(|_| opcode == Opcode::Iadd)?;
+    if opcode != Opcode::Iadd {
+        return None;
+    }
+    let mut terms = spell(ir, args[0], factors, depth - 1)?;
     terms.extend(spell(ir, args[1], factors, depth - 1)?);
     terms.sort();
     (terms.len() <= MOST_TERMS).then_some(terms)
@@ -104,8 +113,8 @@ pub(super) fn overflow(unit: &mut Unit<'_>, high: Inst) {
 /// The comparison that is the only use of `high`, and the low word whose sign it reads.
 fn comparison_with_sign(ir: &Ir<'_>, high: Inst) -> Option<(Inst, Inst)> {
     let (word, ty) = (ir.result(high), ir.ty(ir.result(high)));
-    let compare = ir.uses(word).next().filter(|_| ir.use_count(word) == 1 && ty.bits() >= 32)?.inst;
-    if !matches!(ir.data(compare).cond_code(), Some(IntCC::Equal | IntCC::NotEqual)) {
+    let compare = ir.sole_use(word)?.inst;
+    if ty.bits() < 32 || !matches!(ir.data(compare).cond_code(), Some(IntCC::Equal | IntCC::NotEqual)) {
         return None;
     }
     let sign = ir.args(compare).find_map(|arg| ir.def_by(arg, Opcode::Sshr))?;
@@ -119,7 +128,9 @@ pub(super) fn by_two(unit: &mut Unit<'_>, product: Inst) {
     let ir = &mut unit.ir;
     let two = if ir.ty(ir.result(product)) == types::F32 { 2f32.to_bits().into() } else { 2f64.to_bits().into() };
     let constant = (0..2).find(|&index| ir.literal(ir.uncast(ir.arg(product, index))) == Some(two));
-    if let Some(index) = constant.filter(|_| unit.journal.permits()) {
+    if let Some(index) = constant
+        && unit.journal.permits()
+    {
         ir.rewrite_binary(product, Opcode::Fadd, [ir.arg(product, 1 - index); 2]);
         unit.journal.count(Rule::ProductAsSum);
     }

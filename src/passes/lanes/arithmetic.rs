@@ -91,9 +91,10 @@ impl Search<'_, '_, '_> {
     fn computed_lane(&mut self, bytes: &Bytes, ty: Type) -> Option<Id> {
         let (ir, width) = (self.gather.ir, ty.bytes() as usize);
         let (source, index) = whole_lane(bytes, width, 0)?;
-        let def = ir
-            .def(source)
-            .filter(|_| is_v128(ir.ty(source)) && self.demand.of(source) & !lane_bytes(width, index) == 0)?;
+        if !is_v128(ir.ty(source)) || self.demand.of(source) & !lane_bytes(width, index) != 0 {
+            return None;
+        }
+        let def = ir.def(source)?;
         if let Some(load) = Access::of(ir, def) {
             // A narrower load would trap in fewer places.
             let offset = (index * width) as i32;
@@ -101,9 +102,10 @@ impl Search<'_, '_, '_> {
                 && load.flags.notrap()
                 && !load.flags.can_move()
                 && self.gather.plan.target.is_little(load.flags);
-            return limits::moved_offset(load.offset, offset.into())
-                .filter(|_| narrows)
-                .map(|_| self.gather.plan.part_of_load(def, ty, offset));
+            if !narrows || limits::moved_offset(load.offset, offset.into()).is_none() {
+                return None;
+            }
+            return Some(self.gather.plan.part_of_load(def, ty, offset));
         }
         let mut op = LaneOp::of(ir, def)?;
         let lane = match shape(op.opcode) {
@@ -164,16 +166,19 @@ impl Search<'_, '_, '_> {
     /// One vector operation for the lanes that are the same scalar operation.
     fn vectorized(&mut self, bytes: &Bytes) -> Option<Id> {
         let ir = self.gather.ir;
-        let scalar_op = |value: Value| LaneOp::of(ir, ir.def(value).filter(|_| !ir.ty(value).is_vector())?);
+        let scalar_op = |value: Value| if ir.ty(value).is_vector() { None } else { LaneOp::of(ir, ir.def(value)?) };
         let op = bytes.0.iter().find_map(|source| scalar_op(source.value()?))?;
         let width = op.lane.bytes() as usize;
         let lanes: SmallVec<[(usize, Inst); 4]> = (0..16 / width)
             .filter_map(|index| {
                 let (scalar, _) = whole_lane(bytes, width, index)?;
-                Some((index, ir.def(scalar).filter(|_| scalar_op(scalar) == Some(op))?))
+                if scalar_op(scalar) == Some(op) { Some((index, ir.def(scalar)?)) } else { None }
             })
             .collect();
-        self.fuel = self.fuel.checked_sub(1).filter(|_| lanes.iter().any(|lane| lane.1 != lanes[0].1))?;
+        if lanes.iter().all(|lane| lane.1 == lanes[0].1) {
+            return None;
+        }
+        self.fuel = self.fuel.checked_sub(1)?;
 
         let (mut inputs, mut covered) = ([Bytes::FREE; 2], 0);
         let mut first_origins = None;
@@ -226,7 +231,10 @@ impl Search<'_, '_, '_> {
     fn sole_operation(&self, bytes: &Bytes) -> Option<(Value, Inst, LaneOp)> {
         let ir = self.gather.ir;
         let source = bytes.0.iter().find(|&&source| source != Source::FREE)?.value()?;
-        let def = ir.def(source).filter(|_| is_v128(ir.ty(source)) && has_one_reader(ir, source))?;
+        if !is_v128(ir.ty(source)) || !has_one_reader(ir, source) {
+            return None;
+        }
+        let def = ir.def(source)?;
         let (op, width) = (LaneOp::of(ir, def)?, lane_width(ir, def)?);
         let mut read = (0..16 / width).filter(|&index| bytes.read() & lane_bytes(width, index) != 0);
         read.all(|index| whole_lane(bytes, width, index).is_some_and(|lane| lane.0 == source))
@@ -251,8 +259,8 @@ impl Search<'_, '_, '_> {
 
     /// How many more moves the operands would need, if this permutation were pushed through the arithmetic.
     fn moves_added(&mut self, bytes: &Bytes) -> Option<i32> {
-        let (_, def, op) = self.sole_operation(bytes).filter(|_| self.fuel > 0)?;
-        self.fuel -= 1;
+        let (_, def, op) = self.sole_operation(bytes)?;
+        self.fuel = self.fuel.checked_sub(1)?;
         let (ir, mut added) = (self.gather.ir, 0);
         for position in 0..op.arity {
             let operand = ir.uncast(ir.arg(def, position));

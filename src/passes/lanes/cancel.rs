@@ -17,9 +17,12 @@ enum Undone {
 pub(super) fn permutations(unit: &mut Unit<'_>) {
     for shuffle in unit.ir.unordered(Kind::Vector).collect::<Vec<_>>() {
         let ir = &unit.ir;
-        let Some(mask) = ir.shuffle_mask(shuffle).filter(|_| ir.arg(shuffle, 0) == ir.arg(shuffle, 1)) else {
+        let Some(mask) = ir.shuffle_mask(shuffle) else {
             continue;
         };
+        if ir.arg(shuffle, 0) != ir.arg(shuffle, 1) {
+            continue;
+        }
         let (operand, mask) = (ir.arg(shuffle, 0), mask.map(|byte| usize::from(byte % 16)));
         let source = ir.def(operand).and_then(|cast| ir.cast_operand(cast)).unwrap_or(operand);
         if ir.use_count(operand) != 2 || source != operand && ir.use_count(source) != 1 || !is_v128(ir.ty(source)) {

@@ -44,11 +44,14 @@ impl Walk<'_, '_> {
     fn visit_param(&mut self, block: Block, param: Value) {
         let ir = &mut self.unit.ir;
         let bytes = self.provenance.of_param(ir, param);
-        let Some(source) = bytes.and_then(|bytes| bytes.in_place()).filter(|_| self.unit.journal.permits()) else {
-            if let Some(bytes) = bytes {
-                self.provenance.record(param, bytes);
+        let source = match bytes.and_then(|bytes| bytes.in_place()) {
+            Some(source) if self.unit.journal.permits() => source,
+            _ => {
+                if let Some(bytes) = bytes {
+                    self.provenance.record(param, bytes);
+                }
+                return self.readers.push(param);
             }
-            return self.readers.push(param);
         };
         let (ty, start) = (ir.ty(param), ir.first_inst(block));
         let value = ir.before(start).cast(ty, source);
@@ -78,13 +81,13 @@ impl Walk<'_, '_> {
             |&value: &Value| ir.use_count(value) > 0 && ir.dominators().dominates(ir.def_block(value), block);
         let equal =
             bytes.in_place().filter(fits).or_else(|| self.holders.get(&bytes).copied().filter(fits).filter(available));
-        match equal.filter(|_| is_replaceable(ir, plan.target, inst) && self.unit.journal.permits()) {
-            Some(value) => {
+        match equal {
+            Some(value) if is_replaceable(ir, plan.target, inst) && self.unit.journal.permits() => {
                 ir.replace_by(inst, value);
                 self.unit.journal.did(Rule::SameBytes, format_args!("{result} has the same bytes as {value}"));
                 self.readers.push(result);
             }
-            None => {
+            _ => {
                 if ir.opcode(inst) != Opcode::Vconst {
                     self.provenance.record(result, bytes);
                 }

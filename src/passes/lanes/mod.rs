@@ -66,7 +66,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
         let result = unit.ir.result(inst);
         if let Some((Offer { root, .. }, rule)) = search.best {
             pending.extend(commit(unit, &mut plan, inst, root, rule));
-        } else if let Some(value) = patterns::expose(&mut unit.ir, unit.target, inst).filter(|_| unit.journal.permits())
+        } else if let Some(value) = patterns::expose(&mut unit.ir, unit.target, inst)
+            && unit.journal.permits()
         {
             Ledger::replace(&mut unit.ir, unit.journal, inst, value);
             unit.journal.did(Rule::ExposePattern, format_args!("{result}: a cast no longer hides its lowering"));

@@ -40,7 +40,9 @@ fn minimum_or_maximum(ir: &mut Ir<'_>, select: Inst) -> Option<Value> {
 fn compare_mask(ir: &mut Ir<'_>, target: &Target, select: Inst) -> Option<Value> {
     let mask = ir.uncast(ir.arg(select, 0));
     let ty = ir.ty(mask);
-    ir.def_by(mask, Opcode::Icmp).filter(|_| target.blends_by_comparison() && ty != ir.ty(ir.result(select)))?;
+    if ir.def_by(mask, Opcode::Icmp).is_none() || !target.blends_by_comparison() || ty == ir.ty(ir.result(select)) {
+        return None;
+    }
     let arms = [1, 2].map(|index| ir.uncast(ir.arg(select, index)));
     let mut at = ir.before(select);
     let [x, y] = arms.map(|arm| at.cast(ty, arm));
@@ -52,7 +54,10 @@ fn and_not(ir: &mut Ir<'_>, and: Inst) -> Option<Value> {
     let ty = ir.ty(ir.result(and));
     let not = |index| ir.def_by(ir.uncast(ir.arg(and, index)), Opcode::Bnot);
     let visible = |index| not(index).is_some_and(|not| ir.ty(ir.result(not)) == ty);
-    let (index, not) = (0..2).filter(|_| !visible(0) && !visible(1)).find_map(|index| Some((index, not(index)?)))?;
+    if visible(0) || visible(1) {
+        return None;
+    }
+    let (index, not) = (0..2).find_map(|index| Some((index, not(index)?)))?;
     let (other, inverted) = (ir.arg(and, 1 - index), ir.uncast(ir.arg(not, 0)));
     let mut at = ir.before(and);
     let inverted = at.cast(ty, inverted);

@@ -74,8 +74,8 @@ fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {
     // What every path from the header to the end of a block has stored.
     let mut stored = Map::<Block, FieldSet>::default();
     for &block in ir.loops().body(header) {
-        let before = ir.predecessors(block).filter(|_| block != header).map(|from| stored[&from]);
-        let mut so_far = before.reduce(|a, b| a & b).unwrap_or(0);
+        let before = ir.predecessors(block).map(|from| stored[&from]);
+        let mut so_far = if block == header { 0 } else { before.reduce(|a, b| a & b).unwrap_or(0) };
         for step in survey.steps(block).iter().filter(|step| step.own != 0) {
             if ir.opcode(step.inst) == Opcode::Store {
                 so_far |= step.own;

@@ -48,9 +48,15 @@ pub(super) struct Solver<'a> {
 
 impl<'a> Solver<'a> {
     pub fn new(unit: &Unit<'_>, calls: &'a [Inst]) -> Self {
-        let (network, recurrences, arcs, sites) = Default::default();
-        let (crossings, budget) = (CallCrossings::new(&unit.ir, calls), unit.ir.budget());
-        Self { network, recurrences, crossings, budget, arcs, sites, blocking_call: None }
+        Self {
+            network: Network::default(),
+            recurrences: Recurrences::default(),
+            crossings: CallCrossings::new(&unit.ir, calls),
+            budget: unit.ir.budget(),
+            arcs: Vec::new(),
+            sites: Vec::new(),
+            blocking_call: None,
+        }
     }
 
     /// The nodes that should change bank.
@@ -72,7 +78,9 @@ impl<'a> Solver<'a> {
         if !flips.is_empty() && !unit.journal.permits() {
             return Vec::new();
         }
-        if let Some(name) = name.filter(|_| unit.journal.is_read()) {
+        if let Some(name) = name
+            && unit.journal.is_read()
+        {
             let changed = flips.iter().find(|node| matches!(node, Node::Param(_))).or(flips.first());
             match (changed, self.blocking_call) {
                 (Some(node), _) => {

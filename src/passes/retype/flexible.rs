@@ -37,7 +37,7 @@ pub(super) enum Node {
 /// The other operand of `inst`, if it is `opcode` with this mask, and its position.
 fn masked(ir: &Ir<'_>, inst: Inst, opcode: Opcode, mask: Element) -> Option<usize> {
     let is_mask = |index| ir.literal(ir.arg(inst, index)) == Some(mask.bits(ir.ty(ir.result(inst))));
-    (0..2).filter(|_| ir.opcode(inst) == opcode).find(|&index| is_mask(1 - index))
+    if ir.opcode(inst) == opcode { (0..2).find(|&index| is_mask(1 - index)) } else { None }
 }
 
 /// The operands that give the magnitude and the sign, as uses by the two masks.
@@ -79,8 +79,7 @@ impl Node {
                 (!(stored && target.stores_integer_lanes())).then_some(Self::FromLane(inst))
             }
             Opcode::Band | Opcode::Bor | Opcode::Bxor if target.has_tables() && is_word(ir.result(inst)) => {
-                let sole_user =
-                    unit.ir.uses(ir.result(inst)).next().filter(|_| unit.ir.use_count(ir.result(inst)) == 1);
+                let sole_user = unit.ir.sole_use(ir.result(inst));
                 let whole = [Some(inst), sole_user.map(|user| user.inst)]
                     .into_iter()
                     .flatten()
@@ -145,9 +144,10 @@ impl Node {
     pub fn ty(self, ir: &Ir<'_>) -> Type {
         match (self.output(ir), self.inst()) {
             (Some(value), _) => ir.ty(value),
-            (_, Some(inst)) => {
-                ir.only_result(inst).map_or_else(|| ir.ty(ir.arg(inst, 0)), |vector| ir.ty(vector).lane_type())
-            }
+            (_, Some(inst)) => match ir.only_result(inst) {
+                Some(vector) => ir.ty(vector).lane_type(),
+                None => ir.ty(ir.arg(inst, 0)),
+            },
             (None, None) => types::INVALID,
         }
     }

@@ -22,7 +22,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         return;
     }
     for select in unit.ir.all(Kind::FloatSelect) {
-        if let Some(([a, b], [x, y])) = respelled(unit, select).filter(|_| unit.journal.permits()) {
+        if let Some(([a, b], [x, y])) = respelled(unit, select)
+            && unit.journal.permits()
+        {
             let less = unit.ir.before(select).fcmp(FloatCC::LessThan, a, b);
             unit.ir.rewrite(select, InstructionData::Ternary { opcode: Opcode::Select, args: [less, x, y] });
             unit.journal.did(Rule::MinMax, format_args!("{} is a minimum or maximum", unit.ir.result(select)));
@@ -36,7 +38,10 @@ fn respelled(unit: &Unit<'_>, select: Inst) -> Option<([Value; 2], [Value; 2])> 
     let tested = ir.unextended(ir.arg(select, 0));
     // Elsewhere a second comparison would be one more instruction.
     let is_free = unit.target.tiers().all(|tier| tier.is_x64()) || ir.use_count(tested) == 1;
-    let compare = ir.def_by(tested, Opcode::Fcmp).filter(|_| is_free && is_scalar(ir.ty(ir.result(select))))?;
+    if !is_free || !is_scalar(ir.ty(ir.result(select))) {
+        return None;
+    }
+    let compare = ir.def_by(tested, Opcode::Fcmp)?;
     let code = ir.dfg.insts[compare].fp_cond_code().filter(|&code| code != FloatCC::LessThan)?;
     let (compared, arms) = ([ir.arg(compare, 0), ir.arg(compare, 1)], [ir.arg(select, 1), ir.arg(select, 2)]);
     // Cranelift merges equal constants and equal casts before it lowers.

@@ -27,7 +27,10 @@ impl Site {
     }
 
     pub fn weight(self, unit: &Unit<'_>) -> f64 {
-        self.edge.map_or_else(|| unit.ir.heat().block(self.block), |edge| unit.ir.heat().edge(edge))
+        match self.edge {
+            Some(edge) => unit.ir.heat().edge(edge),
+            None => unit.ir.heat().block(self.block),
+        }
     }
 
     /// Sorting by this puts each site before those that it dominates, and keeps those together.

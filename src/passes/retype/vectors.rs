@@ -29,7 +29,9 @@ pub(super) fn choose_types(unit: &mut Unit<'_>) -> Vec<(Node, Type)> {
         linked.extend(ir.uses(param).filter_map(|user| ir.param_fed_by(user)));
     });
     for web in webs {
-        if let Some(ty) = agreed_type(unit, &web).filter(|_| unit.journal.permits()) {
+        if let Some(ty) = agreed_type(unit, &web)
+            && unit.journal.permits()
+        {
             changes.extend(web.iter().map(|&param| (Node::Param(param), ty)));
         }
     }

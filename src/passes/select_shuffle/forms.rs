@@ -76,7 +76,9 @@ pub(super) fn of(ir: &Ir<'_>, value: Value) -> SmallVec<[Form; 3]> {
         },
         _ => return forms,
     };
-    if let Some(right) = right.filter(|_| shape(opcode) != Some(Shape::SteeredMove)) {
+    if let Some(right) = right
+        && shape(opcode) != Some(Shape::SteeredMove)
+    {
         forms.push(Form { opcode, ty, operands: [left, right], is_written: true });
     }
     let constant = match right {
@@ -88,7 +90,9 @@ pub(super) fn of(ir: &Ir<'_>, value: Value) -> SmallVec<[Form; 3]> {
         let disjoint =
             || matches!((left, constant), (Operand::Value(left), Some(bits)) if possible_bits(ir, left) & bits == 0);
         let legal = !restatement.disjoint || ty.lane_type().is_int() && disjoint();
-        if let Some(bits) = restatement.constant.from(ty, constant).filter(|_| legal) {
+        if let Some(bits) = restatement.constant.from(ty, constant)
+            && legal
+        {
             forms.push(Form {
                 opcode: restatement.to,
                 ty,
@@ -116,7 +120,10 @@ fn possible_bits(ir: &Ir<'_>, value: Value) -> u128 {
 pub(super) fn is_never_nan(ir: &Ir<'_>, mut value: Value, ty: Type, bytes: u16) -> bool {
     const SIGN_OPERATIONS: usize = 4;
     for _ in 0..SIGN_OPERATIONS {
-        match ir.def(value).filter(|_| ir.ty(value) == ty).map(|inst| (inst, ir.opcode(inst))) {
+        if ir.ty(value) != ty {
+            break;
+        }
+        match ir.def(value).map(|inst| (inst, ir.opcode(inst))) {
             Some((_, Opcode::FcvtFromSint | Opcode::FcvtFromUint)) => return true,
             Some((inst, Opcode::Fneg | Opcode::Fabs)) => value = ir.uncast(ir.arg(inst, 0)),
             _ => break,

@@ -64,7 +64,10 @@ pub(crate) fn run(unit: &mut Unit<'_>, searches: &mut Searches) {
     let vectors = unit.ir.all(Kind::Vector);
     let (mut ledger, mut plan) = (Ledger::new(&unit.ir, &vectors), Plan::new(unit.target));
     for inst in vectors {
-        let Some(blend) = Blend::of(&unit.ir, inst).filter(|_| unit.ir.is_placed(inst)) else { continue };
+        if !unit.ir.is_placed(inst) {
+            continue;
+        }
+        let Some(blend) = Blend::of(&unit.ir, inst) else { continue };
         plan.clear();
         let mut gather = Gather { ir: &unit.ir, plan: &mut plan, searches };
         let result = unit.ir.result(inst);

@@ -86,7 +86,8 @@ fn price_of_cutting(unit: &Unit<'_>, touch: &Touch, places: &Map<Inst, Cut>, cop
     let ir = &unit.ir;
     let can_be_cut = |access: &Access| {
         let has_parts = is_scalar(access.ty) || is_v128(access.ty) && unit.target.has_tables();
-        access.plain && has_parts && unit.target.is_little(access.flags)
+        let offsets_fit = access.offset.checked_add(access.ty.bytes() as i32).is_some();
+        access.plain && has_parts && offsets_fit && unit.target.is_little(access.flags)
     };
     let Some(access) = Access::of(ir, touch.inst).filter(can_be_cut) else { return f64::INFINITY };
     if let Some(stored) = access.stored {
@@ -144,7 +145,7 @@ fn take_apart(ir: &mut Ir<'_>, inst: Inst, layout: &[(u32, Type)], pieces: &mut 
         for &(offset, ty) in layout {
             let known = pieces.get(&(stored, offset, ty)).copied();
             let piece = known.unwrap_or_else(|| parts::extract(&mut at, whole, offset, ty));
-            at.store(access.flags, piece, access.address, access.offset.wrapping_add(offset as i32));
+            at.store(access.flags, piece, access.address, access.offset + offset as i32);
         }
         ir.erase(inst);
         return;
@@ -152,7 +153,7 @@ fn take_apart(ir: &mut Ir<'_>, inst: Inst, layout: &[(u32, Type)], pieces: &mut 
     let mut whole = at.constant(if access.ty.is_float() { access.ty.as_int() } else { access.ty }, 0);
     let mut loaded = SmallVec::<[_; 4]>::new();
     for &(offset, ty) in layout {
-        let piece = at.load(ty, access.flags, access.address, access.offset.wrapping_add(offset as i32));
+        let piece = at.load(ty, access.flags, access.address, access.offset + offset as i32);
         whole = parts::insert(&mut at, whole, offset, piece);
         loaded.push((offset, ty, piece));
     }

@@ -16,13 +16,16 @@ use super::plan::Plan;
 use crate::host::{Inspect, Map, Set};
 use crate::ir::{Edge, Guess, Ir};
 use crate::transform::{Copier, Route};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Type, Value};
 
-/// Adds the copy's parameters that hold a float plus an offset to `offset_params`.
+/// Adds the copy's parameters that hold a float plus an offset to `offset_params`. The `feeders` of Spectre guards keep
+/// their bits on a mispredicted path too.
 pub(super) fn fast_copy(
     ir: &mut Ir<'_>,
     copier: &mut Copier,
     mut plan: Plan,
+    feeders: &EntitySet<Value>,
     offset_params: &mut Vec<(Value, u64)>,
 ) -> Gate {
     let header = plan.header;
@@ -50,11 +53,11 @@ pub(super) fn fast_copy(
     }
     let copy_of = |ir: &Ir<'_>, edge| copier.edge(ir, edge).expect("the edge is a part of the trace");
     for (edge, value, class) in guard_points {
-        let point = Point { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch };
+        let point = Point { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch, feeders };
         let start = point.guards(ir, &[], &[(copier.value(value), class)], &mut side_exits);
         ir.redirect(copy_of(ir, edge), start);
     }
-    let top = Point { original: header, fast: copier.block(header), origin };
+    let top = Point { original: header, fast: copier.block(header), origin, feeders };
     for (edge, guards) in &plan.on_back_edges {
         let edge = copy_of(ir, *edge);
         let args: Vec<Value> = ir.edge_args(edge).flatten().collect();
@@ -113,14 +116,15 @@ fn passed_as(ir: &Ir<'_>, header: Block, guards: &[(Value, Class)], args: &[Valu
 }
 
 /// One point of the loop, in both versions.
-struct Point {
+struct Point<'a> {
     original: Block,
     fast: Block,
     /// The instruction whose source location the guards take.
     origin: Inst,
+    feeders: &'a EntitySet<Value>,
 }
 
-impl Point {
+impl Point<'_> {
     /// Makes blocks that go on in the copy if every check holds, and otherwise in the original. Returns the first.
     fn guards(&self, ir: &mut Ir<'_>, args: &[Value], checks: &[(Value, Class)], side_exits: &mut Vec<Block>) -> Block {
         let failed = ir.new_cold_block(self.fast);
@@ -138,9 +142,14 @@ impl Point {
             block = next;
         }
         let classes: Map<Value, Class> = checks.iter().copied().collect();
-        let mut at = ir.at_end(block, self.origin);
-        let members: Vec<Value> =
-            args.iter().map(|&arg| classes.get(&arg).map_or(arg, |class| class.boxed_again(&mut at, arg))).collect();
+        let params: Vec<Value> = ir.params(self.original).collect();
+        let (mut at, mut members) = (ir.at_end(block, self.origin), Vec::new());
+        for (&arg, &param) in args.iter().zip(&params) {
+            members.push(match classes.get(&arg) {
+                Some(class) if !self.feeders.contains(param) => class.boxed_again(&mut at, arg),
+                _ => arg,
+            });
+        }
         at.jump(self.fast, &members);
         start
     }

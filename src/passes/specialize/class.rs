@@ -32,8 +32,11 @@ pub(super) enum Class {
 impl Class {
     /// The class of floats, if the function anywhere unboxes `value` as one.
     pub fn float_in(ir: &Ir<'_>, value: Value) -> Option<Self> {
+        if ir.ty(value) != types::I64 {
+            return None;
+        }
         let is_cast = |inst| ir.cast_operand(inst).is_some() && ir.ty(ir.result(inst)) == types::F64;
-        for user in ir.uses(value).take(USE_LIMIT).filter(|_| ir.ty(value) == types::I64) {
+        for user in ir.uses(value).take(USE_LIMIT) {
             if is_cast(user.inst) {
                 return Some(Self::Float { offset: 0 });
             }

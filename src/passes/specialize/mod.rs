@@ -30,7 +30,6 @@ mod trace;
 
 use super::Scratch;
 use crate::analysis::facts::Effort;
-use crate::analysis::speculation::Guarded;
 use crate::analysis::tag_tests::is_behind_tag_test;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
@@ -50,10 +49,11 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let plans = choose(unit, scratch, &mut allowance);
     let peeled = peel::choose(&unit.ir, &plans, &mut allowance);
     let (mut copier, mut gates, mut offset_params) = (Copier::default(), Vec::new(), Vec::new());
+    let feeders = if plans.is_empty() { EntitySet::new() } else { scratch.solver.facts.guarded.feeders(&unit.ir) };
     for plan in plans {
         if unit.journal.permits() {
             unit.journal.did(Rule::FastCopy, format_args!("{plan}"));
-            gates.push(build::fast_copy(&mut unit.ir, &mut copier, plan, &mut offset_params));
+            gates.push(build::fast_copy(&mut unit.ir, &mut copier, plan, &feeders, &mut offset_params));
         }
     }
     for body in peeled {
@@ -85,14 +85,14 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
         return Vec::new();
     }
     scratch.solver.facts.reset(ir, Effort::Ranges);
-    let (guarded, mut plans) = (Guarded::new(ir), Vec::new());
+    let mut plans = Vec::new();
     for region in ir.regions().into_iter().filter(|region| headers.contains(region.start)) {
         if !ir.is_within(allowance.budget) {
             unit.journal.limit(format_args!("{region} and cooler ones are not copied"));
             break;
         }
-        let plan = if !guarded.trusts_branches_in(region.start) {
-            Err("it leads to a Spectre guard, so nothing may be learnt from its branches")
+        let plan = if !scratch.solver.facts.guarded.trusts_branches_in(region.start) {
+            Err("it has a Spectre guard, so nothing may be learnt from its branches")
         } else if !Copier::can_copy_loop(ir, region.start) {
             Err("it has a second entry, or a handler whose address is taken")
         } else {

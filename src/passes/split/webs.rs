@@ -90,7 +90,9 @@ impl Scales<'_, '_> {
                 _ => None,
             }
         });
-        constants[0] = constants[0].filter(|_| constants[1].is_none());
+        if constants[1].is_some() {
+            constants[0] = None;
+        }
 
         for (edge, input) in inputs() {
             let weight = frequency.edge(edge);

@@ -15,7 +15,10 @@ pub(super) fn remove_pointless_branches(unit: &mut Unit<'_>) -> bool {
     let mut changed = false;
     for block in unit.ir.blocks().to_vec().into_iter().rev() {
         let ir = &mut unit.ir;
-        let Some(end) = common_end(ir, block).filter(|_| unit.journal.permits()) else { continue };
+        let Some(end) = common_end(ir, block) else { continue };
+        if !unit.journal.permits() {
+            continue;
+        }
         let (first, args): (Edge, SmallVec<[Value; 8]>) =
             (ir.edge_from(block, 0), ir.edge_args(end).flatten().collect());
         ir.redirect_with(first, ir[end].to, &args);

@@ -78,11 +78,12 @@ pub(super) fn dispatch(ir: &Ir<'_>, guarded: &Guarded, header: Block) -> Option<
         ir.is_literal(arg) && target(ir, header, |value| (value == tested).then(|| evident(ir, arg))).is_some()
     };
     let indirect = |edge: Edge| {
-        let arg = ir
-            .edge_arg(edge, index)
-            .filter(|_| ir.opcode(ir[edge].branch) == Opcode::Jump && !ir.is_pinned(ir[edge].from))?;
+        if ir.opcode(ir[edge].branch) != Opcode::Jump || ir.is_pinned(ir[edge].from) {
+            return None;
+        }
+        let arg = ir.edge_arg(edge, index)?;
         match ir.def_by(arg, Opcode::Select) {
-            Some(_) if !guarded.trusts_branches_in(ir[edge].from) || !guarded.may_refine(arg) => None,
+            Some(_) if guarded.leads_to_guard(ir[edge].from) || !guarded.may_refine(arg) => None,
             Some(select) => ir.args(select).skip(1).all(decides).then_some(Way::Select(edge, select)),
             None => {
                 let is_relayed =

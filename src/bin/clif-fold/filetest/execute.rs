@@ -76,7 +76,10 @@ pub fn run(
         let mut trampolines = vec![None; ids.len()];
         let calls = lines.iter().map(|line| {
             let signature = &section.units[line.callee].func.signature;
-            let id = trampolines[line.callee].map_or_else(|| trampoline(module, ids[line.callee], signature), Ok)?;
+            let id = match trampolines[line.callee] {
+                Some(id) => id,
+                None => trampoline(module, ids[line.callee], signature)?,
+            };
             trampolines[line.callee] = Some(id);
             let mut slots = vec![Slot::default(); signature.params.len().max(signature.returns.len()).max(1)];
             for (slot, arg) in slots.iter_mut().zip(&line.args) {

@@ -114,7 +114,10 @@ fn selection_of(command: &TestCommand<'_>, given: &Selection) -> Result<Selectio
             TestOption::Flag("inline") => selection.inline = true,
             TestOption::Flag("relaxed-nans") => selection.relaxed_nans = true,
             TestOption::Flag(names) | TestOption::Value("passes", names) if command.command == "fold" => {
-                selection.passes.extend(Some(names.parse()?).filter(|_| given.passes.is_empty()));
+                let named = names.parse()?;
+                if given.passes.is_empty() {
+                    selection.passes.push(named);
+                }
             }
             _ => bail!("`test {}` has no option `{option}`", command.command),
         }
@@ -242,7 +245,7 @@ fn render(kind: &str, func: Function, isa: &OwnedTargetIsa, precise: bool) -> Re
         }
         _ => {
             let (Listing(vcode), context) = Listing::compile(&func, &**isa)?;
-            let Some(code) = context.compiled_code().filter(|_| precise) else { return Ok(vcode) };
+            let (Some(code), true) = (context.compiled_code(), precise) else { return Ok(vcode) };
             let disassembly = if link::is_pulley(&**isa) {
                 pulley::disassemble(code.code_buffer())?
             } else {

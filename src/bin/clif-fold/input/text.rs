@@ -45,13 +45,13 @@ impl Numbering {
         for piece in code.split_inclusive(|c| !is_word(c)) {
             let (word, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
             let (prefix, digits) = word.split_at(word.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-            match ENTITIES.iter().position(|&entity| entity == prefix).filter(|_| !digits.is_empty() && !in_string) {
-                Some(kind) => {
+            match ENTITIES.iter().position(|&entity| entity == prefix) {
+                Some(kind) if !digits.is_empty() && !in_string => {
                     let declares =
                         || code.split_once(word).is_some_and(|(_, after)| after.trim_start().starts_with('='));
                     self.copy_entity(kind, digits, prefix == "const" && declares(), out)?;
                 }
-                None => out.push_str(word),
+                _ => out.push_str(word),
             }
             if word == "function" && !in_string {
                 *self = Self { allowance: self.allowance, ..Self::default() };
@@ -114,8 +114,8 @@ pub fn explain(text: &str, line: usize, message: &str) -> String {
         "this is WebAssembly text, not CLIF".to_owned()
     } else if code().any(is_llvm) {
         "this is LLVM IR, not CLIF".to_owned()
-    } else if let Some(old) =
-        words.find(|word| word.ends_with("_imm") || REMOVED.contains(word)).filter(|_| message.contains("opcode"))
+    } else if let Some(old) = words.find(|word| word.ends_with("_imm") || REMOVED.contains(word))
+        && message.contains("opcode")
     {
         format!(
             "`{old}` is an opcode of an older Cranelift; in 0.135, write it with `iconst`, `bnot`, `stack_addr` or `load`"

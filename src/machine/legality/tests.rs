@@ -1,4 +1,4 @@
-//! Compiles each operation, with each type, of which [`Target::doubts_function`] is sure.
+//! Compiles each operation, with each type, of which [`Target::may_fail_to_lower`] is sure.
 
 use crate::machine::Target;
 use cranelift_codegen::control::ControlPlane;
@@ -100,7 +100,7 @@ fn functions(opcode: Opcode, controlling: Type, free: Type) -> Vec<Function> {
 }
 
 #[test]
-fn what_is_not_in_doubt_is_lowered() {
+fn what_is_taken_for_legal_is_lowered() {
     let mut all = std::collections::BTreeMap::new();
     for &opcode in Opcode::all() {
         let controlling = match opcode.constraints().ctrl_typeset() {
@@ -116,7 +116,8 @@ fn what_is_not_in_doubt_is_lowered() {
     let (mut failures, mut compiled) = (BTreeSet::new(), 0);
     for isa in isas() {
         let target = Target::new(&*isa);
-        for func in all.values().filter(|func| verify_function(func, &*isa).is_ok() && !target.doubts_function(*func)) {
+        for func in all.values().filter(|func| verify_function(func, &*isa).is_ok() && !target.may_fail_to_lower(*func))
+        {
             let compile = || Context::for_function(func.clone()).compile(&*isa, &mut ControlPlane::default()).is_ok();
             if catch_unwind(AssertUnwindSafe(compile)).unwrap_or(false) {
                 compiled += 1;

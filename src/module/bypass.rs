@@ -1,16 +1,16 @@
-//! Finds the functions that were defined while the inner module was lent out, behind the wrapper's back.
+//! Finds the functions that were defined on a mutable borrow of the inner module, behind the wrapper's back.
 
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_module::{FuncId, ModuleDeclarations};
 use std::ops::Range;
 
 #[derive(Default)]
-pub(super) struct Loans {
+pub(super) struct Bypasses {
     /// The functions that were defined through the wrapper.
     defined: EntitySet<FuncId>,
-    /// Whether the latest loan may still have declared functions that `exposed` does not count.
+    /// Whether the latest borrow may still have declared functions that `exposed` does not count.
     is_open: bool,
-    /// The functions below this number existed during a loan.
+    /// The functions below this number existed during a borrow.
     exposed: usize,
     /// Those below this number have had their warning.
     warned: usize,
@@ -20,12 +20,12 @@ pub(super) fn count(declarations: &ModuleDeclarations) -> usize {
     declarations.get_functions().size_hint().0
 }
 
-impl Loans {
+impl Bypasses {
     pub fn define(&mut self, id: FuncId) {
         self.defined.insert(id);
     }
 
-    /// The loan that calls `finalize_definitions` is when what earlier loans did comes to light.
+    /// The borrow that calls `finalize_definitions` is when what earlier ones did comes to light.
     pub fn begin(&mut self, declarations: &ModuleDeclarations) {
         self.warn(declarations);
         self.is_open = true;

@@ -1,6 +1,6 @@
 //! The operations that a back end may fail to lower, or that Cranelift's optimiser may turn into such.
 //!
-//! It errs towards doubt, which costs a trial compilation. A test compiles every operation that it is sure of.
+//! Any that it is not sure of costs a trial compilation. A test compiles every operation that it is sure of.
 
 use super::Target;
 use crate::host::{Flags, Inspect, is_scalar, is_v128, operands_of};
@@ -10,7 +10,7 @@ use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{Inst, Opcode, Type};
 
 impl Target {
-    pub fn doubts_function(&self, func: &impl Inspect) -> bool {
+    pub fn may_fail_to_lower(&self, func: &impl Inspect) -> bool {
         let (has_tables, dfg, layout) = (self.has_tables(), &func.func().dfg, &func.func().layout);
         let is_rare =
             |value| !is_scalar(func.ty(value)) && !(has_tables && (is_v128(func.ty(value)) || func.ty(value) == I128));
@@ -29,8 +29,8 @@ impl Target {
                 let is_foreign = |flags| !self.is_native(Flags::of(dfg, flags));
                 if results.iter().any(|&result| is_rare(result))
                     || (opcode.can_load() || opcode.can_store()) && data.memflags().is_some_and(is_foreign)
-                    || doubts_everywhere(func, inst, operand, result)
-                    || !has_tables && doubts_without_table(opcode, result)
+                    || may_lack_anywhere(func, inst, operand, result)
+                    || !has_tables && may_lack_without_table(opcode, result)
                 {
                     return true;
                 }
@@ -41,7 +41,7 @@ impl Target {
 }
 
 /// What x86-64 or aarch64 may lack, in some version. `operand` and `result` are the types of the first of each.
-fn doubts_everywhere(func: &impl Inspect, inst: Inst, operand: Type, result: Type) -> bool {
+fn may_lack_anywhere(func: &impl Inspect, inst: Inst, operand: Type, result: Type) -> bool {
     let (opcode, is_vector) = (func.opcode(inst), result.is_vector());
     if operand == I128 || result == I128 {
         // The optimiser makes a minimum or maximum of a `select`.
@@ -83,7 +83,7 @@ fn is_lowered_for_vectors(condition: FloatCC) -> bool {
 }
 
 /// What riscv64, s390x or Pulley may lack as well.
-fn doubts_without_table(opcode: Opcode, result: Type) -> bool {
+fn may_lack_without_table(opcode: Opcode, result: Type) -> bool {
     match opcode {
         AtomicLoad | AtomicStore | AtomicRmw | AtomicCas | Fence | Debugtrap | SelectSpectreGuard => true,
         SaddOverflow | UaddOverflow | SsubOverflow | UsubOverflow | SmulOverflow | UmulOverflow => true,
