@@ -43,7 +43,7 @@ impl Scopes {
     pub fn with_rare_calls(unit: &Unit<'_>) -> Option<Self> {
         let ir = &unit.ir;
         let (all, mut rare_blocks) = (unit.target.calls(ir), EntitySet::new());
-        let mut scopes = SecondaryMap::<Scope, Calls>::new();
+        let (mut scopes, mut has_cold_loop) = (SecondaryMap::<Scope, Calls>::new(), false);
         for &call in &all {
             let block = unit.ir.block_of(call);
             let calls = &mut scopes[scope_of(unit, block)];
@@ -54,6 +54,7 @@ impl Scopes {
                 calls.frequent = true;
             } else if unit.ir.outgoing(block).len() > 0 {
                 rare_blocks.insert(block);
+                has_cold_loop |= ir.loops().innermost(block).is_some_and(|header| ir.heat().is_surely_cold(header));
                 calls.surely_rare |= ir.heat().is_surely_cold(block);
                 calls.guessed_rare |= !ir.heat().is_surely_cold(block);
             }
@@ -66,13 +67,11 @@ impl Scopes {
                 scopes[outer].frequent |= inner.frequent;
             }
         }
-        // Outside all loops, a few spills are nothing beside a call that is made anyway.
-        if scopes[unit.ir.entry()].frequent {
-            scopes[unit.ir.entry()] = Calls { frequent: true, ..Calls::default() };
-        }
-        // Nor do they matter in a long body.
-        if ir.regions().iter().any(|region| !region.is_loop && region.size > LARGEST_LEAF) {
-            scopes[ir.entry()] = Calls { frequent: scopes[ir.entry()].frequent, ..Calls::default() };
+        // Outside all loops, a few spills are nothing beside a call that is made anyway, or in a long body. But a cold loop
+        // is the front end's own fallback for a hot one, and shares its values.
+        let frequent = scopes[ir.entry()].frequent;
+        if frequent || ir.regions().iter().any(|region| !region.is_loop && region.size > LARGEST_LEAF) {
+            scopes[ir.entry()] = Calls { frequent, guessed_rare: has_cold_loop, ..Calls::default() };
         }
         let any_rare = scopes.values().any(|calls| calls.surely_rare || calls.guessed_rare || calls.in_fallback);
         any_rare.then_some(Self { calls: all, kinds: scopes, rare_blocks })
