@@ -1,6 +1,7 @@
 //! The function being optimised, with everything that a pass may consult.
 
 use crate::Hints;
+use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
 use crate::hints::{Base, ReadOnlyMemory};
 use crate::ir::Ir;
@@ -44,6 +45,7 @@ pub(crate) struct Unit<'a> {
     pub target: &'a Target,
     pub options: &'a Options,
     pub hints: &'a Hints,
+    pub noalias: Vec<Noalias>,
     pub inlining: Option<Inlining<'a>>,
     pub journal: &'a mut Journal,
 }
@@ -56,6 +58,7 @@ impl<'a> Unit<'a> {
         hints: &'a Hints,
         journal: &'a mut Journal,
     ) -> Self {
-        Self { ir, target, options, hints, inlining: None, journal }
+        let noalias = Noalias::record(&ir, &hints.noalias);
+        Self { ir, target, options, hints, noalias, inlining: None, journal }
     }
 }

@@ -4,7 +4,7 @@ use super::observed::copies_of_pointer;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{AliasRegion, Value};
+use cranelift_codegen::ir::{AliasRegion, Inst, Value};
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +46,59 @@ impl fmt::Display for Location {
     }
 }
 
+/// A parameter with a `noalias` hint. The promise is about the input, and a pass may remove the store or call by which the
+/// pointer escaped there.
+pub(crate) struct Noalias {
+    param: Value,
+    /// If anything could bring it back, the instructions of the input that could not.
+    unrelated: Option<EntitySet<Inst>>,
+}
+
+impl Noalias {
+    /// `ir` is the input.
+    pub fn record(ir: &Ir<'_>, hinted: &[Value]) -> Vec<Self> {
+        // Each costs a walk of the function.
+        const MOST_HINTS: usize = 8;
+        let mut all = Vec::new();
+        for param in ir.params(ir.entry()).filter(|param| hinted.contains(param)).take(MOST_HINTS) {
+            let (copies, mut unrelated, mut comes_back) = (copies_of_pointer(ir, vec![param]), EntitySet::new(), false);
+            for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)) {
+                if ir.results(inst).iter().any(|&result| copies.contains(result)) {
+                    comes_back |= reads_memory(ir, inst);
+                } else {
+                    unrelated.insert(inst);
+                }
+            }
+            all.push(Self { param, unrelated: comes_back.then_some(unrelated) });
+        }
+        all
+    }
+
+    fn copies(&self, ir: &Ir<'_>) -> EntitySet<Value> {
+        let (mut sources, mut addresses) = (vec![self.param], Vec::new());
+        if let Some(unrelated) = &self.unrelated {
+            for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)) {
+                if unrelated.contains(ir.original_inst(inst)) || !reads_memory(ir, inst) && !ir.may_be_inlined(inst) {
+                    continue;
+                }
+                // Most constants are offsets, and what those are added to is no copy.
+                if ir.inst_literal(inst).is_some() {
+                    addresses.push(ir.result(inst));
+                } else {
+                    sources.extend(ir.results(inst));
+                }
+            }
+        }
+        let mut copies = copies_of_pointer(ir, sources);
+        copies.extend(addresses);
+        copies
+    }
+}
+
+fn reads_memory(ir: &Ir<'_>, inst: Inst) -> bool {
+    ir.opcode(inst).can_load() || ir.opcode(inst).is_call()
+}
+
 /// What the embedder's `noalias` hints say.
 pub(crate) struct Aliasing {
     /// Each parameter that nothing else reaches the bytes of, with the values computed from it.
@@ -56,11 +109,8 @@ pub(crate) struct Aliasing {
 
 impl Aliasing {
     /// It holds until the function gains new pointers.
-    pub fn new(ir: &Ir<'_>, noalias: &[Value]) -> Self {
-        // Each costs a walk of the function.
-        const MOST_HINTS: usize = 8;
-        let params = ir.params(ir.entry()).filter(|param| noalias.contains(param)).take(MOST_HINTS);
-        let params: Vec<_> = params.map(|param| (param, copies_of_pointer(ir, param))).collect();
+    pub fn new(ir: &Ir<'_>, noalias: &[Noalias]) -> Self {
+        let params: Vec<_> = noalias.iter().map(|hint| (hint.param, hint.copies(ir))).collect();
         let mut exempt = Set::default();
         if !params.is_empty() {
             let inlined = ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(|&inst| ir.may_be_inlined(inst));

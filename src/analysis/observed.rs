@@ -145,11 +145,11 @@ fn collect_touches(
     Ok(())
 }
 
-/// The values that may be computed from `pointer`.
+/// The values that may be computed from these values of one pointer.
 ///
 /// Once it has been stored or passed to a callee, any later load or call may bring it back.
-pub(crate) fn copies_of_pointer(ir: &Ir<'_>, pointer: Value) -> EntitySet<Value> {
-    let (mut copies, mut pending) = (EntitySet::new(), vec![pointer]);
+pub(crate) fn copies_of_pointer(ir: &Ir<'_>, mut pending: Vec<Value>) -> EntitySet<Value> {
+    let mut copies = EntitySet::new();
     let (mut followed, mut after_escape) = (EntitySet::new(), EntitySet::new());
     while let Some(value) = pending.pop() {
         if !copies.insert(value) {
@@ -180,7 +180,6 @@ fn collect_later_results(ir: &Ir<'_>, start: Block, seen: &mut EntitySet<Block>,
         for inst in ir.insts(block) {
             match Effect::of(ir, inst) {
                 Effect::None | Effect::Trap => {}
-                Effect::Access(_, access) if access.flags.readonly() => {}
                 Effect::Access(..) | Effect::Anything => results.extend(ir.results(inst)),
             }
         }

@@ -12,7 +12,7 @@ mod peel;
 mod plan;
 mod ssa;
 
-pub(crate) use allowance::Allowance;
+pub(crate) use allowance::{Allowance, Copies};
 pub(crate) use casts::{collapse_casts, dissolve_casts, idle_casts, settle_constant_cast};
 pub(crate) use copy::{Copier, Route};
 pub(crate) use dead::{remove_dead_code, remove_unneeded_values};

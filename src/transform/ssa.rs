@@ -79,12 +79,14 @@ impl Ssa {
         Some(())
     }
 
-    /// The blocks with several predecessors that the prepared variable is live into.
+    /// The blocks that the prepared variable is live into.
+    pub fn live_blocks(&self) -> impl Iterator<Item = Block> + '_ {
+        self.blocks.iter().map(|entry| entry.1).filter(|&block| self.nodes[block].live_in)
+    }
+
+    /// Those of them with several predecessors.
     pub fn merges<'a>(&'a self, ir: &'a Ir<'_>) -> impl Iterator<Item = Block> + 'a {
-        self.blocks
-            .iter()
-            .map(|entry| entry.1)
-            .filter(|&block| self.nodes[block].live_in && ir.incoming(block).len() > 1)
+        self.live_blocks().filter(|&block| ir.incoming(block).len() > 1)
     }
 
     /// Calls `visit` with the index of each role and the value that its block is entered with, if it needs one.

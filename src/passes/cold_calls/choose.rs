@@ -3,13 +3,12 @@
 use super::scopes::{Scope, Scopes, is_rare, scope_of};
 use crate::analysis::invariance::is_rematerialized;
 use crate::analysis::live_range::CallCrossings;
-use crate::host::{Inspect, Map};
+use crate::host::{Inspect, Map, Set};
 use crate::ir::Ir;
 use crate::machine::{Bank, Registers};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
-use smallvec::SmallVec;
 use std::cell::LazyCell;
 
 /// A save is a store and a load, so at this rate a scope's machine code can double.
@@ -161,6 +160,7 @@ fn scopes_round(ir: &Ir<'_>, blocks: impl Iterator<Item = Block>) -> Map<Scope, 
             if scopes.contains_key(&scope) {
                 break;
             }
+            ir.charge(1);
             scopes.insert(scope, block);
         }
     }
@@ -186,10 +186,10 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
     let room = unit.target.resident_registers();
     let mut saved_at = SecondaryMap::<Inst, Registers>::new();
     plan.retain_mut(|Saved { value, bank, calls }| {
-        let mut full = SmallVec::<[Scope; 2]>::new();
+        let mut full = Set::default();
         for &call in calls.iter() {
-            if saved_at[call][*bank] >= room[*bank] && !full.contains(&scope(call)) {
-                full.push(scope(call));
+            if saved_at[call][*bank] >= room[*bank] {
+                full.insert(scope(call));
             }
         }
         let varies =

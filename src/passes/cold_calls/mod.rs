@@ -35,8 +35,12 @@ use scopes::Scopes;
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let Some(pointer) = unit.target.pointer else { return };
     let mut frame = Frame::new(pointer);
-    let (scopes, fast_loops) = (Scopes::with_rare_calls(unit), fallback::fast_loops(&unit.ir));
+    let (mut scopes, fast_loops) = (Scopes::with_rare_calls(unit), fallback::fast_loops(&unit.ir));
     hoist::invariants(unit, scopes.as_ref(), &fast_loops);
+    if unit.journal.rewrites > 0 {
+        // An instruction that is lowered as a call may have moved or gone.
+        scopes = Scopes::with_rare_calls(unit);
+    }
     for &header in &fast_loops {
         fallback::reload_invariants(unit, &mut frame, header);
     }

@@ -6,7 +6,7 @@ use crate::host::{Inspect, Map};
 use crate::ir::{Ir, Use};
 use crate::machine::Bank;
 use crate::rule::Rule;
-use crate::transform::{Role, Ssa};
+use crate::transform::{Allowance, Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Value};
@@ -53,6 +53,7 @@ pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved])
 
 pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
     let (mut ssa, budget, mut first_reloads) = (Ssa::default(), unit.ir.budget(), Map::default());
+    let mut allowance = Allowance::new(&unit.ir, 0);
     for saved in plan.iter().filter(|saved| has_landing_blocks(unit, saved)).collect::<Vec<_>>() {
         if !unit.journal.permits() {
             return;
@@ -64,7 +65,9 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
             reads: matches!(events[0].2, Event::Use(_) | Event::Call(_, true)),
             writes: events.iter().any(|event| !matches!(event.2, Event::Use(_))),
         };
-        if ssa.prepare(&unit.ir, &by_block.iter().map(role).collect::<Vec<_>>(), budget).is_none() {
+        if ssa.prepare(&unit.ir, &by_block.iter().map(role).collect::<Vec<_>>(), budget).is_none()
+            || !allowance.spend_arguments(ssa.merges(&unit.ir).map(|merge| unit.ir.incoming(merge).len()).sum())
+        {
             unit.journal.limit(format_args!("{} and later values are not saved", saved.value));
             break;
         }

@@ -73,7 +73,7 @@ impl Survey {
             return None;
         }
 
-        let aliasing = Aliasing::new(ir, &unit.hints.noalias);
+        let aliasing = Aliasing::new(ir, &unit.noalias);
         let mut moved = SecondaryMap::<Block, FieldSet>::new();
         for (index, field) in fields.iter().enumerate() {
             moved[ir.def_block(field.location.base)] |= 1 << index;

@@ -10,7 +10,7 @@ use crate::host::{Access, Inspect, Set};
 use crate::ir::{Ir, Kind, Region};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::{self, Allowance, Copier, Peeled, checkpoint, remove_dead_code};
+use crate::transform::{self, Allowance, Copier, Copies, Peeled, checkpoint, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 use std::cell::LazyCell;
@@ -66,7 +66,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
     if !regions.iter().any(|region| region.is_loop) {
         return false;
     }
-    let aliasing = Aliasing::new(ir, &unit.hints.noalias);
+    let aliasing = Aliasing::new(ir, &unit.noalias);
     let (waits, hoisting) = (LazyCell::new(|| Waits::new(ir)), LazyCell::new(|| loops_with_hoisted_loads(ir)));
     let (pressure, room) = (LazyCell::new(|| Pressure::new(unit)), room_in_loops(unit));
     let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.size()), Vec::new());
@@ -86,7 +86,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
             && Copier::can_copy_loop(ir, header)
             && latches.count() <= checkpoint::MOST_BACK_EDGES
             && !hoisting.contains(header)
-            && allowance.spend_on(ir, &hot, size)
+            && allowance.spend(ir, &Copies::whole(ir, &hot, size))
         {
             chosen.push(hot);
         }

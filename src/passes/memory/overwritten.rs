@@ -30,7 +30,7 @@ pub(super) fn remove(unit: &mut Unit<'_>) {
 
 fn find(unit: &Unit<'_>, is_barrier: impl Fn(Inst) -> bool) -> Vec<Inst> {
     let (ir, mut seen, mut dead) = (&unit.ir, EntitySet::new(), Vec::new());
-    let aliasing = Aliasing::new(ir, &unit.hints.noalias);
+    let aliasing = Aliasing::new(ir, &unit.noalias);
     for block in ir.unordered(Kind::FieldStore).map(|store| ir.block_of(store)).filter(|&block| seen.insert(block)) {
         let mut overwritten = SmallVec::<[Location; STORE_LIMIT]>::new();
         for inst in ir.insts(block).rev() {

@@ -40,9 +40,6 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Block;
 use plan::Plan;
 
-/// A constant, a mask, a comparison and a branch.
-const INSTRUCTIONS_PER_GUARD: usize = 4;
-
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     // Twice, since a peeled loop has two copies.
     let mut allowance = Allowance::new(&unit.ir, 2 * unit.ir.size());
@@ -99,9 +96,7 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
             trace::choose(ir, &mut scratch.solver.facts, region.start)
         };
         match plan {
-            Ok(plan) if allowance.spend_on(ir, &plan.blocks, INSTRUCTIONS_PER_GUARD * plan.guard_count()) => {
-                plans.push(plan)
-            }
+            Ok(plan) if allowance.spend(ir, &plan.copies(ir)) => plans.push(plan),
             Ok(_) => unit.journal.declined(format_args!("{region} is not copied: the function would grow too much")),
             Err(reason) => unit.journal.declined(format_args!("{region} is not copied: {reason}")),
         }

@@ -7,7 +7,7 @@ use super::plan::Plan;
 use crate::analysis::invariance::is_invariant;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
-use crate::transform::{Allowance, Copier};
+use crate::transform::{Allowance, Copier, Copies};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;
 
@@ -41,7 +41,7 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Plan], allowance: &mut Allowance) ->
             && size() <= SIZE_PER_CHECK * checks[header]
             && !ir.heat().is_cold(header)
             && Copier::can_copy_loop(ir, header)
-            && allowance.spend_on(ir, blocks, size())
+            && allowance.spend(ir, &Copies::whole(ir, blocks, size()))
         {
             bodies.push(blocks.to_vec());
         }

@@ -6,6 +6,7 @@ use crate::analysis::facts::{Facts, Scope};
 use crate::eval::Fact;
 use crate::host::{Inspect, Map, Set};
 use crate::ir::{Edge, Ir};
+use crate::transform::Copies;
 use cranelift_codegen::ir::{Block, Value, types};
 use std::fmt;
 
@@ -18,6 +19,10 @@ const FEWEST_TESTS: f64 = 1.0;
 /// of WrenLift's n-body, which gain nothing, keep more than they save.
 const FREE_BRANCHES: usize = 8;
 const KEPT_PER_THREE_SAVED: usize = 2;
+/// A constant, a mask, a comparison and a branch.
+const INSTRUCTIONS_PER_GUARD: usize = 4;
+/// Each tested value is looked at on each back edge.
+const MOST_PAIRS: usize = 1 << 16;
 
 pub(super) struct Plan {
     pub header: Block,
@@ -43,8 +48,12 @@ impl Plan {
     /// `facts` are those of the walk that chose the trace.
     pub fn new(ir: &Ir<'_>, facts: &mut Facts, trace: Trace) -> Result<Self, &'static str> {
         let (header, loops) = (trace.blocks[0], ir.loops());
-        if trace.edges_into(ir, header).is_empty() {
+        let latches = trace.edges_into(ir, header).len();
+        if latches == 0 {
             return Err("its usual path does not come round");
+        }
+        if latches * trace.subjects.len() > MOST_PAIRS {
+            return Err("it has too many back edges to guard");
         }
         let mut plan = Self {
             header,
@@ -155,10 +164,14 @@ impl Plan {
         }
     }
 
-    pub fn guard_count(&self) -> usize {
-        self.on_entry.len()
-            + self.within.len()
-            + self.on_back_edges.iter().map(|(_, guards)| guards.len()).sum::<usize>()
+    pub fn copies(&self, ir: &Ir<'_>) -> Copies<'_> {
+        let repeated: usize = self.on_back_edges.iter().map(|(_, guards)| guards.len()).sum();
+        let guards = self.on_entry.len() + self.within.len() + repeated;
+        let mut copies = Copies::whole(ir, &self.blocks, INSTRUCTIONS_PER_GUARD * guards);
+        for &(value, _) in &self.within {
+            *copies.side_exits.entry(ir.def_block(value)).or_default() += 1;
+        }
+        copies
     }
 }
 

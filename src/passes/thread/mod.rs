@@ -24,7 +24,7 @@ use crate::analysis::speculation::Guarded;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
-use crate::transform::{Allowance, Copier, remove_dead_code};
+use crate::transform::{Allowance, Copier, Copies, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Block;
@@ -51,7 +51,8 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             && let Some(ways) = decide::dispatch(ir, &guarded, header)
             && !decide::joins_entries(ir, header, &ways)
             && allowance.spend_arguments(decide::relayed_arguments(ir, header, &ways))
-            && allowance.spend(ir, &[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header))
+            && allowance
+                .spend(ir, &Copies::new(&[header], ways.len().min(ir.outgoing(header).len()) * size(ir, header)))
         {
             planned.extend(ir.predecessors(header).chain([header]));
             plans.push((header, ways));
@@ -83,7 +84,10 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             if is_candidate(ir, block) && !ir.loops().is_header(block) && !ir.heat().is_cold(block) {
                 let decided = decide::warm_edges(ir, &guarded, block);
                 if !decided.is_empty()
-                    && allowance.spend(ir, &[block], decided.len().min(ir.outgoing(block).len()) * size(ir, block))
+                    && allowance.spend(
+                        ir,
+                        &Copies::new(&[block], decided.len().min(ir.outgoing(block).len()) * size(ir, block)),
+                    )
                 {
                     plans.push((block, decided));
                 }

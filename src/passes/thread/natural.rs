@@ -8,7 +8,7 @@ use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::{Allowance, Copier, Route};
+use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Opcode, Value};
 
@@ -57,7 +57,7 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             if detour.blocks.iter().map(|&block| ir.block_size(block)).sum::<usize>() > LARGEST_DETOUR {
                 unit.journal
                     .declined(format_args!("the loop at {header} keeps its side entries: it is too long to gain"));
-            } else if allowance.spend_on(ir, &detour.blocks, 0) {
+            } else if allowance.spend(ir, &Copies::whole(ir, &detour.blocks, 0)) {
                 covered_until = ir.loops().position(header) + ir.loops().body(header).len() as u32;
                 plans.push(detour);
             }
@@ -88,7 +88,7 @@ pub(super) fn rotate_innermost(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             && ir.successors(header).any(|next| !loops.contains(header, next))
             && super::size(ir, header) <= super::LARGEST_COPY
             && Copier::can_copy_loop(ir, header)
-            && allowance.spend_on(ir, &[header], 0)
+            && allowance.spend(ir, &Copies::whole(ir, &[header], 0))
         {
             latches.push(latch);
         }
