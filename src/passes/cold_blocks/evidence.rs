@@ -5,6 +5,7 @@ use crate::analysis::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests,
 use crate::host::{Access, Inspect};
 use crate::ir::{Edge, Ir, Kind};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 use std::cell::LazyCell;
@@ -24,6 +25,8 @@ const CLEAR_SIGN: u32 = 2;
 pub(super) enum Evidence {
     TagTest,
     Poll,
+    /// A poll for null or for a limit, whose callee can end the loop. It raises an error, or suspends the function.
+    FailedCheck,
     Weak,
 }
 
@@ -73,10 +76,13 @@ impl<'a, 'u> Judge<'a, 'u> {
         let mut verdicts = Vec::new();
         for (detour, sign) in detours {
             let region = ir.region_of(detour.start);
+            let is_boxed = || signs[region] >= CLEAR_SIGN || casts[region] > 0;
+            let is_poll = self.is_poll(&detour);
             if sign > NO_SIGN && signs[region] >= CLEAR_SIGN {
                 verdicts.push((detour.start, Evidence::TagTest));
-            } else if self.is_poll(&detour) && (signs[region] >= CLEAR_SIGN || casts[region] > 0) {
-                // A hook that is always set looks the same. Only floats that can leave their boxes are worth that risk.
+            } else if is_poll && !may_be_hook(ir, detour.entries[0]) && self.may_fail(&detour) {
+                verdicts.push((detour.start, Evidence::FailedCheck));
+            } else if is_poll && (!may_be_hook(ir, detour.entries[0]) || is_boxed()) {
                 verdicts.push((detour.start, Evidence::Poll));
             } else {
                 verdicts.push((ir.block_of(detour.call), Evidence::Weak));
@@ -203,6 +209,15 @@ impl<'a, 'u> Judge<'a, 'u> {
         merges
     }
 
+    /// Whether the call's result decides if its loop goes on.
+    fn may_fail(&self, detour: &Detour) -> bool {
+        let (ir, block) = (self.ir, self.ir.block_of(detour.call));
+        let branch = ir.terminator(block);
+        ir.opcode(branch) == Opcode::Brif
+            && ir.results(detour.call).contains(&ir.unextended(ir.arg(branch, 0)))
+            && ir.successors(block).any(|to| ir.loops().depth(to) < ir.loops().depth(block))
+    }
+
     /// A poll reads the same place in every iteration, and now and then makes the same call and goes on.
     fn is_poll(&self, detour: &Detour) -> bool {
         let ir = self.ir;
@@ -214,6 +229,22 @@ impl<'a, 'u> Judge<'a, 'u> {
             && ir.args(detour.call).all(is_invariant)
             && polled_address(ir, ir.arg(ir[*entry].branch, 0)).is_some_and(is_invariant)
             && self.is_small(detour)
+    }
+}
+
+/// Whether a poll's call is made when a word is set, and not when it is null or has reached a limit. A hook that is always
+/// set looks the same, so only floats that can leave their boxes are worth the risk.
+fn may_be_hook(ir: &Ir<'_>, entry: Edge) -> bool {
+    let calls_if_true = ir[entry].slot == 0;
+    let Some(compare) = ir.def_by(ir.unextended(ir.arg(ir[entry].branch, 0)), Opcode::Icmp) else {
+        return calls_if_true;
+    };
+    let is_with_zero = ir.literal(ir.arg(compare, 1)) == Some(0);
+    match ir.data(compare).cond_code() {
+        Some(IntCC::Equal) if is_with_zero => !calls_if_true,
+        Some(IntCC::NotEqual | IntCC::UnsignedGreaterThan) if is_with_zero => calls_if_true,
+        Some(IntCC::Equal | IntCC::NotEqual) => true,
+        _ => false,
     }
 }
 

@@ -13,7 +13,7 @@
 //! ```
 //!
 //! This is static branch prediction (Ball and Larus, 1993), and it writes to the table of heat. An error path gets the
-//! mark at once. A call behind a tag test is guessed to be a slow path, and so is a poll among boxed values, and what only
+//! mark at once. A call behind a tag test is guessed to be a slow path, and so is a poll, and what only
 //! such blocks reach. Any other call that a loop can avoid is only noted: floats may be saved round it, which costs no
 //! more than their spills did, but none changes bank on its account.
 //!
@@ -48,6 +48,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
                 mark(unit, block, Certainty::Guessed, "its call is behind a tag test or an overflow check")
             }
             Evidence::Poll => mark(unit, block, Certainty::Guessed, "its call answers a poll"),
+            Evidence::FailedCheck => mark(unit, block, Certainty::Sure, "its call answers a failed check"),
             Evidence::Weak => avoidable.push(block),
         }
     }

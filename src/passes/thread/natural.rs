@@ -14,8 +14,8 @@ use cranelift_codegen::ir::{Block, Opcode, Value};
 
 /// Each round mends the outermost loops that need it.
 const ROUNDS: usize = 4;
-/// In instructions. Copying the longer ones too added 13% to the compile time of Go's programs, and made none faster.
-const LARGEST_DETOUR: usize = 300;
+/// In instructions. Copying the longer ones too added 7 points to the compile time of Go's programs, and made none faster.
+const LARGEST_DETOUR: usize = 600;
 /// In blocks. In a larger loop, one jump is of no account.
 const LARGEST_ROTATED: usize = 12;
 
