@@ -227,3 +227,38 @@ fn a_rewrite_limit_stops_at_each_step_in_turn() {
         assert_eq!((report.steps(), report.last_step().is_some(), report.fault()), (limit, limit > 0, None));
     }
 }
+
+/// A long sum, in which only dead code is left for the passes.
+fn plain_arithmetic(tail: &str) -> Function {
+    let sums: String = (10..110).map(|value| format!("v{value} = imul v{}, v0\n", value - 1)).collect();
+    function(&format!("function %f(i64) -> i64 {{\nblock0(v0: i64):\nv8 = ineg v0\nv9 = bnot v0\n{sums}{tail}\n}}"))
+}
+
+#[test]
+fn a_function_that_promises_nothing_is_left_alone_with_a_remark() {
+    let input = plain_arithmetic("return v109");
+    let mut func = input.clone();
+    let report = passes().explain(true).run(&mut func);
+    assert!(!report.changed() && func == input);
+    let [remark] = report.remarks() else { panic!("{:?}", report.remarks()) };
+    assert!(remark.pass == "triage" && remark.text.contains("the code outside loops"), "{remark:?}");
+
+    assert!(passes().everywhere(true).run(&mut input.clone()).changed());
+    assert!(passes().only([Pass::Sweep]).run(&mut input.clone()).changed());
+    assert!(!passes().everywhere(false).only([Pass::Sweep]).run(&mut input.clone()).changed());
+}
+
+#[test]
+fn one_small_loop_that_promises_a_gain_brings_the_passes() {
+    let mut func = plain_arithmetic(
+        "jump block1(v109)\nblock1(v1: i64):\nv2 = bitcast.f64 v1\nv3 = fadd v2, v2\nv4 = bitcast.i64 v3\n\
+         v5 = load.i8 v0\nbrif v5, block1(v4), block2\nblock2:\nreturn v4",
+    );
+    assert!(passes().run(&mut func).rules().any(|(rule, count)| rule == "retype-param" && count > 0));
+}
+
+#[test]
+fn a_manager_prints_its_passes() {
+    let text = format!("{:?}", passes().only([Pass::Slots]).with_pass("mine", |_| 0));
+    assert!(text.contains(r#"passes: ["slots", "mine"]"#), "{text}");
+}

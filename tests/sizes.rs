@@ -20,12 +20,28 @@ fn large_functions_fit_a_small_stack() {
 fn eight_times_the_function_is_at_most_sixteen_times_the_work() {
     let isa = support::isa("", support::AVX2);
     for shape @ (name, n, _) in SHAPES {
-        let [small, large] =
-            [64, 8].map(|part| PassManager::new(&*isa).everywhere(true).run(&mut build(shape, n.min(100_000) / part)));
-        let (is_limited, small, large) =
-            (large.passes().iter().any(|pass| pass.reached_limit), small.work(), large.work());
-        // A work limit is in proportion to the function, but the small one may be far from its own.
-        assert!(small > 0 && large <= small * if is_limited { 32 } else { 16 }, "{name}: {small} steps became {large}");
+        for everywhere in [true, false] {
+            let mut passes = PassManager::new(&*isa).everywhere(everywhere);
+            let [small, large] = [64, 8].map(|part| passes.run(&mut build(shape, n.min(100_000) / part)));
+            let factor = if large.passes().iter().any(|pass| pass.reached_limit) { 32 } else { 16 };
+            // A work limit is in proportion to the function, but the small one may be far from its own.
+            let (small, large) = (small.work(), large.work());
+            assert!(large <= small * factor && (small > 0 || !everywhere), "{name}: {small} steps became {large}");
+        }
+    }
+}
+
+#[test]
+fn no_shape_grows_more_than_threefold() {
+    let isa = support::isa("", support::AVX2);
+    for shape @ (name, _, _) in SHAPES {
+        for n in [100, 300, 1000] {
+            let mut func = build(shape, n);
+            let before = func.to_string().len();
+            PassManager::new(&*isa).everywhere(true).run(&mut func);
+            let after = func.to_string().len();
+            assert!(after <= 3 * before, "{name}, at {n}: {before} bytes of text became {after}");
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
+/// Enough for a base plus an extended and scaled index.
 const SHAPE_DEPTH: u32 = 3;
 
 /// Each group is a ring of accesses.

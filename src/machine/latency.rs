@@ -8,6 +8,7 @@ use super::instructions::price;
 use super::{Item, Machine, Target};
 use cranelift_codegen::ir::Opcode::*;
 
+/// The cycles that a move between the banks takes, on recent x86-64 and aarch64 cores.
 const CROSSING: u32 = 3;
 
 impl Target {

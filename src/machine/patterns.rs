@@ -42,6 +42,7 @@ impl Target {
 
     /// Whether x86-64 can read `load` as a memory operand of `user`, its only user.
     pub fn merges_load(&self, ir: &Ir<'_>, value: Value, user: Inst) -> bool {
+        // Any effect between the two parts them, so a merged load is seldom far from its user.
         const NEARBY: usize = 16;
         if !self.any_x64() || ir.use_count(value) != 1 {
             return false;

@@ -51,6 +51,7 @@ pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
 
 /// How many accesses each region can repeat unnoticed. Parting those costs less than asking whether stock merges them.
 fn spare_accesses(ir: &Ir<'_>) -> SecondaryMap<Block, usize> {
+    // An access and its cast are then 2% of the region.
     const INSTRUCTIONS_PER_SPARE_ACCESS: usize = 100;
     let mut spare = SecondaryMap::new();
     for region in ir.regions() {

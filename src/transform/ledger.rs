@@ -127,6 +127,7 @@ impl Ledger {
 
 /// The nearest values that `inst` is computed from, each with the cycles on the longest way from there to its result.
 fn latencies(ir: &Ir<'_>, target: &Target, inst: Inst) -> Map<Value, u32> {
+    // More than a plan can replace: sixteen lanes, each extracted, computed and inserted.
     const VISITS: usize = 64;
     let mut delays = Map::<Value, u32>::default();
     let mut pending = std::collections::VecDeque::from([(inst, 0)]);

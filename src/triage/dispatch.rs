@@ -42,6 +42,7 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
 
     // A depth-first search, for an edge to a block that is still on its path.
     let (mut seen, mut on_path, mut path) = (Set::default(), Set::default(), Vec::new());
+    ir.charge(ir.loops().body(header).len());
     for &root in ir.loops().body(header) {
         let mut next = Some(root);
         loop {

@@ -1,10 +1,10 @@
 //! Decides whether any region of a function is worth the passes, before anything is built or copied.
 //!
-//! The passes and their safeguards cost a third of what Cranelift does, and most code from an optimising compiler has
+//! The passes and their safeguards cost more than half of what Cranelift does, and most code from an optimising compiler has
 //! nothing for them. One backward walk finds the live instructions of each warm region, and adds up the [`signs`] of work
 //! among them. Each region is judged by itself, and one that is worth it brings the passes to the whole function.
 //!
-//! It only chooses whether the passes run. It costs about 2% of Cranelift's time.
+//! It only chooses whether the passes run. It costs 3% to 4% of Cranelift's time.
 
 mod dispatch;
 mod signs;
@@ -15,8 +15,8 @@ use crate::journal::Journal;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 
-/// A region is worth the passes if they may save one of its instructions in so many. At half that share, the functions
-/// that came in from six WebAssembly programs were no faster for it.
+/// A region is worth the passes if they may save one of its instructions in so many. Each region is then promised
+/// over 10%, for the 60% or more that the passes add to its function's compile time.
 const INSTRUCTIONS_PER_SAVING: u32 = 8;
 /// A function this small, and with no call, gets the passes whatever it has. They take a few microseconds.
 const SMALL_LEAF: usize = 64;
@@ -29,7 +29,7 @@ const MOST_AVOIDABLE_CALLS: u32 = 2;
 /// A call that runs in this share of its region's runs is taken to run in all.
 const USUAL_SHARE: f64 = 0.9;
 /// With no profile, any loop is as likely to be the hot one as any other. So where loops have more instructions than this,
-/// one in so many must lie in a region with some promise. Half of Rapier's compile time goes to functions that fail this.
+/// one in so many must lie in a region with some promise.
 const FEW_LOOPS: usize = 2000;
 const LOOPS_PER_PROMISING: usize = 8;
 

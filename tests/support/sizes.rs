@@ -5,7 +5,7 @@ use clif_fold::cranelift_codegen::ir::Function;
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 20] = [
+pub const SHAPES: [Shape; 27] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -26,6 +26,13 @@ pub const SHAPES: [Shape; 20] = [
     ("loop of guarded operations", 10_000, guarded_loop),
     ("many guarded loops", 10_000, guarded_loops),
     ("dispatch by constants", 40_000, dispatch),
+    ("nest of dispatch loops", 20_000, dispatch_nest),
+    ("variables across guarded operations", 10_000, variables_across_merges),
+    ("guards in one block", 40_000, guards_in_one_block),
+    ("tag tests that share an arm", 40_000, shared_arm),
+    ("checks and back edges", 20_000, checks_and_back_edges),
+    ("exits that share values", 20_000, shared_exit),
+    ("copies from field to field", 100_000, copy_chain),
 ];
 
 /// `v0` is a pointer, `v1` an `i64`, `v2` an `f64`, `v3` an `i32` and `v4` an `i8x16`. Bodies number from `v10`.
@@ -304,6 +311,93 @@ fn dispatch(n: usize) -> String {
         "jump block1(v3, v1)\nblock1(v8: i32, v9: i64):\nbr_table v8, block2, [{}]\nblock2:\nreturn v9\n{}",
         targets.join(", "),
         each(0..n, state)
+    )
+}
+
+fn dispatch_nest(n: usize) -> String {
+    let header =
+        |i: usize| format!("block{i}(v{0}: i32):\nbrif v{0}, block{1}, block{2}(v9)\n", 10 + i, n + 1 + i, i + 1);
+    let latch = |i: usize| format!("block{}:\ncall fn0()\nbrif v3, block{i}(v9), block{}\n", n + 1 + i, n + i);
+    format!(
+        "v9 = iconst.i32 0\njump block1(v9)\n{}block{n}(v8: i32):\njump block{}\n{}block{}:\nreturn v1\n",
+        each(1..n, header),
+        2 * n,
+        each(1..n, latch),
+        n + 1
+    )
+}
+
+/// Loads `n` words into the values from `v{first}` on, and stores them again.
+fn loads_and_stores(n: usize, first: usize) -> [String; 2] {
+    [
+        each(0..n, |i| format!("v{} = load.i64 v0+{}\n", first + i, 8 * i)),
+        each(0..n, |i| format!("store v{}, v1+{}\n", first + i, 8 * i)),
+    ]
+}
+
+fn variables_across_merges(n: usize) -> String {
+    let (operations, latch) = (each(1..n, |i| guarded(i, &format!("jump block{}(SUM)", 3 * i + 4))), 3 * n + 1);
+    let [loads, stores] = loads_and_stores(n, 10 + 5 * n);
+    format!(
+        "{TAG}block1(v7: i64):\n{loads}jump block4(v7)\n{operations}block{latch}(v8: i64):\n{stores}\
+         brif v3, block1(v8), block2\nblock2:\nreturn v8\n"
+    )
+}
+
+/// A loop that runs `start`, and tests the tags of the values from `v10` on. A failed test runs `slow`, and a call.
+fn tag_tests(n: usize, start: &str, slow: &str) -> String {
+    let test = |i: usize| {
+        let ([test, float, square], next) = ([0, 1, 2].map(|step| 10 + 2 * n + 3 * i + step), 10 + i);
+        format!(
+            "v{test} = icmp ult v{next}, v9\nbrif v{test}, block{next}, block2\nblock{next}:\n\
+             v{float} = bitcast.f64 v{next}\nv{square} = fmul v{float}, v{float}\nstore v{square}, v0\n"
+        )
+    };
+    format!(
+        "{TAG}block1(v7: i64):\n{start}{}v6 = icmp ult v10, v9\nbrif v6, block3, block5\nblock2:\n{slow}brif v3, block5, block3\n\
+         block5 cold:\ncall fn0()\njump block3\nblock3:\nbrif v3, block1(v7), block4\nblock4:\nreturn v7\n",
+        each(0..n, test)
+    )
+}
+
+fn guards_in_one_block(n: usize) -> String {
+    tag_tests(n, &loads_and_stores(n, 10)[0], "").replace("block2:", "block2 cold:")
+}
+
+fn shared_arm(n: usize) -> String {
+    tag_tests(n, &loads_and_stores(n, 10)[0], &loads_and_stores(n, 10 + n).concat())
+}
+
+/// A loop that runs `start`, makes `n` invariant checks, and has `n` branches to `target`. It leaves through `end`.
+fn checked_loop(n: usize, start: &str, target: &str, end: &str) -> String {
+    let check = |i: usize| {
+        let [bound, test] = [0, 1].map(|step| 10 + n + 2 * i + step);
+        format!("v{bound} = iconst.i64 {i}\nv{test} = icmp eq v1, v{bound}\ntrapnz v{test}, user1\n")
+    };
+    let branch = |i: usize| format!("brif v{0}, block{0}, {target}\nblock{0}:\n", 10 + i);
+    format!(
+        "jump block1\nblock1:\n{start}{}{}brif v3, block1, block2\nblock2:\n{end}return v1\n",
+        each(0..n, check),
+        each(0..n, branch)
+    )
+}
+
+fn checks_and_back_edges(n: usize) -> String {
+    checked_loop(n, &loads_and_stores(n, 10)[0], "block1", "")
+}
+
+fn shared_exit(n: usize) -> String {
+    let [loads, stores] = loads_and_stores(n, 10);
+    checked_loop(n, &loads, "block2", &stores)
+}
+
+fn copy_chain(n: usize) -> String {
+    let copy = |i: usize| format!("v{0} = load.i64 v5+{1}\nstore v{0}, v5+{2}\n", 10 + i, 8 * (n - i), 8 * (n - i - 1));
+    format!(
+        "v5 = stack_addr.i64 ss0\nstore v1, v5+{}\n{}v6 = load.i64 v5\n{}return v6\n",
+        8 * (n - 1),
+        each(1..n, copy),
+        "store v6, v0\n".repeat(n)
     )
 }
 

@@ -16,6 +16,7 @@ const HIGH_WORDS: [&str; 3] = [
     "HH+hi(HL)+hi(LH+hi(LL)+lo(HL))",
     "HH+hi(HL)+hi(LH)+hi(hi(LL)+lo(HL)+lo(LH))",
 ];
+/// The longest of those sums, and the deepest.
 const MOST_TERMS: usize = 4;
 const DEPTH: u32 = 9;
 

@@ -13,6 +13,7 @@ use crate::transform::{Id, whole_lane};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
+/// How many operations one search may look through: three for each of sixteen lanes.
 const FUEL: u32 = 48;
 
 /// An operation that is the same on a scalar as on each lane of a vector.

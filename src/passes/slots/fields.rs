@@ -124,6 +124,7 @@ fn only_serves_rare_code(unit: &mut Unit<'_>, touches: &[Touch]) -> bool {
 
 /// Whether a call comes shortly before `load`, with no store to the field in between.
 fn follows_call(unit: &Unit<'_>, load: Inst, touches: &[Touch]) -> bool {
+    // Room for a front end to reload every register after a call.
     const NEARBY: usize = 128;
     let ir = &unit.ir;
     let previous = |&inst: &Inst| match (ir.layout.prev_inst(inst), ir.incoming(ir.block_of(inst))) {

@@ -97,7 +97,7 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
         };
         match plan {
             Ok(plan) if allowance.spend(ir, &plan.copies(ir)) => plans.push(plan),
-            Ok(_) => unit.journal.declined(format_args!("{region} is not copied: the function would grow too much")),
+            Ok(_) => unit.journal.limit(format_args!("{region} is not copied, for its size")),
             Err(reason) => unit.journal.declined(format_args!("{region} is not copied: {reason}")),
         }
     }

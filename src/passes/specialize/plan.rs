@@ -15,8 +15,8 @@ const CONDITIONAL_SHARE: f64 = 0.5;
 /// With no more tag tests than this in an iteration, `cold-calls` and `retype` do as well without a copy.
 const FEWEST_TESTS: f64 = 1.0;
 /// Each branch that a copy keeps is more for Cranelift to compile, and each side exit adds merges to the original. So a
-/// copy may keep this many, and two more for each three that it saves. Loops that gain 3x keep up to one for each two. Those
-/// of WrenLift's n-body, which gain nothing, keep more than they save.
+/// copy may keep this many, and two more for each three that it saves. That admits the boxed loops that gain 3x, and leaves
+/// out those of WrenLift's n-body, which gain nothing.
 const FREE_BRANCHES: usize = 8;
 const KEPT_PER_THREE_SAVED: usize = 2;
 /// A constant, a mask, a comparison and a branch.

@@ -106,6 +106,7 @@ pub(super) fn dispatch(ir: &Ir<'_>, guarded: &Guarded, header: Block) -> Option<
 /// Whether the dispatch only gives a large loop its one entry, as an optimising compiler's does. Without it, most of
 /// the loop would have to be copied, for the sake of a few edges.
 pub(super) fn joins_entries(ir: &Ir<'_>, header: Block, ways: &[Way]) -> bool {
+    // An interpreter's or Go's dispatch has an edge for every few blocks.
     const MOST_BLOCKS_PER_EDGE: usize = 64;
     ir.loops().body(header).len() > MOST_BLOCKS_PER_EDGE * ways.len()
 }

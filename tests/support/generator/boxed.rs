@@ -199,7 +199,13 @@ impl Generator<'_> {
             self.b.ins().bitcast(F64, MemFlagsData::new(), bits)
         });
         let opcode = self.pick(&[Fadd, Fsub, Fmul, Fdiv, Fmin, Fcopysign]);
-        let float = self.op(opcode, &floats);
+        let mut float = self.op(opcode, &floats);
+        if self.one_in(8) {
+            // Before SSE4.1 this is a library call, and it is often invariant.
+            let variable = self.get(F64);
+            let rounded = self.op(Floor, &[variable]);
+            float = self.op(Fadd, &[float, rounded]);
+        }
         let boxed = self.box_float(scheme, float);
         self.b.ins().jump(merge, &boxed.map(Into::into));
 

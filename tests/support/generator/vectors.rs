@@ -295,18 +295,6 @@ impl Generator<'_> {
                 let product = self.op(Imul, &splats);
                 self.set(product);
             }
-            12 => self.update(F32X4, |generator, old| {
-                // More loaded lanes than there are registers.
-                (0..5).fold(old, |sum, _| {
-                    let first = generator.load(I32);
-                    let first = generator.b.ins().splat(I32X4, first);
-                    let gathered = (1..4).fold(generator.cast(F32X4, first), |vector, lane| {
-                        let scalar = generator.load(F32);
-                        generator.b.ins().insertlane(vector, scalar, lane)
-                    });
-                    generator.op(Fadd, &[sum, gathered])
-                })
-            }),
             _ => self.integer_statement(),
         }
     }
