@@ -131,6 +131,8 @@ impl Plan {
             // A parameter may come round as the NaN that arithmetic makes, with no guard on the way.
             let fact = class.fact(ir.ty(value), ir.def_block(value) == self.header);
             guarded.entry(self.header).or_default().push((value, fact));
+            // A scope keeps no fact of a value with one reader, which it takes to be the test.
+            facts.set(value, &fact);
         }
         for &(value, class) in &self.within {
             guarded.entry(ir.def_block(value)).or_default().push((value, class.fact(ir.ty(value), false)));
