@@ -1,6 +1,7 @@
 //! Puts the casts between the banks where they run least, and shares them.
 //!
-//! Cranelift's optimiser would do much of this, but it splits no edge, and it does not run at `opt_level=none`.
+//! Cranelift's optimiser would do much of this, but it splits no edge, and it does not run at `opt_level=none`. It also
+//! sinks each cast to its uses, and past any call. So that is done here, for `cold-calls` to see which value lives on.
 
 use super::sites::{Site, is_conditional_argument};
 use super::webs::crossing;
@@ -41,8 +42,10 @@ impl Placer {
         let uses: Vec<(Use, Value)> = casts.flat_map(|cast| unit.ir.uses(cast).map(move |user| (user, cast))).collect();
         let Some(&(_, first)) = uses.first() else { return };
         // One cast is in the right place already, unless a branch that does not need it comes after it.
+        let is_used_at_home = || uses.iter().any(|(user, _)| unit.ir.block_of(user.inst) == unit.ir.def_block(first));
         if uses.iter().all(|&(user, cast)| cast == first && !is_conditional_argument(unit, user))
             && !self.is_hotter_than_uses(unit, first, &uses)
+            && (!unit.ir.has_any(Kind::Call) || is_used_at_home())
         {
             return;
         }
@@ -85,7 +88,9 @@ impl Placer {
         let (ir, home) = (&mut unit.ir, site.block);
         let old_block = ir.def_block(old);
         let in_time = old_block == home && ir.def(old).is_some_and(|def| ir.layout.pp_cmp(def, position).is_lt());
+        let is_invariant = ir.loops().innermost(home).is_some_and(|header| !ir.loops().contains(header, old_block));
         let no_hotter = old_block != home
+            && (is_invariant || !ir.has_any(Kind::Call))
             && ir.dominators().dominates(old_block, home)
             && ir.heat().block(old_block) <= ir.heat().block(home);
         if site.edge.is_none() && (in_time || no_hotter) {
