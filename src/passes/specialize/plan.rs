@@ -14,6 +14,9 @@ use std::fmt;
 const CONDITIONAL_SHARE: f64 = 0.5;
 /// With no more tag tests than this in an iteration, `cold-calls` and `retype` do as well without a copy.
 const FEWEST_TESTS: f64 = 1.0;
+/// Beside calls, a test saved is worth little, and a callee's result is the likeliest value to change type. A loop with two
+/// tests and one such call ran at 0.9x with a copy, and 1.1x without.
+const CALLS_PER_TEST: usize = 3;
 /// Each branch that a copy keeps is more for Cranelift to compile, and each side exit adds merges to the original. So a
 /// copy may keep this many, and two more for each three that it saves. That admits the boxed loops that gain 3x, and leaves
 /// out those of WrenLift's n-body, which gain nothing.
@@ -77,7 +80,10 @@ impl Plan {
                 }
             }
         }
-        if exits_per_iteration <= FEWEST_TESTS || plan.side_exits.len() <= plan.within.len() + repeated {
+        let warm = trace.blocks.iter().filter(|&&block| !ir.heat().is_cold(block));
+        let calls = warm.flat_map(|&block| ir.insts(block)).filter(|&inst| ir.opcode(inst).is_call()).count();
+        let fewest_tests = FEWEST_TESTS + calls.div_ceil(CALLS_PER_TEST) as f64;
+        if exits_per_iteration <= fewest_tests || plan.side_exits.len() <= plan.within.len() + repeated {
             return Err("too few tests on its usual path would be saved");
         }
         let branches = trace.blocks.iter().filter(|&&block| ir.outgoing(block).len() > 1).count();
