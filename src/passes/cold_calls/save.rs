@@ -136,7 +136,11 @@ fn events(unit: &mut Unit<'_>, saved: &Saved, frame: &mut Frame) -> Vec<(Block, 
     let blocks = || saved.calls.iter().map(|&call| ir.block_of(call));
     let is_invariant = ir.loops().depth(def_block) == 0 && blocks().all(|block| ir.loops().depth(block) > 0);
     let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !ir.heat().is_cold(block));
-    let home = if is_invariant && stores_once { Some(frame.home(ir, saved.value)) } else { None };
+    // A variable that went through memory round each of many calls would be a long chain, if the guess that they are rare
+    // is wrong. One store in each iteration is nearly free.
+    let is_guessed = |&block: &Block| !ir.heat().is_surely_cold(block) && !ir.is_fallback(block);
+    let would_chain = blocks().filter(is_guessed).count() > FEW_CALLS;
+    let home = if is_invariant && stores_once || would_chain { Some(frame.home(ir, saved.value)) } else { None };
 
     let definition = ir.def(saved.value).unwrap_or_else(|| ir.first_inst(def_block));
     let mut events = vec![(def_block, definition, Event::Define)];
