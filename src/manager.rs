@@ -167,7 +167,7 @@ impl PassManager {
     }
 
     /// Runs the passes on every function. Otherwise one is left alone if no loop of it, nor the code outside its loops,
-    /// promises to gain much. On code from an optimising compiler, this adds a third to the compile time.
+    /// promises to gain much. On code from an optimising compiler, this adds a third or more to the compile time.
     #[must_use]
     pub fn everywhere(mut self, on: bool) -> Self {
         self.options.everywhere = Some(on);
