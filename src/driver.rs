@@ -77,9 +77,10 @@ impl Run<'_> {
         self.stage(func, journal, &[FINISH])
     }
 
-    /// Runs some rows. If the safeguards refuse the result, it tries again with less inlining, or leaves the input.
+    /// Runs some rows. If the safeguards refuse the result, it tries again with less, or leaves the input.
     fn stage(&mut self, func: &mut Function, journal: &mut Journal, tables: &[&'static [Row]]) -> Result<(), Fault> {
-        let rows: Vec<&Row> = tables.iter().copied().flatten().filter(|row| self.selected.contains(row.0)).collect();
+        let mut rows: Vec<&Row> =
+            tables.iter().copied().flatten().filter(|row| self.selected.contains(row.0)).collect();
         match (self.inlining, rows.first()) {
             (Some(_), _) => journal.start(INLINE),
             (None, Some(first)) => journal.start(first.0.name()),
@@ -120,6 +121,11 @@ impl Run<'_> {
                 Some(_) if has_inlined => {
                     journal.declined(format_args!("nothing is inlined: {}", broken.reason()));
                     self.inlining = None;
+                }
+                // A constant has probably reached the guard through memory.
+                _ if broken == Broken::SpectreGuard && rows.iter().any(|row| forwards_stores(row.0)) => {
+                    journal.declined(format_args!("all memory stays as it is: {}", broken.reason()));
+                    rows.retain(|row| !forwards_stores(row.0));
                 }
                 _ => {
                     journal.declined(format_args!("the function is left alone: {}", broken.reason()));
@@ -256,6 +262,10 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+fn forwards_stores(pass: Pass) -> bool {
+    matches!(pass, Pass::Slots | Pass::Memory)
 }
 
 impl<'a> Record<'a> {

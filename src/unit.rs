@@ -1,6 +1,7 @@
 //! The function being optimised, with everything that a pass may consult.
 
 use crate::Hints;
+use crate::analysis::invariance::hoisted_divisions;
 use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
 use crate::hints::{Base, ReadOnlyMemory};
@@ -8,7 +9,8 @@ use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::symbols::Symbols;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Function, Inst};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -45,6 +47,8 @@ pub(crate) struct Unit<'a> {
     pub target: &'a Target,
     pub options: &'a Options,
     pub hints: &'a Hints,
+    /// The divisions and roots that Cranelift would hoist out of the input's loops.
+    pub hoisted_in_input: EntitySet<Inst>,
     pub noalias: Vec<Noalias>,
     pub inlining: Option<Inlining<'a>>,
     pub journal: &'a mut Journal,
@@ -59,6 +63,7 @@ impl<'a> Unit<'a> {
         journal: &'a mut Journal,
     ) -> Self {
         let noalias = Noalias::record(&ir, &hints.noalias);
-        Self { ir, target, options, hints, noalias, inlining: None, journal }
+        let hoisted_in_input = hoisted_divisions(&ir);
+        Self { ir, target, options, hints, hoisted_in_input, noalias, inlining: None, journal }
     }
 }

@@ -4,8 +4,9 @@
 //! its operands, and makes a constant again wherever it is used. [`Hoisting`] says so for many instructions, and
 //! [`is_invariant`] for one.
 
-use crate::host::{Inspect, Map};
-use crate::ir::{Ir, Loops};
+use crate::host::{Access, Inspect, Map};
+use crate::ir::{Ir, Kind, Loops};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
@@ -22,7 +23,7 @@ pub(crate) fn is_rematerialized(ir: &Ir<'_>, value: Value) -> bool {
 /// The outermost loop round `block` that holds none of `homes`, which an instruction that reads values from there
 /// therefore leaves.
 pub(crate) fn outermost_left(loops: &Loops, block: Block, homes: &[Block]) -> Option<Block> {
-    let is_left = |&header: &Block| homes.iter().all(|&home| !loops.contains(header, home));
+    let is_left = |&header: &Block| loops.is_natural(header) && homes.iter().all(|&home| !loops.contains(header, home));
     loops.nest(block).take(HOIST_LIMIT).take_while(is_left).last()
 }
 
@@ -57,22 +58,64 @@ impl Hoisting {
     }
 }
 
-/// Whether an instruction with one result leaves the loop that it is in.
-pub(crate) fn is_hoisted(ir: &Ir<'_>, inst: Inst) -> bool {
-    ir.loops().innermost(ir.block_of(inst)).is_some_and(|header| is_invariant(ir, header, ir.result(inst)))
+/// Whether a branch puts the code after its loop in the middle of it. Cranelift hoists nothing out of the rest.
+pub(crate) fn leaves_loop_too_early(ir: &Ir<'_>, block: Block) -> bool {
+    let Some(header) = ir.loops().innermost(block) else { return false };
+    if ir.outgoing(block).len() != 2 || ir.opcode(ir.terminator(block)) != Opcode::Brif {
+        return false;
+    }
+    let [first, second] = [0, 1].map(|slot| ir[ir.edge_from(block, slot)].to);
+    first != header
+        && ir.loops().contains(header, first)
+        && !ir.loops().contains(header, second)
+        && !ir.retreats(ir.edge_from(block, 1))
+        && !ir.is_out_of_line(first)
+}
+
+/// The [divisions](Kind::Division) that leave their loops as the function stands.
+pub(crate) fn hoisted_divisions(ir: &Ir<'_>) -> EntitySet<Inst> {
+    let (mut hoisting, mut hoisted, mut is_broken) = (Hoisting::default(), EntitySet::new(), EntitySet::new());
+    if !ir.has_any(Kind::Division) {
+        return hoisted;
+    }
+    for &block in ir.blocks() {
+        let Some(header) = ir.loops().innermost(block) else { continue };
+        if !is_broken.contains(header) {
+            hoisted.extend(
+                ir.insts(block)
+                    .filter(|&inst| hoisting.visit(ir, inst).is_some() && ir.is_of_kind(inst, Kind::Division)),
+            );
+        }
+        if leaves_loop_too_early(ir, block) {
+            is_broken.insert(header);
+        }
+    }
+    hoisted
+}
+
+/// Whether an instruction with one result may leave the loop that it is in. A load may get its value from before the loop.
+pub(crate) fn may_be_hoisted(ir: &Ir<'_>, inst: Inst) -> bool {
+    let Some(header) = ir.loops().innermost(ir.block_of(inst)) else { return false };
+    let may_float = |inst| ir.floats_freely(inst) || Access::of(ir, inst).is_some();
+    is_made_outside(ir, header, ir.result(inst), may_float).unwrap_or(true)
 }
 
 /// Whether `value` is the same in every iteration of a loop. A large expression is taken to vary.
 pub(crate) fn is_invariant(ir: &Ir<'_>, header: Block, value: Value) -> bool {
+    is_made_outside(ir, header, value, |inst| ir.floats_freely(inst)).unwrap_or(false)
+}
+
+/// Whether the loop makes `value` only by such instructions, from values that it does not make. `None` if it takes too many.
+fn is_made_outside(ir: &Ir<'_>, header: Block, value: Value, floats: impl Fn(Inst) -> bool) -> Option<bool> {
     let mut pending = SmallVec::<[Value; EXPRESSION_LIMIT]>::from_slice(&[value]);
-    for _ in 0..EXPRESSION_LIMIT {
-        let Some(value) = pending.pop() else { return true };
+    for next in 0..EXPRESSION_LIMIT {
+        let Some(&value) = pending.get(next) else { return Some(true) };
         if ir.loops().contains(header, ir.def_block(value)) {
             match ir.def(value) {
-                Some(inst) if ir.floats_freely(inst) => pending.extend(ir.args(inst)),
-                _ => return false,
+                Some(inst) if floats(inst) => pending.extend(ir.args(inst)),
+                _ => return Some(false),
             }
         }
     }
-    false
+    None
 }

@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     FieldStore,
     /// A scalar operation that may be a part of something spelled out.
     Idiom,
+    /// A float division or root. It takes over ten cycles, and Cranelift hoists it even from an arm that may never run.
+    Division,
     /// Traps or does not, by its operands alone.
     Check,
     /// A safepoint that is no plain call, or another place where a debugger or collector looks at the frame.
@@ -68,8 +70,12 @@ impl Ir<'_> {
     pub fn unordered(&self, kind: Kind) -> impl Iterator<Item = Inst> + Clone + '_ {
         self.tables.census.0[kind as usize].iter().copied().filter(move |&inst| {
             self.charge(1);
-            self.is_placed(inst) && self.tables.insts[inst].kinds.has(kind)
+            self.is_placed(inst) && self.is_of_kind(inst, kind)
         })
+    }
+
+    pub fn is_of_kind(&self, inst: Inst, kind: Kind) -> bool {
+        self.tables.insts[inst].kinds.has(kind)
     }
 
     pub fn has_any(&self, kind: Kind) -> bool {
@@ -150,6 +156,7 @@ impl Ir<'_> {
         match opcode {
             Bitcast => kinds.add(Kind::Cast),
             Extractlane => kinds.add(Kind::Vector),
+            Fdiv | Sqrt => kinds.add(Kind::Division),
             Select if ty.is_float() => kinds.add(Kind::FloatSelect),
             Select if self.args(inst).skip(1).all(|arm| self.is_literal(arm)) => kinds.add(Kind::BoxedCondition),
             Call | CallIndirect | TryCall | TryCallIndirect => kinds.add(Kind::Call),

@@ -10,13 +10,13 @@
 //!
 //! It is sound because the condition and the destinations are both swapped. It costs one look at each block of a loop.
 
+use crate::analysis::invariance::leaves_loop_too_early;
 use crate::host::Inspect;
-use crate::ir::Ir;
 use crate::machine::Tier;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Value, types};
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let ir = &unit.ir;
@@ -29,19 +29,6 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             unit.journal.count(Rule::InvertBranch);
         }
     }
-}
-
-fn leaves_loop_too_early(ir: &Ir<'_>, block: Block) -> bool {
-    let Some(header) = ir.loops().innermost(block) else { return false };
-    if ir.outgoing(block).len() != 2 || ir.opcode(ir.terminator(block)) != Opcode::Brif {
-        return false;
-    }
-    let [first, second] = [0, 1].map(|slot| ir[ir.edge_from(block, slot)].to);
-    first != header
-        && ir.loops().contains(header, first)
-        && !ir.loops().contains(header, second)
-        && !ir.retreats(ir.edge_from(block, 1))
-        && !ir.is_out_of_line(first)
 }
 
 /// The opposite of a branch's condition, where that costs no more.

@@ -18,7 +18,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 /// A region is worth the passes if they may save one of its instructions in so many. Each region is then promised
 /// over 10%, for the 60% or more that the passes add to its function's compile time.
 const INSTRUCTIONS_PER_SAVING: u32 = 8;
-/// A function this small, and with no call, gets the passes whatever it has. They take a few microseconds.
+/// A function this small gets the passes whatever it has, if it or its loops make no call. They take a few microseconds.
 const SMALL_LEAF: usize = 64;
 /// Saving and restoring five registers, or a few spills on a loop's chain, is 4% of so many instructions.
 const LARGEST_SPILLING: u32 = 256;
@@ -119,7 +119,9 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
         }
     }
     let is_small_leaf = regions.iter().map(|region| region.size).sum::<usize>() <= SMALL_LEAF
-        && regions.iter().all(|region| walk.tallies[region.start].is_call_free());
+        && regions
+            .iter()
+            .all(|region| walk.tallies[region.start].is_call_free() || !region.is_loop && regions.len() > 1);
     let (mut in_loops, mut promising) = (0, 0);
     for &region in &regions {
         match walk.judge(region) {

@@ -17,6 +17,8 @@ pub(super) const FIELD_STORE: u32 = 4;
 const CHECK: u32 = 2;
 const LANE_MOVE: u32 = 1;
 const IDIOM: u32 = 2;
+/// It takes as long as a dozen other instructions, and one by a constant as long as four.
+const DIVISION: u32 = 8;
 /// A slow call in a diamond has a test and a merge.
 const DIAMOND: u32 = 2;
 /// Whatever is computed only for the cycle goes with it.
@@ -36,6 +38,10 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
         Shuffle | Swizzle | Insertlane | Extractlane | Bitselect | Vconst => tally.other_savings += LANE_MOVE,
         Ishl | Ushr if ty().is_vector() => tally.other_savings += LANE_MOVE,
         Smulhi | FcvtToUintSat | Isplit | Iconcat => tally.other_savings += IDIOM,
+        // One of the four partial products that spell out a high word.
+        Imul if func.args(inst).any(|factor| is_high_half(func, factor)) => tally.other_savings += IDIOM,
+        // The divisor may be a constant that only the passes see.
+        Udiv | Sdiv | Urem | Srem if starts_as_constant(ir, func.arg(inst, 1)) => tally.other_savings += DIVISION,
         Select if ty().is_float() => tally.other_savings += IDIOM,
         Fadd | Fsub | Fmul | Fdiv => tally.floats += 1,
         _ => match *data {
@@ -47,6 +53,16 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
             _ => {}
         },
     }
+}
+
+fn is_high_half(func: &Function, value: Value) -> bool {
+    func.def_by(value, Opcode::Ushr).is_some_and(|shift| func.literal(func.arg(shift, 1)) == Some(32))
+}
+
+fn starts_as_constant(ir: &Ir<'_>, value: Value) -> bool {
+    let func: &Function = ir;
+    let first_input = |(block, index)| early_arg(ir, *ir.incoming(block).first()?, index);
+    func.as_param(value).and_then(first_input).is_some_and(|input| func.literal(input).is_some())
 }
 
 #[inline]

@@ -14,8 +14,8 @@
 //!
 //! This is static branch prediction (Ball and Larus, 1993), and it writes to the table of heat. An error path gets the
 //! mark at once. A call behind a tag test is guessed to be a slow path, and so is a poll, and what only
-//! such blocks reach. Any other call that a loop can avoid is only noted: floats may be saved round it, which costs no
-//! more than their spills did, but none changes bank on its account.
+//! such blocks reach. Any other call that a loop can avoid is only noted: floats may be saved round it, which costs about
+//! what their spills did, but none changes bank on its account.
 //!
 //! It is sound because a mark changes no behaviour. The embedder's marks stay, and a block that has a count is never
 //! guessed at. It costs one look at each block, and a bounded look round each call.

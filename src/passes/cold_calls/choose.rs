@@ -15,6 +15,9 @@ use std::cell::LazyCell;
 const INSTRUCTIONS_PER_SAVE: usize = 2;
 /// Enough for every register round two calls.
 const SAVES_FLOOR: usize = 64;
+/// An arm of an `if` is taken to run in half the iterations. Two saves are under a tenth of the shortest call and loop.
+const IDLE_SHARE: f64 = 0.5;
+const MOST_IDLE_SAVES: usize = 2;
 
 /// A value, and the calls to save it round. Those of one block are together and in order.
 pub(super) struct Saved {
@@ -28,6 +31,7 @@ pub(super) fn values_to_save(unit: &mut Unit<'_>, scopes: &Scopes, variables: &E
     let candidates = candidates(unit, scopes, variables);
     let mut plan = rare_calls_crossed(unit, scopes, &candidates, variables);
     keep_what_pays(unit, scopes, &mut plan);
+    limit_idle_saves(&unit.ir, &mut plan);
     limit_growth(unit, &mut plan);
     plan
 }
@@ -201,6 +205,34 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
         for &call in calls.iter() {
             saved_at[call][*bank] += 1;
         }
+        !calls.is_empty()
+    });
+}
+
+/// A call that its loop can avoid may be made every time. A value that only the other arm touches could then have stayed
+/// in its spill slot, so few of those are saved.
+fn limit_idle_saves(ir: &Ir<'_>, plan: &mut Vec<Saved>) {
+    let mut idle = SecondaryMap::<Inst, usize>::new();
+    plan.retain_mut(|Saved { value, calls, .. }| {
+        let is_idle = LazyCell::new(|| {
+            let is_usual = |block| {
+                ir.loops().depth(block) > 0
+                    && ir.heat().block(block) > IDLE_SHARE * ir.heat().block(ir.region_of(block))
+            };
+            let is_read =
+                |value| ir.uses(value).any(|user| ir.param_fed_by(user).is_none() && is_usual(ir.block_of(user.inst)));
+            let is_made = ir.def(*value).is_some() && ir.loops().depth(ir.def_block(*value)) > 0;
+            !is_made
+                && !is_read(*value)
+                && !ir.uses(*value).filter_map(|user| ir.param_fed_by(user)).take(2).any(is_read)
+        });
+        calls.retain(|&call| {
+            if ir.heat().is_cold(ir.block_of(call)) || !*is_idle {
+                return true;
+            }
+            idle[call] += 1;
+            idle[call] <= MOST_IDLE_SAVES
+        });
         !calls.is_empty()
     });
 }

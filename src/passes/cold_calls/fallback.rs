@@ -21,9 +21,12 @@ pub(super) fn fast_loops(ir: &Ir<'_>) -> Vec<Block> {
     loops.headers.iter().copied().filter(is_outermost).filter(|&header| loops.is_natural(header)).collect()
 }
 
-/// The values that are passed to or from the copies' parameters. The allocator gives each such web one place.
 pub(super) fn variables(ir: &Ir<'_>, fast_loops: &[Block]) -> EntitySet<Value> {
-    let mut pending: Vec<Value> = fast_loops.iter().flat_map(|&header| ir.params(header)).collect();
+    webs_of(ir, fast_loops.iter().flat_map(|&header| ir.params(header)).collect())
+}
+
+/// The values that are passed to or from these parameters. The allocator gives each such web one place.
+pub(super) fn webs_of(ir: &Ir<'_>, mut pending: Vec<Value>) -> EntitySet<Value> {
     let mut variables = EntitySet::new();
     while let Some(value) = pending.pop() {
         if !is_rematerialized(ir, value) && variables.insert(value) {

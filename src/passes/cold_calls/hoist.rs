@@ -14,7 +14,7 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 
 pub(super) fn invariants(unit: &mut Unit<'_>, scopes: Option<&Scopes>, fast_loops: &[Block]) {
     let saved_banks = banks_saved_in_loops(unit, scopes, fast_loops);
-    if saved_banks.is_empty() || unit.ir.loops().irreducible {
+    if saved_banks.is_empty() {
         return;
     }
     let invariants = find(unit, &saved_banks);

@@ -24,6 +24,7 @@ mod choose;
 mod fallback;
 mod frame;
 mod hoist;
+mod outside;
 mod pin;
 mod save;
 mod scopes;
@@ -35,6 +36,9 @@ use scopes::Scopes;
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let Some(pointer) = unit.target.pointer else { return };
     let mut frame = Frame::new(pointer);
+    pin::conditional_divisions(unit, &mut frame);
+    let plan = outside::variables_to_save(unit);
+    save::all(unit, &plan, &mut frame);
     let (mut scopes, fast_loops) = (Scopes::with_rare_calls(unit), fallback::fast_loops(&unit.ir));
     hoist::invariants(unit, scopes.as_ref(), &fast_loops);
     if unit.journal.rewrites > 0 {

@@ -7,12 +7,16 @@ use super::frame::Frame;
 use super::scopes::scope_of;
 use crate::analysis::invariance::{Hoisting, is_rematerialized};
 use crate::analysis::pressure::Pressure;
-use crate::host::{Inspect, Map};
+use crate::host::{Inspect, Map, Set};
+use crate::ir::Kind;
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
+
+/// With no count or mark, each arm of an `if` is taken to run in half the iterations.
+const CONDITIONAL_SHARE: f64 = 0.5;
 
 /// The invariant instructions of one cold block.
 struct ColdWork {
@@ -37,6 +41,35 @@ pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
         let is_crowded =
             |bank| hoisted[header][bank] > 0 && pressure.of(header)[bank] + hoisted[header][bank] > room[header][bank];
         if Bank::ALL.into_iter().any(is_crowded) && unit.journal.permits() {
+            reload_operands(unit, frame, block, header, &insts);
+        }
+    }
+}
+
+/// Keeps a division or root under its condition, where only the passes have let Cranelift hoist it. The arm may never run,
+/// and the loop may be short.
+pub(super) fn conditional_divisions(unit: &mut Unit<'_>, frame: &mut Frame) {
+    let ir = &unit.ir;
+    let is_conditional = |block| ir.heat().block(block) <= CONDITIONAL_SHARE * ir.heat().block(ir.region_of(block));
+    let mut suspects: Vec<Inst> = ir.unordered(Kind::Division).collect();
+    suspects.retain(|&inst| {
+        let block = ir.block_of(inst);
+        ir.loops().depth(block) > 0 && is_conditional(block) && !unit.hoisted_in_input.contains(ir.original_inst(inst))
+    });
+    if suspects.is_empty() {
+        return;
+    }
+    let (suspects, mut hoisting, mut work) =
+        (suspects.into_iter().collect::<Set<Inst>>(), Hoisting::default(), Vec::new());
+    for &block in ir.blocks() {
+        let insts: Vec<Inst> = ir.insts(block).filter(|&inst| hoisting.visit(ir, inst).is_some()).collect();
+        let is_kept = |inst: &Inst| !ir.is_of_kind(*inst, Kind::Division) || suspects.contains(inst);
+        if insts.iter().any(|inst| suspects.contains(inst)) && insts.iter().all(is_kept) {
+            work.push(ColdWork { block, header: ir.region_of(block), insts });
+        }
+    }
+    for ColdWork { block, header, insts } in work {
+        if unit.journal.permits() {
             reload_operands(unit, frame, block, header, &insts);
         }
     }

@@ -94,7 +94,7 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
             value
         });
         unit.journal
-            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
+            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} calls", saved.value, saved.calls.len()));
     }
 }
 
@@ -138,7 +138,7 @@ fn events(unit: &mut Unit<'_>, saved: &Saved, frame: &mut Frame) -> Vec<(Block, 
     let stores_once = saved.calls.len() > FEW_CALLS || blocks().any(|block| !ir.heat().is_cold(block));
     // A variable that went through memory round each of many calls would be a long chain, if the guess that they are rare
     // is wrong. One store in each iteration is nearly free.
-    let is_guessed = |&block: &Block| !ir.heat().is_surely_cold(block) && !ir.is_fallback(block);
+    let is_guessed = |&block: &Block| ir.guess(block).is_some() && !ir.is_fallback(block);
     let would_chain = blocks().filter(is_guessed).count() > FEW_CALLS;
     let home = if is_invariant && stores_once || would_chain { Some(frame.home(ir, saved.value)) } else { None };
 

@@ -1,6 +1,6 @@
 //! Wide and checked multiplication, as languages without them write it, and products that are cheaper as sums.
 
-use crate::analysis::invariance::is_hoisted;
+use crate::analysis::invariance::may_be_hoisted;
 use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::machine::Tier;
@@ -93,7 +93,7 @@ fn spell(ir: &Ir<'_>, value: Value, factors: [Value; 2], depth: u32) -> Option<V
 pub(super) fn overflow(unit: &mut Unit<'_>, high: Inst) {
     let ir = &mut unit.ir;
     let Some((compare, low)) = comparison_with_sign(ir, high) else { return };
-    if is_hoisted(ir, low) {
+    if may_be_hoisted(ir, low) {
         return unit
             .journal
             .declined(format_args!("{} stays: with two results it would not be hoisted", ir.result(low)));

@@ -102,7 +102,12 @@ fn of_loop(ir: &Ir<'_>, survey: &Survey, header: Block) -> Carried {
 }
 
 /// Gives up the loops where a checkpoint would cost more than it saves. Says whether there were any.
-pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut SecondaryMap<Block, Carried>) -> bool {
+pub(super) fn drop_unprofitable(
+    unit: &mut Unit<'_>,
+    states: &States,
+    carried: &mut SecondaryMap<Block, Carried>,
+) -> bool {
+    let ir = &unit.ir;
     let (mut has_dropped, hoisting) = (false, LazyCell::new(|| loops_with_hoisted_loads(ir)));
     for &header in &ir.loops().headers {
         let (Carried { variables, invariants }, state) = (carried[header], states[header]);
@@ -111,10 +116,16 @@ pub(super) fn drop_unprofitable(ir: &Ir<'_>, states: &States, carried: &mut Seco
             continue;
         }
         let is_free = || ir.back_edges(header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
-        if variables == 0 && invariants.count_ones() < FEWEST_INVARIANTS && !is_free() || hoisting.contains(header) {
-            carried[header] = Carried::default();
-            has_dropped = true;
-        }
+        let reason = if variables == 0 && invariants.count_ones() < FEWEST_INVARIANTS && !is_free() {
+            "a checkpoint would cost as much as their loads"
+        } else if hoisting.contains(header) {
+            "a checkpoint would keep Cranelift from hoisting work out of it, or out of a later loop"
+        } else {
+            continue;
+        };
+        unit.journal.declined(format_args!("the fields of the loop at {header} stay in memory: {reason}"));
+        carried[header] = Carried::default();
+        has_dropped = true;
     }
     has_dropped
 }

@@ -174,13 +174,20 @@ fn first_limit(ir: &mut Ir<'_>, edge: Edge, start: Value, exit: Exit, period: u3
     let first = at.binary_with(Opcode::Iadd, start, lead as u128 & ones(ty.bits()));
     let (low, high, towards) =
         if counter.step > 0 { (first, bound, Opcode::Iadd) } else { (bound, first, Opcode::Isub) };
-    let distance = at.binary(Opcode::Isub, high, low);
     // A test that lets the limit itself pass gives one iteration more.
     let is_inclusive =
         matches!(condition.unsigned(), IntCC::UnsignedLessThanOrEqual | IntCC::UnsignedGreaterThanOrEqual);
-    let steps = period - 1 - u32::from(is_inclusive);
-    let stride = at.binary_with(Opcode::Umin, distance, (u64::from(steps) * counter.step.unsigned_abs()).into());
-    let last = at.binary(towards, first, stride);
+    let stride = u128::from(u64::from(period - 1 - u32::from(is_inclusive)) * counter.step.unsigned_abs());
+    // A limit that wraps round lies behind the counter, and only brings the checkpoints early. So a counter that is
+    // seldom near the end of its type spares each entry the clamp.
+    let falls_to_zero = counter.step < 0 && condition == condition.unsigned();
+    let last = if condition != IntCC::NotEqual && ty.bits() >= 32 && !falls_to_zero {
+        at.binary_with(towards, first, stride)
+    } else {
+        let distance = at.binary(Opcode::Isub, high, low);
+        let stride = at.binary_with(Opcode::Umin, distance, stride);
+        at.binary(towards, first, stride)
+    };
     if condition == IntCC::NotEqual {
         return last;
     }

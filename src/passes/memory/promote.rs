@@ -47,7 +47,7 @@ struct Plan {
 pub(super) fn all(unit: &mut Unit<'_>, survey: &Survey) {
     let mut carried = carried::choose(&unit.ir, survey);
     let mut states = flow::solve(&unit.ir, survey, &carried);
-    if states.as_ref().is_some_and(|states| carried::drop_unprofitable(&unit.ir, states, &mut carried)) {
+    if states.as_ref().is_some_and(|states| carried::drop_unprofitable(unit, states, &mut carried)) {
         states = flow::solve(&unit.ir, survey, &carried);
     }
     let Some(states) = states else {

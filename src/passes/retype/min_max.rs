@@ -9,6 +9,7 @@
 //!
 //! It is sound because the new condition picks the same arm, for NaNs and zeros too. It costs a look at each `select`.
 
+use crate::analysis::recurrence::Recurrences;
 use crate::eval::algebra::as_less_than;
 use crate::host::{Inspect, is_scalar};
 use crate::ir::Kind;
@@ -21,8 +22,14 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     if !unit.target.any_x64() {
         return;
     }
+    let mut recurrences = Recurrences::default();
     for select in unit.ir.all(Kind::FloatSelect) {
+        // A clamp's branch is well predicted, and adds nothing to the chain that it is on. A running maximum has no other.
+        let (ir, result) = (&unit.ir, unit.ir.result(select));
+        let mut is_on_chain = |arm| ir.def(arm).is_some() && recurrences.on_one_cycle(ir, arm, result);
         if let Some(([a, b], [x, y])) = respelled(unit, select)
+            && !is_on_chain(x)
+            && !is_on_chain(y)
             && unit.journal.permits()
         {
             let less = unit.ir.before(select).fcmp(FloatCC::LessThan, a, b);

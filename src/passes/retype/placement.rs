@@ -42,12 +42,16 @@ impl Placer {
         let uses: Vec<(Use, Value)> = casts.flat_map(|cast| unit.ir.uses(cast).map(move |user| (user, cast))).collect();
         let Some(&(_, first)) = uses.first() else { return };
         // One cast is in the right place already, unless a branch that does not need it comes after it.
-        let is_used_at_home = || uses.iter().any(|(user, _)| unit.ir.block_of(user.inst) == unit.ir.def_block(first));
         if uses.iter().all(|&(user, cast)| cast == first && !is_conditional_argument(unit, user))
             && !self.is_hotter_than_uses(unit, first, &uses)
-            && (!unit.ir.has_any(Kind::Call) || is_used_at_home())
         {
-            return;
+            let (ir, cast) = (&unit.ir, unit.ir.def(first).expect("it is a cast"));
+            let at_home = uses.iter().map(|(user, _)| user.inst).filter(|&user| ir.block_of(user) == ir.block_of(cast));
+            match at_home.min_by(|&a, &b| ir.layout.pp_cmp(a, b)) {
+                Some(user) => return sink_past_call(unit, cast, user),
+                None if !ir.has_any(Kind::Call) => return,
+                None => {}
+            }
         }
         let mut uses: Vec<(Site, Use, Value)> =
             uses.into_iter().map(|(user, cast)| (Site::of(unit, source, user), user, cast)).collect();
@@ -114,5 +118,17 @@ impl Placer {
                 ir.move_before(cast, jump);
             }
         }
+    }
+}
+
+/// `user` is the cast's first, and in its block.
+fn sink_past_call(unit: &mut Unit<'_>, cast: Inst, user: Inst) {
+    // More instructions than set up a call's arguments.
+    const NEARBY: usize = 32;
+    let ir = &mut unit.ir;
+    let between = std::iter::successors(Some(cast), |&inst| ir.layout.next_inst(inst)).take_while(|&inst| inst != user);
+    if between.take(NEARBY).any(|inst| ir.opcode(inst).is_call()) && unit.journal.permits() {
+        ir.move_before(cast, user);
+        unit.journal.count(Rule::PlaceCast);
     }
 }
