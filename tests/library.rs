@@ -262,3 +262,12 @@ fn a_manager_prints_its_passes() {
     let text = format!("{:?}", passes().only([Pass::Slots]).with_pass("mine", |_| 0));
     assert!(text.contains(r#"passes: ["slots", "mine"]"#), "{text}");
 }
+
+#[test]
+fn triage_reads_a_function_with_gaps_in_its_numbering_or_a_long_chain_of_aliases() {
+    for length in [3, 1000] {
+        let chain: String = (0..length).map(|link| format!("v{} -> v{}\n", 211 + 2 * link, 209 + 2 * link)).collect();
+        let mut func = plain_arithmetic(&format!("v209 -> v109\n{chain}return v{}", 209 + 2 * length));
+        assert_eq!(passes().run(&mut func).changed(), length > 3);
+    }
+}

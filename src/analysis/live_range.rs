@@ -47,6 +47,7 @@ impl<'a> CallCrossings<'a> {
         if self.calls.is_empty() {
             return Some(&[]);
         }
+        ir.is_within(budget).then_some(())?;
         self.stamp += 1;
         self.blocks.clear();
         for user in uses {

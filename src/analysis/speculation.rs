@@ -10,7 +10,7 @@
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Value};
+use cranelift_codegen::ir::{Block, Opcode, Value};
 
 #[derive(Default)]
 pub(crate) struct Guarded {
@@ -83,13 +83,13 @@ impl Guarded {
             pending.extend(ir.def(value).into_iter().flat_map(|inst| ir.args(inst)));
             pending.extend(ir.inputs(value).filter_map(|(_, input)| input));
             let is_computed = match ir.def(value) {
-                Some(inst) => !ir.opcode(inst).can_load() && !ir.opcode(inst).is_call(),
+                Some(inst) => !ir.opcode(inst).can_load() && !changes_state(ir.opcode(inst)),
                 None => ir.is_free_param(value) || ir.def_block(value) == ir.entry(),
             };
             if !is_computed && !reads_memory {
                 reads_memory = true;
                 for inst in self.blocks.iter().flat_map(|block| ir.insts(block)) {
-                    if ir.opcode(inst).can_store() || ir.opcode(inst).is_call() {
+                    if changes_state(ir.opcode(inst)) {
                         pending.extend(ir.args(inst));
                     }
                 }
@@ -103,4 +103,9 @@ impl Guarded {
     pub fn may_refine(&self, value: Value) -> bool {
         !self.values.contains(value)
     }
+}
+
+/// Whether an instruction may leave its operands in memory or in a register, for another to find.
+fn changes_state(opcode: Opcode) -> bool {
+    opcode.can_store() || opcode.is_call() || opcode.other_side_effects()
 }

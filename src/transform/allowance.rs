@@ -1,7 +1,7 @@
 //! What a pass may still add to a function by copying. It counts all that grows, before anything is copied.
 
 use super::Ssa;
-use super::copy::{distant_uses, roles};
+use super::copy::{distant_uses, remade_constant, roles};
 use crate::host::{Inspect, Map, limits};
 use crate::ir::{Budget, Ir};
 use cranelift_codegen::ir::{Block, Value};
@@ -49,7 +49,9 @@ impl<'a> Copies<'a> {
             let is_split = self.side_exits.contains_key(&block);
             let results = ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied());
             for value in ir.params(block).chain(results) {
-                if !ir.is_literal(value) && (is_split || ir.uses(value).any(|user| ir.block_of(user.inst) != block)) {
+                if remade_constant(ir, value).is_none()
+                    && (is_split || ir.uses(value).any(|user| ir.block_of(user.inst) != block))
+                {
                     shared.push(value);
                 }
             }

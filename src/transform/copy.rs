@@ -270,13 +270,16 @@ pub(super) fn roles(ir: &Ir<'_>, definitions: &[Value], uses: &[(Block, Use)]) -
     writes.chain(reads).collect()
 }
 
+/// The bits of a constant that each distant use gets for itself, in place of a parameter.
+pub(super) fn remade_constant(ir: &Ir<'_>, value: Value) -> Option<u128> {
+    if is_scalar(ir.ty(value)) || is_v128(ir.ty(value)) { ir.literal(value) } else { None }
+}
+
 /// Returns the new parameters.
 fn repair_one(ir: &mut Ir<'_>, ssa: &mut Ssa, versions: &[Value], mut uses: Vec<(Block, Use)>) -> Vec<Value> {
     let ty = ir.ty(versions[0]);
     // A constant must stay visible as one.
-    if let Some(bits) = versions.iter().find_map(|&value| ir.literal(value))
-        && (is_scalar(ty) || is_v128(ty))
-    {
+    if let Some(bits) = versions.iter().find_map(|&value| remade_constant(ir, value)) {
         for (_, user) in uses {
             let constant = ir.before(user.inst).constant(ty, bits);
             ir.set_use(user, constant);

@@ -104,6 +104,9 @@ struct Walk<'a, 'u> {
 
 /// `ir` is an [outline](Ir::outline).
 pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
+    if has_long_alias_chain(ir) {
+        return true;
+    }
     let liveness = vec![Liveness::Dead; ir.dfg.num_values()];
     let mut walk = Walk { ir, func: ir, liveness, tallies: SecondaryMap::with_capacity(ir.dfg.num_blocks()) };
     for &block in ir.blocks().iter().rev() {
@@ -147,6 +150,17 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
             .declined(format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"));
     }
     false
+}
+
+/// Every look at a value follows its aliases. The passes resolve them all at once, which is then the cheaper way.
+fn has_long_alias_chain(func: &Function) -> bool {
+    const LONGEST: usize = 256;
+    // The parser fills gaps in the numbering with aliases of no value.
+    let next =
+        |value: &Value| func.dfg.value_alias_dest_for_serialization(*value).filter(|&to| func.dfg.value_is_valid(to));
+    (0..func.dfg.num_values())
+        .map(Value::new)
+        .any(|value| std::iter::successors(next(&value), next).nth(LONGEST).is_some())
 }
 
 impl Walk<'_, '_> {

@@ -228,6 +228,10 @@ impl Harness {
 
     fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {
         let (machine, mut func) = (&mut self.machines[index], pair.before.clone());
+        let mut triaged = func.clone();
+        let report = PassManager::new(&*machine.isas[0][0]).explain(true).run(&mut triaged);
+        let is_passed_over = report.remarks().iter().any(|remark| remark.pass == "triage");
+        ensure!(!is_passed_over || triaged == func, "triage has edited the function");
         let cfg = ControlFlowGraph::with_function(&func);
         let order: Vec<_> = DominatorTree::with_function(&func, &cfg).cfg_postorder().to_vec();
         let has_loop =

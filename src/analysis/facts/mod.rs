@@ -402,6 +402,11 @@ impl Facts {
             return true;
         }
         let operand = ir.arg(branch, 0);
+        // An entry that cannot be taken stays in its table, where a misprediction can still find it.
+        let is_table = ir.opcode(branch) == Opcode::BrTable;
+        if is_table && self.guarded.leads_to_guard(ir[edge].from) && self.at(ir, scope, operand).constant().is_none() {
+            return true;
+        }
         let is_open = self.entries[operand] == Entry::ZeroExtended(1) && !self.scopes.mentions(operand);
         if !self.knows(ir, scope, operand) || is_open && ir.opcode(branch) == Opcode::Brif {
             return true;

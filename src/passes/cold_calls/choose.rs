@@ -210,31 +210,29 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
 }
 
 /// A call that its loop can avoid may be made every time. A value that only the other arm touches could then have stayed
-/// in its spill slot, so few of those are saved.
+/// in its spill slot, so those are saved only if they are few.
 fn limit_idle_saves(ir: &Ir<'_>, plan: &mut Vec<Saved>) {
-    let mut idle = SecondaryMap::<Inst, usize>::new();
-    plan.retain_mut(|Saved { value, calls, .. }| {
-        let is_idle = LazyCell::new(|| {
-            let is_usual = |block| {
-                ir.loops().depth(block) > 0
-                    && ir.heat().block(block) > IDLE_SHARE * ir.heat().block(ir.region_of(block))
-            };
-            let is_read =
-                |value| ir.uses(value).any(|user| ir.param_fed_by(user).is_none() && is_usual(ir.block_of(user.inst)));
-            let is_made = ir.def(*value).is_some() && ir.loops().depth(ir.def_block(*value)) > 0;
-            !is_made
-                && !is_read(*value)
-                && !ir.uses(*value).filter_map(|user| ir.param_fed_by(user)).take(2).any(is_read)
-        });
-        calls.retain(|&call| {
-            if ir.heat().is_cold(ir.block_of(call)) || !*is_idle {
-                return true;
+    let is_usual = |block| {
+        ir.loops().depth(block) > 0 && ir.heat().block(block) > IDLE_SHARE * ir.heat().block(ir.region_of(block))
+    };
+    let is_read =
+        |value| ir.uses(value).any(|user| ir.param_fed_by(user).is_none() && is_usual(ir.block_of(user.inst)));
+    let is_avoidable = |call| !ir.heat().is_cold(ir.block_of(call));
+    let (mut idle_values, mut idle_at) = (EntitySet::new(), SecondaryMap::<Inst, usize>::new());
+    for &Saved { value, ref calls, .. } in plan.iter().filter(|saved| saved.calls.iter().copied().any(is_avoidable)) {
+        let is_made = ir.def(value).is_some() && ir.loops().depth(ir.def_block(value)) > 0;
+        let mut successors = ir.uses(value).filter_map(|user| ir.param_fed_by(user)).take(2);
+        if !is_made && !is_read(value) && !successors.any(is_read) {
+            idle_values.insert(value);
+            for &call in calls {
+                idle_at[call] += 1;
             }
-            idle[call] += 1;
-            idle[call] <= MOST_IDLE_SAVES
-        });
-        !calls.is_empty()
-    });
+        }
+    }
+    for saved in plan.iter_mut().filter(|saved| idle_values.contains(saved.value)) {
+        saved.calls.retain(|&call| !is_avoidable(call) || idle_at[call] <= MOST_IDLE_SAVES);
+    }
+    plan.retain(|saved| !saved.calls.is_empty());
 }
 
 /// Keeps the first values, for as long as each scope has no more saves than its own instructions can bear.

@@ -20,6 +20,9 @@ use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
 const FEWEST_INVARIANTS: u32 = 3;
+/// See [`may_lose_if_short`].
+const FEWEST_INNER_VARIABLES: u32 = 6;
+const TIGHT_LOOP: usize = 40;
 /// Saving and restoring one register is 5% of an iteration of so many instructions.
 const INSTRUCTIONS_PER_SAVE: usize = 40;
 
@@ -118,6 +121,8 @@ pub(super) fn drop_unprofitable(
         let is_free = || ir.back_edges(header).into_iter().all(|edge| checkpoint::is_counted(ir, edge));
         let reason = if variables == 0 && invariants.count_ones() < FEWEST_INVARIANTS && !is_free() {
             "a checkpoint would cost as much as their loads"
+        } else if !is_free() && may_lose_if_short(ir, header, variables.count_ones()) {
+            "it may be short, and is entered often"
         } else if hoisting.contains(header) {
             "a checkpoint would keep Cranelift from hoisting work out of it, or out of a later loop"
         } else {
@@ -128,6 +133,18 @@ pub(super) fn drop_unprofitable(
         has_dropped = true;
     }
     has_dropped
+}
+
+/// Each entry costs a checkpoint four instructions. With two trips, a tight inner loop on three integers ran at 0.7x for
+/// that. A float's trip through memory is so slow that one always repays it.
+pub(super) fn may_lose_if_short(ir: &Ir<'_>, header: Block, variables: u32) -> bool {
+    let insts = || ir.loops().body(header).iter().flat_map(|&block| ir.insts(block));
+    let makes_float = |inst| ir.results(inst).iter().any(|&result| !ir.ty(result).is_int());
+    ir.loops().depth(header) > 1
+        && ir.count(header).is_none()
+        && variables < FEWEST_INNER_VARIABLES
+        && insts().nth(TIGHT_LOOP).is_none()
+        && !insts().any(makes_float)
 }
 
 /// A loop in no other may run once for each call. A field then saves nothing, and must not cost the prologue a register.

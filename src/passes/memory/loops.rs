@@ -1,6 +1,6 @@
 //! Makes the fields that a loop carries known on the way into it, without a load that the input would not have made.
 
-use super::carried::{loops_with_hoisted_loads, room_in_loops};
+use super::carried::{loops_with_hoisted_loads, may_lose_if_short, room_in_loops};
 use super::fields::is_field;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
@@ -81,6 +81,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
         let size: usize = hot.iter().map(|&block| ir.block_size(block)).sum();
         let latches = hot.iter().flat_map(|&block| ir.successors(block)).filter(|&next| next == header);
         if size <= SIZE_PER_FIELD * carried
+            && !may_lose_if_short(ir, header, carried as u32)
             && !accesses.iter().any(|&(inst, _, _)| waits.is_barrier(ir, inst))
             && pressure.of(header).integer + carried as u32 <= room[header].integer
             && Copier::can_copy_loop(ir, header)

@@ -4,7 +4,7 @@ use super::carried::{self, Carried};
 use super::fields::{Field, Survey, indices};
 use super::flow::{self, States};
 use crate::analysis::pressure::{self, Promotion};
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, limits};
 use crate::ir::{Budget, Edge, Ir};
 use crate::rule::Rule;
 use crate::transform::{Role, Ssa, checkpoint, dissolve_casts};
@@ -247,8 +247,10 @@ impl Plan {
 /// Says for each field whether there is a register for it. Those past the work limit get no answer.
 fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &mut [(&Field, Plan)]) -> Vec<bool> {
     let (ir, budget, mut promotions) = (&unit.ir, unit.ir.budget(), Vec::new());
+    // Every field may need a parameter at one merge, and so may a checkpoint's counter.
+    let room = limits::spare_params(ir).saturating_sub(1);
     for (field, plan) in work.iter_mut() {
-        if ssa.prepare(ir, &plan.forecast(ir).roles(ir), budget).is_none() {
+        if promotions.len() == room || ssa.prepare(ir, &plan.forecast(ir).roles(ir), budget).is_none() {
             unit.journal.limit(format_args!("some fields behind {} stay in memory", field.location.base));
             break;
         }

@@ -16,7 +16,8 @@ use cranelift_codegen::ir::{Inst, Value};
 pub(super) fn run(unit: &mut Unit<'_>) {
     let casts: Vec<Inst> =
         unit.ir.all(Kind::Cast).into_iter().filter(|&cast| crossing(&unit.ir, cast).is_some()).collect();
-    let (mut placer, mut seen) = (Placer::default(), EntitySet::new());
+    let (mut placer, mut seen) =
+        (Placer { has_calls: unit.ir.has_any(Kind::Call), on_edges: Vec::new() }, EntitySet::new());
     for cast in casts {
         let source = unit.ir.arg(cast, 0);
         if unit.ir.literal(source).is_some() {
@@ -30,8 +31,8 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     placer.finish(unit);
 }
 
-#[derive(Default)]
 struct Placer {
+    has_calls: bool,
     /// The casts to move into a new block on each edge.
     on_edges: Vec<(Edge, Inst)>,
 }
@@ -49,7 +50,7 @@ impl Placer {
             let at_home = uses.iter().map(|(user, _)| user.inst).filter(|&user| ir.block_of(user) == ir.block_of(cast));
             match at_home.min_by(|&a, &b| ir.layout.pp_cmp(a, b)) {
                 Some(user) => return sink_past_call(unit, cast, user),
-                None if !ir.has_any(Kind::Call) => return,
+                None if !self.has_calls => return,
                 None => {}
             }
         }
@@ -94,7 +95,7 @@ impl Placer {
         let in_time = old_block == home && ir.def(old).is_some_and(|def| ir.layout.pp_cmp(def, position).is_lt());
         let is_invariant = ir.loops().innermost(home).is_some_and(|header| !ir.loops().contains(header, old_block));
         let no_hotter = old_block != home
-            && (is_invariant || !ir.has_any(Kind::Call))
+            && (is_invariant || !self.has_calls)
             && ir.dominators().dominates(old_block, home)
             && ir.heat().block(old_block) <= ir.heat().block(home);
         if site.edge.is_none() && (in_time || no_hotter) {

@@ -1,0 +1,225 @@
+//! Finds the loops that nothing but another thread can end.
+//!
+//! ```text
+//! block1:
+//!     v1 = load.i32 v0
+//!     call fn0()
+//!     v2 = load.i32 v0
+//!     brif v1 == v2, block1, block2
+//! ```
+//!
+//! Two accesses of one iteration may be merged elsewhere, as if the other thread had written a little later. Here that
+//! would decide the exit for good. And once the wait is over, what the other thread wrote before must be seen. A loaded
+//! value can reach the exit through memory, calls and branches, so no access in such a loop is merged or moved at all.
+//!
+//! A loop is taken to wait unless it has a warm exit that evidently depends on its own progress. Two loads of one place
+//! that are compared with each other stay apart in any loop, and outside loops too.
+
+mod progress;
+
+use super::address_groups::shape;
+use super::locations::Location;
+use crate::host::{Access, Inspect, Map, Set};
+use crate::ir::Ir;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
+use progress::Progress;
+use smallvec::SmallVec;
+
+/// How many values each search for a sign of progress looks at.
+const SEARCH_LIMIT: usize = 32;
+/// How many loops one edge is followed out of.
+const NEST_LIMIT: usize = 8;
+/// How many uses of a load, and how many parts of it, are searched for a comparison.
+const USES: usize = 8;
+/// Enough for a base plus an extended and scaled index, or for a field behind two pointers.
+const ADDRESS_DEPTH: u32 = 4;
+
+type Values<T> = SmallVec<[T; SEARCH_LIMIT]>;
+
+pub(crate) struct Waits {
+    /// The blocks in which a loop waits.
+    blocks: EntitySet<Block>,
+    /// The loads that decide whether such a loop is entered at all, as in `if (!flag) do pause(); while (!flag)`.
+    first_tests: EntitySet<Inst>,
+    /// The loop depth at which an instruction that has copies waits. A copy further out is a peeled iteration of that wait.
+    depths: Map<Inst, u32>,
+}
+
+impl Waits {
+    pub fn new(ir: &Ir<'_>) -> Self {
+        let loops = ir.loops();
+        let progress = Progress::new(ir);
+        let (mut ends_by_itself, mut exits) = (EntitySet::new(), Vec::new());
+        for &block in ir.blocks() {
+            let is_left =
+                |&header: &Block| ir.successors(block).any(|to| !loops.contains(header, to) && !ir.is_out_of_line(to));
+            for header in loops.nest(block).take(NEST_LIMIT).take_while(is_left) {
+                if !ends_by_itself.contains(header) && progress.decides_branch(header, block) {
+                    ends_by_itself.insert(header);
+                }
+                exits.push((header, block));
+            }
+        }
+        exits.retain(|&(header, _)| !ends_by_itself.contains(header));
+        let polling = loops_that_only_poll(ir, &exits);
+
+        // An inner loop that ends by itself can still be what looks for the change.
+        let (mut waiting, mut waits_throughout) = (EntitySet::new(), EntitySet::new());
+        for &block in ir.blocks() {
+            let Some(header) = loops.innermost(block) else { continue };
+            let is_inherited = loops.parent(header).is_some_and(|outer| waits_throughout.contains(outer));
+            let waits = !ends_by_itself.contains(header);
+            if is_inherited || waits && !polling.contains(header) {
+                waits_throughout.insert(header);
+            }
+            if is_inherited || waits {
+                waiting.insert(block);
+            }
+        }
+        let headers = loops.headers.iter().filter(|&&header| !ends_by_itself.contains(header));
+        let mut first_tests = EntitySet::new();
+        first_tests.extend(headers.flat_map(|&header| loads_tested_before(ir, header)));
+        let mut depths = Map::default();
+        for block in waiting.iter() {
+            for inst in ir.insts(block).filter(|&inst| ir.was_copied(inst)) {
+                let depth = depths.entry(ir.original_inst(inst)).or_default();
+                *depth = loops.depth(block).max(*depth);
+            }
+        }
+        Self { blocks: waiting, first_tests, depths }
+    }
+
+    pub fn contains(&self, block: Block) -> bool {
+        self.blocks.contains(block)
+    }
+
+    /// Whether nothing may be merged with this access, or moved across it.
+    pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
+        let block = ir.block_of(inst);
+        let is_peeled =
+            || self.depths.get(&ir.original_inst(inst)).is_some_and(|&depth| ir.loops().depth(block) < depth);
+        (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled() || looks_for_change(ir, inst))
+            && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
+    }
+}
+
+/// Whether a load is compared with another of the same place. That is of use only if a thread or a handler writes there,
+/// whatever ends the loop.
+fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
+    use Opcode::*;
+    if !ir.opcode(load).can_load() || Access::of(ir, load).is_none() {
+        return false;
+    }
+    let mut values = Values::from_slice(&[ir.result(load)]);
+    for next in 0..USES {
+        let Some(&value) = values.get(next) else { break };
+        for user in ir.uses(value).take(USES).map(|user| user.inst) {
+            if matches!(ir.opcode(user), Icmp | Fcmp | Isub | Fsub | Bxor)
+                && ir.arg(user, 0) != ir.arg(user, 1)
+                && are_read_alike(ir, ir.arg(user, 0), ir.arg(user, 1), ADDRESS_DEPTH)
+            {
+                return true;
+            }
+            if takes_a_part(ir, user) {
+                values.push(ir.result(user));
+            }
+        }
+    }
+    false
+}
+
+/// Whether the instruction only picks, moves or extends the bits of its first operand.
+fn takes_a_part(ir: &Ir<'_>, inst: Inst) -> bool {
+    use Opcode::*;
+    match ir.opcode(inst) {
+        Uextend | Sextend | Ireduce | Bitcast => true,
+        Band | Ushr | Sshr => ir.is_literal(ir.arg(inst, 1)),
+        _ => false,
+    }
+}
+
+/// Whether two values are equal unless memory has changed between their loads.
+fn are_read_alike(ir: &Ir<'_>, a: Value, b: Value, depth: u32) -> bool {
+    let (Some(first), Some(second), 1..) = (ir.def(a), ir.def(b), depth) else { return a == b };
+    match (Access::of(ir, first), Access::of(ir, second)) {
+        (Some(first), Some(second)) => {
+            let [first, second] = [first, second].map(|access| Location::of(ir, &access));
+            first.offset() == second.offset()
+                && (shape(ir, first.base, ADDRESS_DEPTH) == shape(ir, second.base, ADDRESS_DEPTH)
+                    || are_read_alike(ir, first.base, second.base, depth - 1))
+        }
+        _ if ir.is_literal(a) => ir.literal(a) == ir.literal(b),
+        _ if ir.opcode(first) != ir.opcode(second) || !ir.is_pure(first) => a == b,
+        _ => ir.args(first).zip(ir.args(second)).all(|(a, b)| a == b || are_read_alike(ir, a, b, depth - 1)),
+    }
+}
+
+/// Equal for two accesses whose addresses are computed alike.
+fn place_of(ir: &Ir<'_>, access: &Access) -> (u64, Option<i32>) {
+    let location = Location::of(ir, access);
+    (shape(ir, location.base, ADDRESS_DEPTH), location.offset())
+}
+
+/// The loads that the last branch before a loop depends on.
+fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
+    let dominators = std::iter::successors(ir.dominators().idom(header), |&block| ir.dominators().idom(block));
+    let mut pending = Values::from_iter(dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)));
+    let mut loads = Vec::new();
+    for _ in 0..SEARCH_LIMIT {
+        let Some(value) = pending.pop() else { break };
+        match ir.def(value) {
+            Some(inst) if ir.is_pure(inst) => pending.extend(ir.args(inst)),
+            Some(inst) if ir.opcode(inst).can_load() => loads.push(inst),
+            _ => {}
+        }
+    }
+    loads
+}
+
+/// The loops that their inner loops cannot end: each exit tests only invariants, calls of those, and places that the loop
+/// never stores to. `exits` has each loop's header with the block of each of its exits.
+fn loops_that_only_poll(ir: &Ir<'_>, exits: &[(Block, Block)]) -> EntitySet<Block> {
+    let (loops, mut polling, mut stored) = (ir.loops(), EntitySet::new(), Set::default());
+    polling.extend(exits.iter().map(|&(header, _)| header));
+    for &block in ir.blocks() {
+        for header in loops.nest(block).take(NEST_LIMIT).filter(|&header| polling.contains(header)) {
+            let stores =
+                ir.insts(block).filter_map(|inst| Access::of(ir, inst)).filter(|access| access.stored.is_some());
+            stored.extend(stores.map(|store| (header, place_of(ir, &store))));
+        }
+    }
+    let is_polled = |header: Block, condition: Value| {
+        let mut pending = Values::from_slice(&[condition]);
+        for _ in 0..SEARCH_LIMIT {
+            let Some(value) = pending.pop() else { return true };
+            if loops.contains(header, ir.def_block(value)) {
+                let Some(inst) = ir.def(value).filter(|&inst| loops.innermost(ir.block_of(inst)) == Some(header))
+                else {
+                    return false;
+                };
+                if Access::of(ir, inst).is_some_and(|load| stored.contains(&(header, place_of(ir, &load)))) {
+                    return false;
+                }
+                pending.extend(ir.args(inst).take(SEARCH_LIMIT));
+            }
+        }
+        false
+    };
+    for &(header, block) in exits {
+        let mut latches = ir.predecessors(header).filter(|&from| loops.contains(header, from));
+        let only_polls = loops.innermost(block) == Some(header)
+            && ir.incoming(header).len() <= SEARCH_LIMIT
+            && latches.all(|latch| ir.dominators().dominates(block, latch))
+            && condition_of(ir, block).is_some_and(|condition| is_polled(header, condition));
+        if !only_polls {
+            polling.remove(header);
+        }
+    }
+    polling
+}
+
+fn condition_of(ir: &Ir<'_>, block: Block) -> Option<Value> {
+    let branch = ir.terminator(block);
+    matches!(ir.opcode(branch), Opcode::Brif | Opcode::BrTable).then(|| ir.arg(branch, 0))
+}
