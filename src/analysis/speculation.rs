@@ -69,12 +69,10 @@ impl Guarded {
         !self.blocks.contains(block) || self.exempt.contains(block)
     }
 
-    /// The values that what is learnt must leave as they are: the backward slice of the guards' operands.
+    /// The values that what is learnt must leave as they are: the backward slice of the guards' operands. It goes
+    /// through memory only if some branch in front of a guard is trusted.
     pub fn feeders(&self, ir: &Ir<'_>) -> EntitySet<Value> {
         let (mut slice, mut reads_memory) = (EntitySet::new(), false);
-        if self.exempt.is_empty() {
-            return slice;
-        }
         let mut pending: Vec<Value> = ir.unordered(Kind::SpectreGuard).flat_map(|guard| ir.args(guard)).collect();
         while let Some(value) = pending.pop() {
             if !slice.insert(value) {
@@ -86,7 +84,7 @@ impl Guarded {
                 Some(inst) => !ir.opcode(inst).can_load() && !changes_state(ir.opcode(inst)),
                 None => ir.is_free_param(value) || ir.def_block(value) == ir.entry(),
             };
-            if !is_computed && !reads_memory {
+            if !is_computed && !reads_memory && !self.exempt.is_empty() {
                 reads_memory = true;
                 for inst in self.blocks.iter().flat_map(|block| ir.insts(block)) {
                     if changes_state(ir.opcode(inst)) {

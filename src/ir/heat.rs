@@ -171,6 +171,14 @@ impl Ir<'_> {
         }
     }
 
+    /// Whether the block is a warm arm of a branch in a loop, and only a guess says how often it runs.
+    pub fn is_guessed_arm(&self, block: Block) -> bool {
+        let (heat, header) = (self.heat(), self.loops().innermost(block));
+        !heat.is_cold(block)
+            && self.count(block).is_none()
+            && header.is_some_and(|header| 2.0 * heat.block(block) <= heat.block(header))
+    }
+
     /// The hot loop that `block` is a cold part of.
     pub fn hot_loop_round_cold(&self, block: Block) -> Option<Block> {
         let header = self.loops().innermost(block)?;

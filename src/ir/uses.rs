@@ -110,7 +110,8 @@ impl Ir<'_> {
 
     /// An instruction's operands and block arguments.
     pub fn values_read(&self, inst: Inst) -> impl Iterator<Item = Value> + '_ {
-        let edges = self.outgoing(self.block_of(inst)).filter(move |&edge| self[edge].branch == inst);
+        let count = if self.opcode(inst).is_branch() { usize::MAX } else { 0 };
+        let edges = self.outgoing(self.block_of(inst)).take(count);
         self.args(inst).chain(edges.flat_map(|edge| self.edge_args(edge).flatten()))
     }
 

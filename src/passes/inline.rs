@@ -27,7 +27,7 @@ const TINY: usize = 40;
 const GROWTH_FLOOR: usize = 2000;
 /// How many levels of calls are followed. Accessors that call accessors go two or three deep.
 const DEPTH: usize = 4;
-/// A call that runs less often than this, beside its function, may hardly run at all.
+/// A call that runs less often than this, beside its loop or function, may hardly run at all.
 const USUAL_SHARE: f64 = 0.75;
 /// Those of x86-64, which has fewest.
 const SCRATCH_REGISTERS: usize = 9;
@@ -113,8 +113,10 @@ fn judge<'a>(
     if ir.heat().is_cold(block) || ir.is_pinned(block) {
         return None;
     }
-    // What the body needs, every run of the caller would save and restore, whether it makes the call or not.
-    if ir.loops().depth(block) == 0 && ir.heat().block(block) < USUAL_SHARE && body.most_live > SCRATCH_REGISTERS {
+    // What the body needs, every run of the caller would save and restore, or every iteration spill, whether it makes the
+    // call or not.
+    let share = ir.heat().block(block) / ir.heat().block(ir.region_of(block));
+    if share < USUAL_SHARE && body.most_live > SCRATCH_REGISTERS {
         return None;
     }
     let size = body.size_at(ir, call);

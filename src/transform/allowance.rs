@@ -3,7 +3,7 @@
 use super::Ssa;
 use super::copy::{distant_uses, remade_constant, roles};
 use crate::host::{Inspect, Map, limits};
-use crate::ir::{Budget, Ir};
+use crate::ir::{Budget, Ir, Use};
 use cranelift_codegen::ir::{Block, Value};
 
 /// Repairing SSA form gives merges new parameters, and edges new arguments. The count assumes that every merge needs one,
@@ -47,11 +47,13 @@ impl<'a> Copies<'a> {
         let mut shared = Vec::new();
         for &block in self.region {
             let is_split = self.side_exits.contains_key(&block);
+            // An edge of a branch may be given a block of its own.
+            let is_distant = |user: Use| {
+                ir.block_of(user.inst) != block || ir.param_fed_by(user).is_some() && ir.outgoing(block).len() > 1
+            };
             let results = ir.insts(block).flat_map(|inst| ir.results(inst).iter().copied());
             for value in ir.params(block).chain(results) {
-                if remade_constant(ir, value).is_none()
-                    && (is_split || ir.uses(value).any(|user| ir.block_of(user.inst) != block))
-                {
+                if remade_constant(ir, value).is_none() && (is_split || ir.uses(value).any(is_distant)) {
                     shared.push(value);
                 }
             }

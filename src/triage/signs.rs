@@ -17,6 +17,8 @@ pub(super) const FIELD_STORE: u32 = 4;
 const CHECK: u32 = 2;
 const LANE_MOVE: u32 = 1;
 const IDIOM: u32 = 2;
+/// A shift to unpack, and an extension, a shift and a union to pack.
+const PACKING: u32 = 4;
 /// It takes as long as a dozen other instructions, and one by a constant as long as four.
 const DIVISION: u32 = 8;
 /// A slow call in a diamond has a test and a merge.
@@ -29,6 +31,7 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
     use Opcode::*;
     let func: &Function = ir;
     let (opcode, ty) = (data.opcode(), || func.ty(func.result(inst)));
+    let is_variable = |value| func.as_param(value).is_some_and(|(home, _)| home == region && home != ir.entry());
     match opcode {
         Bitcast if is_scalar(ty()) => tally.jit_savings += CAST,
         Trapz | Trapnz | UaddOverflowTrap => tally.jit_savings += CHECK,
@@ -40,6 +43,13 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
         Smulhi | FcvtToUintSat | Isplit | Iconcat => tally.other_savings += IDIOM,
         // One of the four partial products that spell out a high word.
         Imul if func.args(inst).any(|factor| is_high_half(func, factor)) => tally.other_savings += IDIOM,
+        // A variable that holds two halves, or is doubled.
+        Ushr if is_variable(func.arg(inst, 0)) && is_high_half(func, func.result(inst)) => {
+            tally.other_savings += PACKING
+        }
+        Fmul if is_variable(func.arg(inst, 0)) && func.literal(func.arg(inst, 1)) == Some(2f64.to_bits().into()) => {
+            tally.other_savings += IDIOM
+        }
         // The divisor may be a constant that only the passes see.
         Udiv | Sdiv | Urem | Srem if starts_as_constant(ir, func.arg(inst, 1)) => tally.other_savings += DIVISION,
         Select if ty().is_float() => tally.other_savings += IDIOM,
@@ -91,9 +101,10 @@ fn early_arg(ir: &Ir<'_>, edge: Edge, index: usize) -> Option<Value> {
 /// Whether a store goes to one place in each iteration. Beside loops, the few stores outside them are of no account.
 fn is_field(ir: &Ir<'_>, region: Block, address: Value, flags: Flags) -> bool {
     let (func, loops): (&Function, _) = (ir, ir.loops());
+    let base = base_of(func, address);
     (loops.is_header(region) || loops.headers.is_empty())
-        && (flags.notrap() || func.def(address).is_none())
-        && !loops.contains(region, func.def_block(base_of(func, address)))
+        && (flags.notrap() || func.def(base).is_none())
+        && !loops.contains(region, func.def_block(base))
 }
 
 fn base_of(func: &Function, address: Value) -> Value {

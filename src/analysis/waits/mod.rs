@@ -30,8 +30,9 @@ use smallvec::SmallVec;
 const SEARCH_LIMIT: usize = 32;
 /// How many loops one edge is followed out of.
 const NEST_LIMIT: usize = 8;
-/// How many uses of a load, and how many parts of it, are searched for a comparison.
-const USES: usize = 8;
+/// How many values that hold a load's bits are searched for a comparison, and how many uses of each.
+const PARTS: usize = 8;
+const USES: usize = 64;
 /// Enough for a base plus an extended and scaled index, or for a field behind two pointers.
 const ADDRESS_DEPTH: u32 = 4;
 
@@ -111,48 +112,68 @@ fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
     if !ir.opcode(load).can_load() || Access::of(ir, load).is_none() {
         return false;
     }
+    let is_twin = |value| ir.def(value).is_some_and(|other| other != load && read_one_place(ir, load, other));
     let mut values = Values::from_slice(&[ir.result(load)]);
-    for next in 0..USES {
+    for next in 0..PARTS {
         let Some(&value) = values.get(next) else { break };
-        for user in ir.uses(value).take(USES).map(|user| user.inst) {
-            if matches!(ir.opcode(user), Icmp | Fcmp | Isub | Fsub | Bxor)
-                && ir.arg(user, 0) != ir.arg(user, 1)
-                && are_read_alike(ir, ir.arg(user, 0), ir.arg(user, 1), ADDRESS_DEPTH)
+        for user in ir.uses(value).take(USES) {
+            if let Some(param) = ir.param_fed_by(user) {
+                values.extend((!ir.loops().is_header(ir.def_block(param))).then_some(param));
+            } else if moves_bits(ir.opcode(user.inst)) {
+                values.push(ir.result(user.inst));
+            } else if matches!(ir.opcode(user.inst), Icmp | Fcmp | Isub | Fsub | Bxor)
+                && let Some(other) = ir.args(user.inst).find(|&other| other != value && !ir.is_literal(other))
+                && origins_of_bits(ir, other).into_iter().any(is_twin)
             {
                 return true;
-            }
-            if takes_a_part(ir, user) {
-                values.push(ir.result(user));
             }
         }
     }
     false
 }
 
-/// Whether the instruction only picks, moves or extends the bits of its first operand.
-fn takes_a_part(ir: &Ir<'_>, inst: Inst) -> bool {
+/// Whether the operation only picks, moves or extends bits.
+fn moves_bits(opcode: Opcode) -> bool {
     use Opcode::*;
-    match ir.opcode(inst) {
-        Uextend | Sextend | Ireduce | Bitcast => true,
-        Band | Ushr | Sshr => ir.is_literal(ir.arg(inst, 1)),
-        _ => false,
-    }
+    matches!(
+        opcode,
+        Uextend | Sextend | Ireduce | Bitcast | Bmask | Bswap | Band | Bor | Bnot | Ishl | Ushr | Sshr | Rotl | Rotr
+    )
 }
 
-/// Whether two values are equal unless memory has changed between their loads.
-fn are_read_alike(ir: &Ir<'_>, a: Value, b: Value, depth: u32) -> bool {
-    let (Some(first), Some(second), 1..) = (ir.def(a), ir.def(b), depth) else { return a == b };
-    match (Access::of(ir, first), Access::of(ir, second)) {
-        (Some(first), Some(second)) => {
-            let [first, second] = [first, second].map(|access| Location::of(ir, &access));
-            first.offset() == second.offset()
-                && (shape(ir, first.base, ADDRESS_DEPTH) == shape(ir, second.base, ADDRESS_DEPTH)
-                    || are_read_alike(ir, first.base, second.base, depth - 1))
+/// The value, and the nearest of those that it takes its bits from within one iteration.
+fn origins_of_bits(ir: &Ir<'_>, value: Value) -> Values<Value> {
+    let mut values = Values::from_slice(&[value]);
+    for next in 0..PARTS {
+        let Some(&value) = values.get(next) else { break };
+        match ir.def(value) {
+            Some(inst) if moves_bits(ir.opcode(inst)) => {
+                values.extend(ir.args(inst).filter(|&arg| !ir.is_literal(arg)))
+            }
+            None if !ir.loops().is_header(ir.def_block(value)) => {
+                values.extend(ir.inputs(value).take(PARTS).filter_map(|(_, input)| input))
+            }
+            _ => {}
         }
-        _ if ir.is_literal(a) => ir.literal(a) == ir.literal(b),
-        _ if ir.opcode(first) != ir.opcode(second) || !ir.is_pure(first) => a == b,
-        _ => ir.args(first).zip(ir.args(second)).all(|(a, b)| a == b || are_read_alike(ir, a, b, depth - 1)),
     }
+    values
+}
+
+/// Whether both are loads of one place, unless a pointer on the way there has changed in between.
+fn read_one_place(ir: &Ir<'_>, mut a: Inst, mut b: Inst) -> bool {
+    for _ in 0..ADDRESS_DEPTH {
+        let (Some(first), Some(second)) = (Access::of(ir, a), Access::of(ir, b)) else { return false };
+        let [first, second] = [first, second].map(|access| Location::of(ir, &access));
+        if first.offset() != second.offset() {
+            return false;
+        }
+        if shape(ir, first.base, ADDRESS_DEPTH) == shape(ir, second.base, ADDRESS_DEPTH) {
+            return true;
+        }
+        let (Some(first), Some(second)) = (ir.def(first.base), ir.def(second.base)) else { return false };
+        (a, b) = (first, second);
+    }
+    false
 }
 
 /// Equal for two accesses whose addresses are computed alike.

@@ -1,7 +1,7 @@
 //! What changes from one iteration to the next with no help from another thread: a variable whose next value is a step
 //! away from its last. A flag that the loop sets or passes on is none, and nor is a count of the changes that it has seen.
 
-use super::{SEARCH_LIMIT, Values, condition_of};
+use super::{SEARCH_LIMIT, Values, condition_of, origins_of_bits};
 use crate::analysis::invariance::is_invariant;
 use crate::analysis::locations::Location;
 use crate::host::{Access, Inspect, Map, Set};
@@ -176,13 +176,17 @@ impl<'a, 'u> Progress<'a, 'u> {
     /// Whether an addend may be zero until another thread acts: a comparison, or what the loop finds where it has cleared.
     fn may_be_news(&self, header: Block, addend: Value) -> bool {
         let ir = self.ir;
-        let Some(inst) = ir.def(ir.unextended(addend)).filter(|&inst| self.is_inside(header, ir.result(inst))) else {
-            return false;
-        };
-        match Access::of(ir, inst) {
+        let is_news = |inst| match Access::of(ir, inst) {
             Some(load) => self.cleared().contains(&(header, Location::of(ir, &load))),
+            None if ir.opcode(inst) == Opcode::Select => ir.args(inst).any(|arm| ir.literal(arm) == Some(0)),
             None => matches!(ir.opcode(inst), Opcode::Icmp | Opcode::Fcmp),
-        }
+        };
+        let origins = origins_of_bits(ir, addend);
+        origins
+            .into_iter()
+            .filter(|&origin| self.is_inside(header, origin))
+            .filter_map(|origin| ir.def(origin))
+            .any(is_news)
     }
 
     fn cleared(&self) -> &Set<(Block, Location)> {

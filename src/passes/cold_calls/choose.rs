@@ -15,9 +15,10 @@ use std::cell::LazyCell;
 const INSTRUCTIONS_PER_SAVE: usize = 2;
 /// Enough for every register round two calls.
 const SAVES_FLOOR: usize = 64;
-/// An arm of an `if` is taken to run in half the iterations. Two saves are under a tenth of the shortest call and loop.
-const IDLE_SHARE: f64 = 0.5;
+/// Two saves are under a tenth of the shortest call and loop.
 const MOST_IDLE_SAVES: usize = 2;
+/// How many uses are searched for one in each iteration. Many values may feed one parameter.
+const USES: usize = 32;
 
 /// A value, and the calls to save it round. Those of one block are together and in order.
 pub(super) struct Saved {
@@ -212,11 +213,10 @@ fn keep_what_pays(unit: &Unit<'_>, scopes: &Scopes, plan: &mut Vec<Saved>) {
 /// A call that its loop can avoid may be made every time. A value that only the other arm touches could then have stayed
 /// in its spill slot, so those are saved only if they are few.
 fn limit_idle_saves(ir: &Ir<'_>, plan: &mut Vec<Saved>) {
-    let is_usual = |block| {
-        ir.loops().depth(block) > 0 && ir.heat().block(block) > IDLE_SHARE * ir.heat().block(ir.region_of(block))
+    let is_usual = |block| ir.loops().depth(block) > 0 && !ir.heat().is_cold(block) && !ir.is_guessed_arm(block);
+    let is_read = |value| {
+        ir.uses(value).take(USES).any(|user| ir.param_fed_by(user).is_none() && is_usual(ir.block_of(user.inst)))
     };
-    let is_read =
-        |value| ir.uses(value).any(|user| ir.param_fed_by(user).is_none() && is_usual(ir.block_of(user.inst)));
     let is_avoidable = |call| !ir.heat().is_cold(ir.block_of(call));
     let (mut idle_values, mut idle_at) = (EntitySet::new(), SecondaryMap::<Inst, usize>::new());
     for &Saved { value, ref calls, .. } in plan.iter().filter(|saved| saved.calls.iter().copied().any(is_avoidable)) {

@@ -42,11 +42,16 @@ impl Frame {
         if let Some(&cell) = self.homes.get(&value) {
             return cell;
         }
-        let slot = *self.homes_slot.get_or_insert_with(|| ir.new_slot());
-        let cell = self.allocate(ir, slot, ir.sized_stack_slots[slot].size, ir.ty(value));
+        let cell = self.own_cell(ir, ir.ty(value));
         cell.store(ir, ir.point_after(value), value);
         self.homes.insert(value, cell);
         cell
+    }
+
+    /// A place that nothing else uses.
+    pub fn own_cell(&mut self, ir: &mut Ir<'_>, ty: Type) -> Cell {
+        let slot = *self.homes_slot.get_or_insert_with(|| ir.new_slot());
+        self.allocate(ir, slot, ir.sized_stack_slots[slot].size, ty)
     }
 
     fn allocate(&self, ir: &mut Ir<'_>, slot: StackSlot, used: u32, ty: Type) -> Cell {

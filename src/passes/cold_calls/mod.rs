@@ -36,9 +36,8 @@ use scopes::Scopes;
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let Some(pointer) = unit.target.pointer else { return };
     let mut frame = Frame::new(pointer);
-    pin::conditional_divisions(unit, &mut frame);
-    let plan = outside::variables_to_save(unit);
-    save::all(unit, &plan, &mut frame);
+    pin::conditional_work(unit, &mut frame);
+    outside::split_variables(unit, &mut frame);
     let (mut scopes, fast_loops) = (Scopes::with_rare_calls(unit), fallback::fast_loops(&unit.ir));
     hoist::invariants(unit, scopes.as_ref(), &fast_loops);
     if unit.journal.rewrites > 0 {

@@ -7,7 +7,7 @@ use super::frame::Frame;
 use super::scopes::scope_of;
 use crate::analysis::invariance::{Hoisting, is_rematerialized};
 use crate::analysis::pressure::Pressure;
-use crate::host::{Inspect, Map, Set};
+use crate::host::{Inspect, Map};
 use crate::ir::Kind;
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
@@ -15,8 +15,8 @@ use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 
-/// With no count or mark, each arm of an `if` is taken to run in half the iterations.
-const CONDITIONAL_SHARE: f64 = 0.5;
+/// So many take about as long as a division.
+const DEAR_INSTRUCTIONS: usize = 8;
 
 /// The invariant instructions of one cold block.
 struct ColdWork {
@@ -46,25 +46,22 @@ pub(super) fn cold_invariants(unit: &mut Unit<'_>, frame: &mut Frame) {
     }
 }
 
-/// Keeps a division or root under its condition, where only the passes have let Cranelift hoist it. The arm may never run,
-/// and the loop may be short.
-pub(super) fn conditional_divisions(unit: &mut Unit<'_>, frame: &mut Frame) {
+/// Keeps dear work under its condition, where only the passes have let Cranelift hoist it: a division, a root, or a good
+/// part of an inlined body. The arm may never run, and the loop may be short.
+pub(super) fn conditional_work(unit: &mut Unit<'_>, frame: &mut Frame) {
     let ir = &unit.ir;
-    let is_conditional = |block| ir.heat().block(block) <= CONDITIONAL_SHARE * ir.heat().block(ir.region_of(block));
-    let mut suspects: Vec<Inst> = ir.unordered(Kind::Division).collect();
-    suspects.retain(|&inst| {
-        let block = ir.block_of(inst);
-        ir.loops().depth(block) > 0 && is_conditional(block) && !unit.hoisted_in_input.contains(ir.original_inst(inst))
-    });
-    if suspects.is_empty() {
+    let has_division = ir.unordered(Kind::Division).any(|inst| ir.is_guessed_arm(ir.block_of(inst)));
+    if !has_division && unit.inlining.is_none() {
         return;
     }
-    let (suspects, mut hoisting, mut work) =
-        (suspects.into_iter().collect::<Set<Inst>>(), Hoisting::default(), Vec::new());
+    let (mut hoisting, mut work) = (Hoisting::default(), Vec::new());
     for &block in ir.blocks() {
         let insts: Vec<Inst> = ir.insts(block).filter(|&inst| hoisting.visit(ir, inst).is_some()).collect();
-        let is_kept = |inst: &Inst| !ir.is_of_kind(*inst, Kind::Division) || suspects.contains(inst);
-        if insts.iter().any(|inst| suspects.contains(inst)) && insts.iter().all(is_kept) {
+        let is_new = |&inst: &Inst| ir.may_be_inlined(inst) && ir.inst_literal(inst).is_none();
+        let is_dear = insts.iter().any(|&inst| ir.is_of_kind(inst, Kind::Division))
+            || insts.iter().filter(|inst| is_new(inst)).count() >= DEAR_INSTRUCTIONS;
+        let was_hoisted = insts.iter().any(|&inst| unit.hoisted_in_input.contains(ir.original_inst(inst)));
+        if is_dear && !was_hoisted && ir.is_guessed_arm(block) {
             work.push(ColdWork { block, header: ir.region_of(block), insts });
         }
     }

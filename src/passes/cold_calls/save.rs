@@ -94,7 +94,7 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
             value
         });
         unit.journal
-            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} calls", saved.value, saved.calls.len()));
+            .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
     }
 }
 

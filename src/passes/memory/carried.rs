@@ -20,6 +20,9 @@ use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
 const FEWEST_INVARIANTS: u32 = 3;
+/// A checkpoint has about twenty instructions, so at this rate they add two thirds to a function.
+const INSTRUCTIONS_PER_CHECKPOINT: usize = 32;
+const CHECKPOINTS_FLOOR: usize = 32;
 /// See [`may_lose_if_short`].
 const FEWEST_INNER_VARIABLES: u32 = 6;
 const TIGHT_LOOP: usize = 40;
@@ -112,7 +115,10 @@ pub(super) fn drop_unprofitable(
 ) -> bool {
     let ir = &unit.ir;
     let (mut has_dropped, hoisting) = (false, LazyCell::new(|| loops_with_hoisted_loads(ir)));
-    for &header in &ir.loops().headers {
+    let (mut headers, mut room) =
+        (ir.loops().headers.clone(), CHECKPOINTS_FLOOR + ir.size() / INSTRUCTIONS_PER_CHECKPOINT);
+    headers.sort_by(|&a, &b| ir.heat().block(b).total_cmp(&ir.heat().block(a)));
+    for header in headers {
         let (Carried { variables, invariants }, state) = (carried[header], states[header]);
         let (variables, invariants) = (variables & (state.known | state.overwritten), invariants & state.known);
         if variables | invariants == 0 {
@@ -125,7 +131,10 @@ pub(super) fn drop_unprofitable(
             "it may be short, and is entered often"
         } else if hoisting.contains(header) {
             "a checkpoint would keep Cranelift from hoisting work out of it, or out of a later loop"
+        } else if room == 0 && !is_free() {
+            "the function has too many checkpoints already"
         } else {
+            room -= usize::from(!is_free());
             continue;
         };
         unit.journal.declined(format_args!("the fields of the loop at {header} stay in memory: {reason}"));

@@ -14,6 +14,9 @@ use cranelift_codegen::ir::{Block, Inst};
 
 /// A cast on a loop-carried chain costs its latency, which is this much more than its issue slot.
 const RECURRENCE: f64 = 3.0;
+/// An integer arm that has no crossing may be the only one that runs. So one is added there only if the other arms outweigh
+/// it as they would a cold one.
+const REGRET: f64 = 64.0;
 /// A float that lives across a call is stored and reloaded.
 const SPILL: f64 = 2.0;
 /// In a loop that happens on every iteration, and it is dearer than both casts that it would save.
@@ -208,7 +211,18 @@ impl<'a> Solver<'a> {
             let is_open = matches!(flow.def, End::Flexible(_)) || matches!(end, End::Flexible(_));
             let made = ir.param_fed_by(user).or_else(|| ir.results(user.inst).first().copied());
             if made.is_some_and(|made| is_open && self.recurrences.on_one_cycle(ir, flow.value, made)) {
-                self.charge_difference(flow.def, end, RECURRENCE * Site::of(unit, flow.value, user).weight(unit));
+                let site = Site::of(unit, flow.value, user);
+                let is_new = |fixed, flexible| match (fixed, flexible) {
+                    (End::Integer, End::Flexible(index)) => web.nodes[index as usize].ty(ir).is_int(),
+                    _ => false,
+                };
+                let fixed_block = if flow.def == End::Integer { ir.def_block(flow.value) } else { site.block };
+                let regret = if (is_new(flow.def, end) || is_new(end, flow.def)) && ir.is_guessed_arm(fixed_block) {
+                    REGRET
+                } else {
+                    1.0
+                };
+                self.charge_difference(flow.def, end, regret * RECURRENCE * site.weight(unit));
             }
         }
     }

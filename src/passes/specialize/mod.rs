@@ -17,8 +17,7 @@
 //! its first iteration [`peel`]ed instead.
 //!
 //! It is sound because a guard only chooses between the copy and the same point of the original, and a test is left out
-//! only on the strength of guards. It costs a few walks of each loop with a slow path, and the repair of SSA form. No
-//! block is copied twice.
+//! only on the strength of guards. It costs a few walks of each loop with a slow path, and the repair of SSA form.
 
 mod build;
 mod class;

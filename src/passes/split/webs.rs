@@ -3,7 +3,7 @@
 use crate::analysis::halves::{Half, SIDES, Side, as_unpack, half};
 use crate::analysis::webs::param_webs;
 use crate::host::{Inspect, Map, limits};
-use crate::ir::Use;
+use crate::ir::{Edge, Ir, Use};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Opcode, Value, types};
 
@@ -56,6 +56,10 @@ pub(super) fn profitable(unit: &mut Unit<'_>, unpacks: &[Value]) -> Vec<Web> {
     weighed.into_iter().filter(|(_, gain)| *gain > 0.0).map(|(web, _)| web).collect()
 }
 
+fn is_within_loop(ir: &Ir<'_>, edge: Edge) -> bool {
+    ir.loops().innermost(ir[edge].to).is_some_and(|header| ir.loops().contains(header, ir[edge].from))
+}
+
 struct Scales<'a, 'u> {
     unit: &'a Unit<'u>,
     web_of: Map<Value, usize>,
@@ -94,7 +98,12 @@ impl Scales<'_, '_> {
             constants[0] = None;
         }
 
+        let mut comes_whole = false;
         for (edge, input) in inputs() {
+            let is_opaque = matches!(half(ir, input, Side::High), Half::Of(other, _) if self.web(other).is_none());
+            let from = ir[edge].from;
+            comes_whole |=
+                is_opaque && !frequency.is_cold(from) && ir.count(from).is_none() && is_within_loop(ir, edge);
             let weight = frequency.edge(edge);
             let stays_packed = 2.0 * self.whole_weight(input) > weight;
             for side in SIDES.into_iter().filter(|&side| constants[side as usize].is_none()) {
@@ -116,6 +125,11 @@ impl Scales<'_, '_> {
             None => PACK[0] + PACK[1],
         };
         gain -= params.iter().map(|&param| work * repack * self.whole_weight(param)).sum::<f64>();
+        // On a path that brings the word whole and uses it whole, splitting only loses. Nothing says that it is not the usual one.
+        let is_used_whole = |&param: &Value| 2.0 * self.whole_weight(param) > frequency.block(ir.def_block(param));
+        if comes_whole && !is_pair && params.iter().any(is_used_whole) {
+            gain = 0.0;
+        }
         (Web { params, constants }, gain)
     }
 

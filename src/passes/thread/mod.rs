@@ -27,7 +27,7 @@ use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, Copies, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::Block;
+use cranelift_codegen::ir::{Block, Opcode};
 use decide::Decided;
 
 /// The most instructions, other than constants, that a copied block may have.
@@ -119,11 +119,13 @@ fn is_candidate(ir: &Ir<'_>, block: Block) -> bool {
         && size(ir, block) <= LARGEST_COPY
 }
 
-/// The instructions before the branch that cost anything. A call or a long block is too large.
+/// The instructions before the branch that cost anything. A call or a long block is too large. So is a division, since
+/// Cranelift could no longer merge a later one with it.
 fn size(ir: &Ir<'_>, block: Block) -> usize {
     let mut size = 0;
     for (count, inst) in ir.insts(block).rev().skip(1).enumerate() {
-        if ir.opcode(inst).is_call() || count > 4 * LARGEST_COPY {
+        let divides = matches!(ir.opcode(inst), Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem);
+        if ir.opcode(inst).is_call() || divides || ir.is_of_kind(inst, Kind::Division) || count > 4 * LARGEST_COPY {
             return usize::MAX;
         }
         size += usize::from(ir.inst_literal(inst).is_none());
