@@ -77,7 +77,8 @@ fn store_point(ir: &Ir<'_>, value: Value, uses: &[Use]) -> Option<Block> {
         ir.charge(1);
         block = above;
     }
-    let is_exit = !ir.loops().contains(header, block)
+    let is_exit = dominators.dominates(ir.def_block(value), block)
+        && !ir.loops().contains(header, block)
         && ir.loops().depth(block) < ir.loops().depth(header)
         && !ir.loops().is_header(block);
     (is_exit && uses.iter().all(|user| dominators.dominates(block, ir.block_of(user.inst)))).then_some(block)
