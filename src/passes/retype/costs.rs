@@ -5,9 +5,10 @@ use super::flexible::{Node, counterpart};
 use super::sites::Site;
 use super::webs::{End, Flow, Web};
 use crate::analysis::live_range::CallCrossings;
+use crate::analysis::locations::Location;
 use crate::analysis::recurrence::Recurrences;
-use crate::host::Inspect;
-use crate::ir::Budget;
+use crate::host::{Access, Inspect, Set};
+use crate::ir::{Budget, Ir, Kind};
 use crate::min_cut::{self, INFINITE, Network};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst};
@@ -17,6 +18,8 @@ const RECURRENCE: f64 = 3.0;
 /// An integer arm that has no crossing may be the only one that runs. So one is added there only if the other arms outweigh
 /// it as they would a cold one.
 const REGRET: f64 = 64.0;
+/// Some cores forward an integer from a store to a load in no time, and a float in nine cycles. That is two casts and more.
+const FLOAT_FORWARDING: f64 = 2.5;
 /// A float that lives across a call is stored and reloaded.
 const SPILL: f64 = 2.0;
 /// In a loop that happens on every iteration, and it is dearer than both casts that it would save.
@@ -45,6 +48,8 @@ pub(super) struct Solver<'a> {
     /// Arcs of finite cost, which are scaled once the largest is known.
     arcs: Vec<(min_cut::Node, min_cut::Node, f64)>,
     sites: Vec<(Site, End)>,
+    /// The fixed places that each loop stores to.
+    stored: Option<Set<(Block, Location)>>,
     /// The block of a call that makes the float bank dear.
     blocking_call: Option<Block>,
 }
@@ -58,6 +63,7 @@ impl<'a> Solver<'a> {
             budget: unit.ir.budget(),
             arcs: Vec::new(),
             sites: Vec::new(),
+            stored: None,
             blocking_call: None,
         }
     }
@@ -116,7 +122,9 @@ impl<'a> Solver<'a> {
             let own = self.network.add_node();
             self.network.pull_to_source(own, if node.ty(&unit.ir).is_int() { INERTIA } else { -INERTIA });
             if let Some(inst) = node.inst() {
-                self.charge_float(own, node.float_surcharge(unit) * unit.ir.heat().block(unit.ir.block_of(inst)));
+                let forwarding = if self.is_carried_in_memory(&unit.ir, inst) { FLOAT_FORWARDING } else { 0.0 };
+                let surcharge = node.float_surcharge(unit) + forwarding;
+                self.charge_float(own, surcharge * unit.ir.heat().block(unit.ir.block_of(inst)));
             }
         }
         for &(a, b) in &web.ties {
@@ -144,6 +152,21 @@ impl<'a> Solver<'a> {
         self.network.solve(|steps| {
             unit.ir.charge(steps);
             unit.ir.is_within(self.budget).then_some(())
+        })
+    }
+
+    /// Whether this loads an integer that the last iteration of its loop has stored.
+    fn is_carried_in_memory(&mut self, ir: &Ir<'_>, inst: Inst) -> bool {
+        let place = |inst| {
+            let (header, location) =
+                (ir.loops().innermost(ir.block_of(inst))?, Location::of(ir, &Access::of(ir, inst)?));
+            (!ir.loops().contains(header, ir.def_block(location.base))).then_some((header, location))
+        };
+        if !ir.only_result(inst).is_some_and(|loaded| ir.ty(loaded).is_int()) {
+            return false;
+        }
+        place(inst).is_some_and(|own| {
+            self.stored.get_or_insert_with(|| ir.unordered(Kind::FieldStore).filter_map(place).collect()).contains(&own)
         })
     }
 
