@@ -24,6 +24,8 @@ use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 /// In iterations. A fence takes up to a hundred cycles, which is then about 1% of the tightest loop. It is a prime, so
 /// that a value which goes round a cycle is not stored in the same phase each time.
 pub(crate) const PERIOD: u32 = 4093;
+/// About how many instructions one has, with the test that it shares.
+pub(crate) const SIZE: usize = 20;
 /// Each back edge gets a test and a cold block of its own.
 pub(crate) const MOST_BACK_EDGES: usize = 4;
 

@@ -20,8 +20,8 @@ use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
 const FEWEST_INVARIANTS: u32 = 3;
-/// A checkpoint has about twenty instructions, so at this rate they add two thirds to a function.
-const INSTRUCTIONS_PER_CHECKPOINT: usize = 32;
+/// Checkpoints may add half as much as the function had.
+const INSTRUCTIONS_PER_CHECKPOINT: usize = 2 * checkpoint::SIZE;
 const CHECKPOINTS_FLOOR: usize = 32;
 /// See [`may_lose_if_short`].
 const FEWEST_INNER_VARIABLES: u32 = 6;

@@ -18,6 +18,8 @@ use std::cell::LazyCell;
 /// A loop is peeled if its hot path has at most this many accesses, and this many instructions for each carried field.
 const MOST_ACCESSES: usize = 128;
 const SIZE_PER_FIELD: usize = 48;
+/// Peeling may double a function, and add this many instructions more, so that a function of a few loops has all peeled.
+const ALLOWANCE_FLOOR: usize = 1000;
 
 /// A load that a loop is sure to make first, through a base that it stores to, can be made just before the loop too.
 pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
@@ -69,7 +71,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
     let aliasing = Aliasing::new(ir, &unit.noalias);
     let (waits, hoisting) = (LazyCell::new(|| Waits::new(ir)), LazyCell::new(|| loops_with_hoisted_loads(ir)));
     let (pressure, room) = (LazyCell::new(|| Pressure::new(unit)), room_in_loops(unit));
-    let (mut allowance, mut chosen) = (Allowance::new(ir, 2 * ir.size()), Vec::new());
+    let (mut allowance, mut chosen) = (Allowance::new(ir, ALLOWANCE_FLOOR + ir.size()), Vec::new());
     for &Region { start: header, is_loop, .. } in regions {
         let body = ir.loops().body(header);
         if !is_loop || !ir.loops().is_innermost(header) {
@@ -87,7 +89,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
             && Copier::can_copy_loop(ir, header)
             && latches.count() <= checkpoint::MOST_BACK_EDGES
             && !hoisting.contains(header)
-            && allowance.spend(ir, &Copies::whole(ir, &hot, size))
+            && allowance.spend(ir, &Copies::whole(ir, &hot, size + checkpoint::SIZE))
         {
             chosen.push(hot);
         }
