@@ -4,7 +4,7 @@
 //! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
 
 use crate::eval::{Known, Operation};
-use crate::host::{Inspect, ones};
+use crate::host::{Access, Inspect, Map, ones};
 use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
@@ -53,27 +53,16 @@ impl Fingerprints {
 
     pub fn take_params(&mut self, ir: &Ir<'_>, block: Block) {
         for param in ir.params(block) {
-            match ir.inputs(param).find(|&(edge, _)| !ir.retreats(edge)) {
-                Some((_, Some(input))) if !is_sure_merge(ir, param) => self.set_equal(param, input),
-                _ => self.set(ir, param, arbitrary(param)),
+            match only_input(ir, param) {
+                Some(input) => self.set_equal(param, input),
+                None => self.set(ir, param, arbitrary(param)),
             }
         }
     }
 
     pub fn take_results(&mut self, ir: &Ir<'_>, inst: Inst) {
         for (index, &result) in ir.results(inst).iter().enumerate() {
-            let bits = match ir.literal(result).or_else(|| self.evaluate(ir, inst, index)) {
-                Some(bits) => bits,
-                None if ir.opcode(inst).is_call() || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => {
-                    arbitrary(result)
-                }
-                // Cranelift merges equal operations on equal operands.
-                None => {
-                    let mut data = *ir.data(inst);
-                    data.arguments_mut(&mut Default::default()).fill(Value::reserved_value());
-                    ir.args(inst).fold(arbitrary((data, index)), |hash, arg| arbitrary((hash, self.of(arg))))
-                }
-            };
+            let bits = of_result(ir, inst, index, |operand| self.of(operand));
             self.set(ir, result, bits);
         }
     }
@@ -81,30 +70,85 @@ impl Fingerprints {
     fn set(&mut self, ir: &Ir<'_>, value: Value, bits: u128) {
         self.0[value] = bits & ones(ir.ty(value).bits());
     }
+}
 
-    fn evaluate(&self, ir: &Ir<'_>, inst: Inst, index: usize) -> Option<u128> {
-        let operands = ir.operands(inst);
-        match (ir.opcode(inst), operands) {
-            // Most addresses are made of these, and need no evaluator.
-            (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(self.of(a).wrapping_add(self.of(b))),
-            (Opcode::Uextend, &[narrow]) => Some(self.of(narrow)),
-            (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
-                // An arbitrary index is out of bounds, so all guarded addresses would be null. Only a mispredicted path
-                // or a trap gets that arm, so the pointer stands for both.
-                let [a, b] = [self.of(a), self.of(b)];
-                let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into();
-                Some(if guards_pointer {
-                    a.max(b)
-                } else if self.of(condition) != 0 {
-                    a
-                } else {
-                    b
-                })
+/// The fingerprint of the place that one access names, if each pointer that is loaded on the way there stays as it is.
+/// `None` if its address takes too many values to compute.
+pub(super) fn of_place(ir: &Ir<'_>, access: &Access) -> Option<u64> {
+    const MOST_VALUES: usize = 64;
+    let (mut known, mut pending) = (Map::<Value, u128>::default(), vec![access.address]);
+    let place = |known: &Map<Value, u128>, access: &Access| {
+        (known[&access.address] as u64).wrapping_add_signed(access.offset.into())
+    };
+    while let Some(&value) = pending.last() {
+        let def = ir.def(value).filter(|&inst| !ir.opcode(inst).is_call());
+        let input =
+            if def.is_none() && ir.inputs(value).nth(MOST_VALUES).is_none() { only_input(ir, value) } else { None };
+        let mut operands = def.into_iter().flat_map(|inst| ir.args(inst)).chain(input);
+        if let Some(operand) = operands.find(|operand| !known.contains_key(operand)) {
+            if known.len() + pending.len() > MOST_VALUES {
+                return None;
             }
-            _ => {
-                let known = |position: usize| Known::exactly(operands.get(position).map_or(0, |&arg| self.of(arg)));
-                Operation::of(ir, inst)?.evaluate(std::array::from_fn(known)).get(index)?.constant()
+            pending.push(operand);
+            continue;
+        }
+        let bits = match (def, def.and_then(|inst| Access::of(ir, inst))) {
+            (_, Some(load)) => arbitrary(place(&known, &load)),
+            (Some(inst), None) => {
+                let index = ir.results(inst).iter().position(|&result| result == value).expect("it is a result");
+                of_result(ir, inst, index, |operand| known[&operand])
             }
+            (None, None) => input.map_or(arbitrary(value), |input| known[&input]),
+        };
+        known.insert(value, bits & ones(ir.ty(value).bits()));
+        pending.pop();
+    }
+    Some(place(&known, access))
+}
+
+/// What Cranelift may put in a parameter's place.
+fn only_input(ir: &Ir<'_>, param: Value) -> Option<Value> {
+    let (_, input) = ir.inputs(param).find(|&(edge, _)| !ir.retreats(edge))?;
+    if is_sure_merge(ir, param) { None } else { input }
+}
+
+/// `of` gives the fingerprints of the operands.
+fn of_result(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -> u128 {
+    let result = ir.results(inst)[index];
+    match ir.literal(result).or_else(|| evaluate(ir, inst, index, &of)) {
+        Some(bits) => bits,
+        None if ir.opcode(inst).is_call() || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => arbitrary(result),
+        // Cranelift merges equal operations on equal operands.
+        None => {
+            let mut data = *ir.data(inst);
+            data.arguments_mut(&mut Default::default()).fill(Value::reserved_value());
+            ir.args(inst).fold(arbitrary((data, index)), |hash, arg| arbitrary((hash, of(arg))))
+        }
+    }
+}
+
+fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -> Option<u128> {
+    let operands = ir.operands(inst);
+    match (ir.opcode(inst), operands) {
+        // Most addresses are made of these, and need no evaluator.
+        (Opcode::Iadd, &[a, b]) if ir.ty(a).is_int() => Some(of(a).wrapping_add(of(b))),
+        (Opcode::Uextend, &[narrow]) => Some(of(narrow)),
+        (Opcode::SelectSpectreGuard, &[condition, a, b]) => {
+            // An arbitrary index is out of bounds, so all guarded addresses would be null. Only a mispredicted path
+            // or a trap gets that arm, so the pointer stands for both.
+            let [a, b] = [of(a), of(b)];
+            let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into();
+            Some(if guards_pointer {
+                a.max(b)
+            } else if of(condition) != 0 {
+                a
+            } else {
+                b
+            })
+        }
+        _ => {
+            let known = |position: usize| Known::exactly(operands.get(position).map_or(0, |&arg| of(arg)));
+            Operation::of(ir, inst)?.evaluate(std::array::from_fn(known)).get(index)?.constant()
         }
     }
 }

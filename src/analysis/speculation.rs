@@ -72,13 +72,17 @@ impl Guarded {
     /// The values that what is learnt must leave as they are: the backward slice of the guards' operands. It goes
     /// through memory only if some branch in front of a guard is trusted.
     pub fn feeders(&self, ir: &Ir<'_>) -> EntitySet<Value> {
-        let (mut slice, mut reads_memory) = (EntitySet::new(), false);
+        let (mut slice, mut followed, mut reads_memory) = (EntitySet::new(), EntitySet::new(), false);
         let mut pending: Vec<Value> = ir.unordered(Kind::SpectreGuard).flat_map(|guard| ir.args(guard)).collect();
         while let Some(value) = pending.pop() {
             if !slice.insert(value) {
                 continue;
             }
-            pending.extend(ir.def(value).into_iter().flat_map(|inst| ir.args(inst)));
+            if let Some(inst) = ir.def(value)
+                && followed.insert(inst)
+            {
+                pending.extend(ir.args(inst));
+            }
             pending.extend(ir.inputs(value).filter_map(|(_, input)| input));
             let is_computed = match ir.def(value) {
                 Some(inst) => !ir.opcode(inst).can_load() && !changes_state(ir.opcode(inst)),

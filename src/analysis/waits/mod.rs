@@ -18,6 +18,7 @@
 mod progress;
 
 use super::address_groups::shape;
+use super::fingerprints;
 use super::locations::Location;
 use crate::host::{Access, Inspect, Map, Set};
 use crate::ir::Ir;
@@ -25,6 +26,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use progress::Progress;
 use smallvec::SmallVec;
+use std::cell::LazyCell;
 
 /// How many values each search for a sign of progress looks at.
 const SEARCH_LIMIT: usize = 32;
@@ -109,10 +111,13 @@ impl Waits {
 /// whatever ends the loop.
 fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
     use Opcode::*;
-    if !ir.opcode(load).can_load() || Access::of(ir, load).is_none() {
-        return false;
-    }
-    let is_twin = |value| ir.def(value).is_some_and(|other| other != load && read_one_place(ir, load, other));
+    let Some(access) = Access::of(ir, load).filter(|access| access.stored.is_none()) else { return false };
+    let place = LazyCell::new(|| fingerprints::of_place(ir, &access));
+    let is_twin = |value| {
+        let other = ir.def(value).filter(|&other| other != load).and_then(|other| Access::of(ir, other));
+        // An address that is too long to follow may be any.
+        other.is_some_and(|other| place.zip(fingerprints::of_place(ir, &other)).is_none_or(|(a, b)| a == b))
+    };
     let mut values = Values::from_slice(&[ir.result(load)]);
     for next in 0..PARTS {
         let Some(&value) = values.get(next) else { break };
@@ -157,23 +162,6 @@ fn origins_of_bits(ir: &Ir<'_>, value: Value) -> Values<Value> {
         }
     }
     values
-}
-
-/// Whether both are loads of one place, unless a pointer on the way there has changed in between.
-fn read_one_place(ir: &Ir<'_>, mut a: Inst, mut b: Inst) -> bool {
-    for _ in 0..ADDRESS_DEPTH {
-        let (Some(first), Some(second)) = (Access::of(ir, a), Access::of(ir, b)) else { return false };
-        let [first, second] = [first, second].map(|access| Location::of(ir, &access));
-        if first.offset() != second.offset() {
-            return false;
-        }
-        if shape(ir, first.base, ADDRESS_DEPTH) == shape(ir, second.base, ADDRESS_DEPTH) {
-            return true;
-        }
-        let (Some(first), Some(second)) = (ir.def(first.base), ir.def(second.base)) else { return false };
-        (a, b) = (first, second);
-    }
-    false
 }
 
 /// Equal for two accesses whose addresses are computed alike.
