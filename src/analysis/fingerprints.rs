@@ -137,7 +137,7 @@ fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -
             // An arbitrary index is out of bounds, so all guarded addresses would be null. Only a mispredicted path
             // or a trap gets that arm, so the pointer stands for both.
             let [a, b] = [of(a), of(b)];
-            let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into();
+            let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into() && !is_offset(ir, ir.result(inst));
             Some(if guards_pointer {
                 a.max(b)
             } else if of(condition) != 0 {
@@ -151,4 +151,11 @@ fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -
             Operation::of(ir, inst)?.evaluate(std::array::from_fn(known)).get(index)?.constant()
         }
     }
+}
+
+/// Whether one of the value's first uses computes with it and another variable. Zero is then no null pointer.
+fn is_offset(ir: &Ir<'_>, value: Value) -> bool {
+    const USES: usize = 16;
+    let combines = |inst| ir.is_pure(inst) && ir.args(inst).any(|arg| arg != value && !ir.is_literal(arg));
+    ir.uses(value).take(USES).any(|user| combines(user.inst))
 }

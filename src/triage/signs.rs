@@ -154,7 +154,7 @@ pub(super) fn only_feeds_itself(ir: &Ir<'_>, param: Value) -> bool {
     let mut values: Vec<Value> = latch.and_then(|&edge| early_arg(ir, edge, index)).into_iter().collect();
     for next in 0..SEARCH_LIMIT {
         let Some(def) = values.get(next).and_then(|&value| func.def(value)) else { continue };
-        if func.args(def).any(|arg| func.dfg.resolve_aliases(arg) == param) {
+        if func.args(def).take(SEARCH_LIMIT).any(|arg| func.dfg.resolve_aliases(arg) == param) {
             return true;
         }
         values.extend(func.args(def).take(SEARCH_LIMIT));

@@ -110,7 +110,6 @@ impl Waits {
 /// Whether a load is compared with another of the same place. That is of use only if a thread or a handler writes there,
 /// whatever ends the loop.
 fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
-    use Opcode::*;
     let Some(access) = Access::of(ir, load).filter(|access| access.stored.is_none()) else { return false };
     let place = LazyCell::new(|| fingerprints::of_place(ir, &access));
     let is_twin = |value| {
@@ -124,9 +123,9 @@ fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
         for user in ir.uses(value).take(USES) {
             if let Some(param) = ir.param_fed_by(user) {
                 values.extend((!ir.loops().is_header(ir.def_block(param))).then_some(param));
-            } else if moves_bits(ir.opcode(user.inst)) {
+            } else if passes_on(ir, user.inst) {
                 values.push(ir.result(user.inst));
-            } else if matches!(ir.opcode(user.inst), Icmp | Fcmp | Isub | Fsub | Bxor)
+            } else if compares(ir.opcode(user.inst))
                 && let Some(other) = ir.args(user.inst).find(|&other| other != value && !ir.is_literal(other))
                 && origins_of_bits(ir, other).into_iter().any(is_twin)
             {
@@ -137,13 +136,16 @@ fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
     false
 }
 
-/// Whether the operation only picks, moves or extends bits.
-fn moves_bits(opcode: Opcode) -> bool {
+fn compares(opcode: Opcode) -> bool {
     use Opcode::*;
-    matches!(
-        opcode,
-        Uextend | Sextend | Ireduce | Bitcast | Bmask | Bswap | Band | Bor | Bnot | Ishl | Ushr | Sshr | Rotl | Rotr
-    )
+    matches!(opcode, Icmp | Fcmp | Bxor | Isub | Fsub | SsubOverflow | UsubOverflow | SsubSat | UsubSat)
+}
+
+/// Whether the result is picked from the operands' bits, or is a function of one value.
+fn passes_on(ir: &Ir<'_>, inst: Inst) -> bool {
+    use Opcode::*;
+    matches!(ir.opcode(inst), Band | Bor | Ishl | Ushr | Sshr | Rotl | Rotr | Select | SelectSpectreGuard | Bitselect)
+        || ir.is_pure(inst) && ir.args(inst).filter(|&arg| !ir.is_literal(arg)).count() == 1
 }
 
 /// The value, and the nearest of those that it takes its bits from within one iteration.
@@ -152,9 +154,7 @@ fn origins_of_bits(ir: &Ir<'_>, value: Value) -> Values<Value> {
     for next in 0..PARTS {
         let Some(&value) = values.get(next) else { break };
         match ir.def(value) {
-            Some(inst) if moves_bits(ir.opcode(inst)) => {
-                values.extend(ir.args(inst).filter(|&arg| !ir.is_literal(arg)))
-            }
+            Some(inst) if passes_on(ir, inst) => values.extend(ir.args(inst).filter(|&arg| !ir.is_literal(arg))),
             None if !ir.loops().is_header(ir.def_block(value)) => {
                 values.extend(ir.inputs(value).take(PARTS).filter_map(|(_, input)| input))
             }
