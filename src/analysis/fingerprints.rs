@@ -5,7 +5,7 @@
 
 use crate::eval::{Known, Operation};
 use crate::host::{Access, Inspect, Map, ones};
-use crate::ir::Ir;
+use crate::ir::{Ir, Kind, Use};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use cranelift_codegen::packed_option::ReservedValue;
@@ -13,7 +13,18 @@ use rustc_hash::FxBuildHasher;
 use std::hash::{BuildHasher, Hash};
 
 /// Each is taken after those of its operands.
-pub(super) struct Fingerprints(SecondaryMap<Value, u128>);
+pub(super) struct Fingerprints {
+    bits: SecondaryMap<Value, u128>,
+    guards: Guards,
+}
+
+/// What the results of a function's Spectre guards are used as.
+#[derive(Clone, Copy, PartialEq)]
+enum Guards {
+    /// So an arm of zero is a null pointer.
+    OnlyAddresses,
+    Any,
+}
 
 /// A hash whose bits are all well mixed, so that the sum of two is like no third.
 fn arbitrary(key: impl Hash) -> u128 {
@@ -40,15 +51,15 @@ pub(crate) fn is_sure_merge(ir: &Ir<'_>, param: Value) -> bool {
 
 impl Fingerprints {
     pub fn new(ir: &Ir<'_>) -> Self {
-        Self(SecondaryMap::with_capacity(ir.dfg.num_values()))
+        Self { bits: SecondaryMap::with_capacity(ir.dfg.num_values()), guards: Guards::of(ir) }
     }
 
     pub fn of(&self, value: Value) -> u128 {
-        self.0[value]
+        self.bits[value]
     }
 
     pub fn set_equal(&mut self, value: Value, other: Value) {
-        self.0[value] = self.0[other];
+        self.bits[value] = self.bits[other];
     }
 
     pub fn take_params(&mut self, ir: &Ir<'_>, block: Block) {
@@ -62,13 +73,13 @@ impl Fingerprints {
 
     pub fn take_results(&mut self, ir: &Ir<'_>, inst: Inst) {
         for (index, &result) in ir.results(inst).iter().enumerate() {
-            let bits = of_result(ir, inst, index, |operand| self.of(operand));
+            let bits = of_result(ir, inst, index, self.guards, |operand| self.of(operand));
             self.set(ir, result, bits);
         }
     }
 
     fn set(&mut self, ir: &Ir<'_>, value: Value, bits: u128) {
-        self.0[value] = bits & ones(ir.ty(value).bits());
+        self.bits[value] = bits & ones(ir.ty(value).bits());
     }
 }
 
@@ -96,7 +107,7 @@ pub(super) fn of_place(ir: &Ir<'_>, access: &Access) -> Option<u64> {
             (_, Some(load)) => arbitrary(place(&known, &load)),
             (Some(inst), None) => {
                 let index = ir.results(inst).iter().position(|&result| result == value).expect("it is a result");
-                of_result(ir, inst, index, |operand| known[&operand])
+                of_result(ir, inst, index, Guards::Any, |operand| known[&operand])
             }
             (None, None) => input.map_or(arbitrary(value), |input| known[&input]),
         };
@@ -113,9 +124,9 @@ fn only_input(ir: &Ir<'_>, param: Value) -> Option<Value> {
 }
 
 /// `of` gives the fingerprints of the operands.
-fn of_result(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -> u128 {
+fn of_result(ir: &Ir<'_>, inst: Inst, index: usize, guards: Guards, of: impl Fn(Value) -> u128) -> u128 {
     let result = ir.results(inst)[index];
-    match ir.literal(result).or_else(|| evaluate(ir, inst, index, &of)) {
+    match ir.literal(result).or_else(|| evaluate(ir, inst, index, guards, &of)) {
         Some(bits) => bits,
         None if ir.opcode(inst).is_call() || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => arbitrary(result),
         // Cranelift merges equal operations on equal operands.
@@ -127,7 +138,7 @@ fn of_result(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) 
     }
 }
 
-fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -> Option<u128> {
+fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, guards: Guards, of: impl Fn(Value) -> u128) -> Option<u128> {
     let operands = ir.operands(inst);
     match (ir.opcode(inst), operands) {
         // Most addresses are made of these, and need no evaluator.
@@ -137,7 +148,7 @@ fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -
             // An arbitrary index is out of bounds, so all guarded addresses would be null. Only a mispredicted path
             // or a trap gets that arm, so the pointer stands for both.
             let [a, b] = [of(a), of(b)];
-            let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into() && !is_offset(ir, ir.result(inst));
+            let guards_pointer = a.min(b) == 0 && a.max(b) > u32::MAX.into() && guards == Guards::OnlyAddresses;
             Some(if guards_pointer {
                 a.max(b)
             } else if of(condition) != 0 {
@@ -153,9 +164,22 @@ fn evaluate(ir: &Ir<'_>, inst: Inst, index: usize, of: impl Fn(Value) -> u128) -
     }
 }
 
-/// Whether one of the value's first uses computes with it and another variable. Zero is then no null pointer.
-fn is_offset(ir: &Ir<'_>, value: Value) -> bool {
-    const USES: usize = 16;
-    let combines = |inst| ir.is_pure(inst) && ir.args(inst).any(|arg| arg != value && !ir.is_literal(arg));
-    ir.uses(value).take(USES).any(|user| combines(user.inst))
+impl Guards {
+    /// It is one answer for the whole function, since equal guards must get equal fingerprints.
+    fn of(ir: &Ir<'_>) -> Self {
+        let is_accessed = |user: Use, value| {
+            Access::of(ir, user.inst).is_some_and(|access| access.address == value && access.stored != Some(value))
+        };
+        let is_field = |user: Use| {
+            let sum = ir.only_result(user.inst).filter(|&sum| ir.constant_sum(sum).is_some());
+            sum.is_some_and(|sum| ir.uses(sum).all(|user| is_accessed(user, sum)))
+        };
+        for guard in ir.unordered(Kind::SpectreGuard).map(|guard| ir.result(guard)) {
+            if ir.ty(guard).bits() > u32::BITS && !ir.uses(guard).all(|user| is_accessed(user, guard) || is_field(user))
+            {
+                return Self::Any;
+            }
+        }
+        Self::OnlyAddresses
+    }
 }
