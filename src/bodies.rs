@@ -3,6 +3,7 @@
 use crate::BlockCounts;
 use crate::analysis::forwarding::{Hazard, Repeat, analyze};
 use crate::analysis::observed::Effect;
+use crate::analysis::waits::looks_for_change;
 use crate::hints::Base;
 use crate::host::{Access, Flags, Inspect, Map, Set, limits, version};
 use crate::ir::{Ir, Tables};
@@ -67,9 +68,13 @@ impl Body {
 
     /// What the caller grows by, if the body replaces this call.
     pub fn size_at(&self, ir: &Ir<'_>, call: Inst) -> usize {
-        let notes = ir.dfg.user_stack_map_entries(call).map_or(0, <[_]>::len) + ir.debug_tags.get(call).len();
-        self.size + self.observers * notes / ITEMS_PER_INSTRUCTION
+        self.size + self.observers * notes_on(ir, call) / ITEMS_PER_INSTRUCTION
     }
+}
+
+/// How many stack map entries and debug tags an instruction has.
+fn notes_on(func: &Function, inst: Inst) -> usize {
+    func.dfg.user_stack_map_entries(inst).map_or(0, <[_]>::len) + func.debug_tags.get(inst).len()
 }
 
 /// The number of instructions, with long lists counted too; `None` if that is zero or too large.
@@ -78,7 +83,7 @@ fn size_of(func: &Function) -> Option<usize> {
     for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
         let destinations = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
         let items = destinations.len() + dfg.inst_values(inst).count() + dfg.inst_results(inst).len();
-        size += 1 + (items + dfg.user_stack_map_entries(inst).map_or(0, <[_]>::len)) / ITEMS_PER_INSTRUCTION;
+        size += 1 + (items + notes_on(func, inst)) / ITEMS_PER_INSTRUCTION;
         if size > LARGEST {
             return None;
         }
@@ -141,7 +146,7 @@ fn loop_needs_promises(ir: &Ir<'_>) -> bool {
 }
 
 /// Value numbering, as far as Cranelift is sure to go in the body alone. It may not in a copy, which has lost its promises
-/// and may lie in a loop that waits.
+/// and may lie in a loop that waits. Compared loads stay, since at `opt_level=none` both are made.
 fn merge_repeats(ir: &mut Ir<'_>, blocks: &[Block]) {
     // Memory has a new version after each instruction that may write it. Cranelift may give it one at any block, too.
     let mut versions = 1..;
@@ -151,7 +156,9 @@ fn merge_repeats(ir: &mut Ir<'_>, blocks: &[Block]) {
         for inst in ir.insts(block).collect::<Vec<_>>() {
             let read = match Effect::of(ir, inst) {
                 _ if ir.floats_freely(inst) => None,
-                Effect::Access(_, access) if access.stored.is_none() && access.plain => version,
+                Effect::Access(_, access) if access.stored.is_none() && access.plain && !looks_for_change(ir, inst) => {
+                    version
+                }
                 Effect::None | Effect::Trap => continue,
                 _ => {
                     version = versions.next();

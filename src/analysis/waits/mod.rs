@@ -109,7 +109,7 @@ impl Waits {
 
 /// Whether a load is compared with another of the same place. That is of use only if a thread or a handler writes there,
 /// whatever ends the loop.
-fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
+pub(crate) fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
     let Some(access) = Access::of(ir, load).filter(|access| access.stored.is_none()) else { return false };
     let place = LazyCell::new(|| fingerprints::of_place(ir, &access));
     let is_twin = |value| {
