@@ -20,6 +20,8 @@ pub(crate) type Bodies = Map<Base, Body>;
 
 pub(crate) struct Body {
     pub func: Function,
+    /// As the front end wrote it, which is how a profile knows it. `func` has the same blocks.
+    pub written: Function,
     /// In reverse postorder.
     pub blocks: Vec<Block>,
     size: usize,
@@ -41,7 +43,7 @@ impl Body {
         if !is_movable(func) || version::count_legacy_instructions(func) > 0 || limits::exhausted(func).is_some() {
             return None;
         }
-        let mut func = func.clone();
+        let (written, mut func) = (func.clone(), func.clone());
         let (mut ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
         let mut observers = 0;
@@ -63,7 +65,17 @@ impl Body {
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
         let may_fail_to_lower = Target::unknown().may_fail_to_lower(&func);
-        Some(Self { func, blocks, size, observers, frame_bytes, most_live, has_repeats_in_loop, may_fail_to_lower })
+        Some(Self {
+            func,
+            written,
+            blocks,
+            size,
+            observers,
+            frame_bytes,
+            most_live,
+            has_repeats_in_loop,
+            may_fail_to_lower,
+        })
     }
 
     /// What the caller grows by, if the body replaces this call.

@@ -6,12 +6,13 @@ use crate::journal::Journal;
 use crate::machine::Target;
 use crate::pass::PassSet;
 use crate::passes::{self, Scratch};
+use crate::profile::Found;
 use crate::rule::Rule;
 use crate::safeguards::{Broken, Reliances, frame, lowering};
 use crate::schedule::{FINISH, FOLDS, Row, When};
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Unit};
-use crate::{Fault, Hints, Pass, PassReport, triage};
+use crate::{BlockCounts, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::FlagsOrIsa;
@@ -23,6 +24,9 @@ pub(crate) const INLINE: &str = "inline";
 /// What the remarks about a function that gets no pass go by.
 const TRIAGE: &str = "triage";
 
+/// The same, for those that give its counts.
+const PROFILE: &str = "profile";
+
 pub(crate) type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 
 /// One run of the passes on one function.
@@ -31,6 +35,8 @@ pub(crate) struct Run<'a> {
     pub isas: &'a [OwnedTargetIsa],
     pub options: &'a Options,
     pub hints: &'a Hints,
+    /// What the profile has, once it has been looked up.
+    pub found: Option<Found>,
     pub inlining: Option<Inlining<'a>>,
     pub selected: PassSet,
     pub tables: &'a mut Tables,
@@ -42,6 +48,8 @@ pub(crate) struct Run<'a> {
 pub(crate) struct Record<'a> {
     pub passes: Vec<PassReport>,
     pub work: u64,
+    pub profile: Option<ProfileMatch>,
+    pub counts: BlockCounts,
     verifier: Option<FlagsOrIsa<'a>>,
     /// A wasm32 host may have no clock.
     clock: Option<Instant>,
@@ -73,6 +81,8 @@ impl Run<'_> {
             self.record.note(journal);
             self.record.verify(func, Some(name))?;
         }
+        // The edges are no longer those that were counted, and the last stage needs none.
+        self.found = None;
         self.inlining = None;
         self.stage(func, journal, &[FINISH])
     }
@@ -98,12 +108,13 @@ impl Run<'_> {
             version::legalize(func, &*self.isas[0]);
             self.record.credit_cleanups(legacy);
         }
-        if !self.is_worthwhile(func, journal) {
+        self.find_profile(func, journal);
+        if self.record.profile == Some(ProfileMatch::NeverRan) || !self.is_worthwhile(func, journal, &rows) {
             return Ok(());
         }
         let input = func.clone();
         loop {
-            let before = (journal.clone(), self.record.passes.clone());
+            let before = (journal.clone(), self.record.passes.clone(), self.record.counts.clone());
             let broken = match self.attempt(func, &input, journal, &rows) {
                 Ok(()) => return Ok(()),
                 Err(Stop::Fault(fault)) => return Err(fault),
@@ -111,6 +122,7 @@ impl Run<'_> {
             };
             let has_inlined = journal.by_rule[Rule::InlineCall as usize] > 0;
             func.clone_from(&input);
+            self.record.counts = before.2;
             *journal = before.0;
             self.record.forget_rewrites_since(&before.1);
             match &mut self.inlining {
@@ -135,24 +147,69 @@ impl Run<'_> {
         }
     }
 
-    /// What the embedder has said of a function is itself a sign of work.
-    fn is_worthwhile(&mut self, func: &mut Function, journal: &mut Journal) -> bool {
-        if self.options.everywhere == Some(true)
-            || self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
-            || !self.options.read_only.is_empty()
-            || !self.hints.undef.lanes.is_empty()
-            || !self.hints.noalias.is_empty()
-        {
+    /// Only the first stage sees the function as the front end wrote it.
+    fn find_profile(&mut self, func: &Function, journal: &mut Journal) {
+        let Some(profile) = &self.options.profile else { return };
+        if self.record.profile.is_some() || self.hints.counts.iter().next().is_some() {
+            return;
+        }
+        let found = profile.find(func, self.hints.name.as_deref(), &self.options.symbols);
+        self.record.profile = Some(found.as_ref().err().copied().unwrap_or(ProfileMatch::Counted));
+        if journal.is_read() {
+            let pass = std::mem::replace(&mut journal.pass, PROFILE);
+            match &found {
+                Ok(found) => {
+                    found.explain(func, journal);
+                    self.record.counts = found.counts.clone();
+                }
+                Err(ProfileMatch::NeverRan) => journal.declined(format_args!("no pass runs: the function never ran")),
+                Err(ProfileMatch::Changed) => {
+                    journal.declined(format_args!("the function has changed, so it has no counts"))
+                }
+                Err(_) => journal.declined(format_args!("the function is not in the profile")),
+            }
+            journal.pass = pass;
+        }
+        self.found = found.ok();
+        self.record.credit_time();
+    }
+
+    /// A function that is not worth the passes still gets the cold marks that its counts call for.
+    fn is_worthwhile(&mut self, func: &mut Function, journal: &mut Journal, rows: &[&Row]) -> bool {
+        let usage = self.found.as_ref().map(|found| found.usage);
+        // What the embedder has said of a function is itself a sign of work.
+        let is_described = || {
+            self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
+                || !self.options.read_only.is_empty()
+                || !self.hints.undef.lanes.is_empty()
+                || !self.hints.noalias.is_empty()
+        };
+        let is_negligible = usage.is_some_and(triage::is_negligible);
+        if self.options.everywhere == Some(true) || !is_negligible && is_described() {
             return true;
         }
         let pass = std::mem::replace(&mut journal.pass, TRIAGE);
-        let outline = Ir::outline(func, std::mem::take(self.tables), &self.hints.counts);
-        let is_worthwhile = triage::is_worthwhile(&outline, journal);
-        journal.pass = pass;
+        let counts = self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts);
+        let mut outline = Ir::outline(func, std::mem::take(self.tables), counts);
+        let is_worthwhile = triage::is_worthwhile(&outline, usage, journal);
+        self.record.credit_time();
+        if !is_worthwhile {
+            self.follow_counts(&mut outline, journal, rows);
+        }
+        journal.start(pass);
         self.record.work += outline.work();
         *self.tables = outline.finish(false);
-        self.record.credit_time();
         is_worthwhile
+    }
+
+    /// Marks come last, so that no pass or safeguard can take them for the front end's.
+    fn follow_counts(&mut self, ir: &mut Ir<'_>, journal: &mut Journal, rows: &[&Row]) {
+        if self.found.is_none() || !rows.iter().any(|row| row.0 == Pass::ColdBlocks) {
+            return;
+        }
+        journal.start(Pass::ColdBlocks.name());
+        passes::cold_blocks::follow_counts(ir, journal);
+        self.record.note(journal);
     }
 
     /// Why no pass may touch the function, if none may.
@@ -176,7 +233,8 @@ impl Run<'_> {
         rows: &[&Row],
     ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
-        let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), &self.hints.counts);
+        let counts = self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts);
+        let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), counts);
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
         unit.inlining = self.inlining;
         let mut outcome = Ok(());
@@ -188,6 +246,12 @@ impl Run<'_> {
             outcome = self.on_unit(&mut unit, &mut reliances, rows).map_err(Stop::Fault);
             if outcome.is_ok() && self.record.rewrites() + unit.journal.cleanups > rewrites_before {
                 outcome = reliances.restore(&mut unit).map_err(Stop::Broken);
+            }
+            if outcome.is_ok() {
+                self.follow_counts(&mut unit.ir, unit.journal, rows);
+            }
+            if self.found.is_some() && unit.journal.is_read() {
+                self.record.counts = unit.ir.block_counts();
             }
         }
         self.record.credit_cleanups(std::mem::take(&mut unit.journal.cleanups));
@@ -278,7 +342,7 @@ impl<'a> Record<'a> {
             }
         }
         let clock = if cfg!(target_arch = "wasm32") { None } else { Some(Instant::now()) };
-        Self { passes, work: 0, verifier, clock }
+        Self { passes, work: 0, profile: None, counts: BlockCounts::default(), verifier, clock }
     }
 
     fn note(&mut self, journal: &Journal) {

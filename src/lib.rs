@@ -18,7 +18,8 @@
 //! Rewrites keep every bit, trap and memory effect. The one freedom is CLIF's own: the sign and payload of a
 //! NaN that arithmetic produces.
 //!
-//! [`Pass`] lists the passes. [`Hints`] and [`ReadOnlyData`] tell them what CLIF cannot. With the `module`
+//! [`Pass`] lists the passes. [`Hints`] and [`ReadOnlyData`] tell them what CLIF cannot, and a [`Profiler`] where the
+//! time goes. With the `module`
 //! feature, `FoldingModule` adds them to a `JITModule` or `ObjectModule` in one line.
 //!
 //! This project is independent of the Bytecode Alliance.
@@ -42,6 +43,7 @@ mod min_cut;
 mod module;
 mod pass;
 mod passes;
+mod profile;
 #[cfg(all(test, feature = "cli"))]
 mod proofs;
 mod report;
@@ -55,6 +57,7 @@ pub mod testing;
 mod transform;
 mod triage;
 mod unit;
+mod whole_file;
 
 pub use cranelift_codegen;
 pub use hints::{BlockCounts, Hints, ReadOnlyData, UndefError, UndefLanes};
@@ -63,4 +66,5 @@ pub use manager::PassManager;
 #[cfg(feature = "module")]
 pub use module::FoldingModule;
 pub use pass::{Pass, UnknownPass};
+pub use profile::{Profile, ProfileError, ProfileMatch, Profiler};
 pub use report::{Fault, PassReport, Remark, Report};

@@ -8,7 +8,7 @@ use crate::machine::Target;
 use crate::pass::PassSet;
 use crate::passes::Scratch;
 use crate::unit::{Inlining, Options};
-use crate::{Hints, Inliner, Pass, ReadOnlyData, Report, UndefLanes};
+use crate::{Hints, Inliner, Pass, Profile, ProfileError, Profiler, ReadOnlyData, Report, UndefLanes, profile};
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, FlagsOrIsa};
@@ -186,6 +186,25 @@ impl PassManager {
         self.options.symbols.declare(name, symbol);
     }
 
+    /// Adds counters to `func`, which must be verified CLIF, in place of running the passes. See [`Profiler`].
+    ///
+    /// The code holds the counters' addresses. **It must run in this process, and never be cached or written to a file.**
+    ///
+    /// # Errors
+    ///
+    /// If the ISA is not the host's, or Pulley for the host.
+    pub fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> Result<(), ProfileError> {
+        profile::instrument(func, &*self.isas[0], hints, &self.options.symbols, profiler)
+    }
+
+    /// Has every later run go by these counts, in place of guesses and of any earlier profile.
+    ///
+    /// A function that never ran gets no passes, and one that ran little gets only cold marks. [`Report::profile`] says what
+    /// was found for each.
+    pub fn use_profile(&mut self, profile: Profile) {
+        self.options.profile = Some(profile);
+    }
+
     /// Rewrites `func`, which must be verified CLIF.
     ///
     /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow
@@ -236,6 +255,7 @@ impl PassManager {
             isas: &self.isas,
             options: &self.options,
             hints,
+            found: None,
             inlining,
             selected: self.selected,
             tables: &mut self.tables,
@@ -245,7 +265,7 @@ impl PassManager {
         if let Some(fault) = &fault {
             log::error!("{fault}");
         }
-        let Record { mut passes, work, .. } = run.record;
+        let Record { mut passes, work, profile, counts, .. } = run.record;
         if let Some(fault) = &fault {
             passes.truncate(
                 passes.iter().position(|report| Some(report.name) == fault.pass).map_or(0, |index| index + 1),
@@ -256,7 +276,7 @@ impl PassManager {
             self.tables = Tables::default();
             self.scratch.release();
         }
-        Report { passes, by_rule, remarks: remarks.unwrap_or_default(), fault, work, steps, last_step }
+        Report { passes, by_rule, remarks: remarks.unwrap_or_default(), fault, work, steps, last_step, profile, counts }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a run of the passes did.
 
 use crate::rule::Rule;
+use crate::{BlockCounts, ProfileMatch};
 use std::fmt;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub struct Report {
     pub(crate) work: u64,
     pub(crate) steps: usize,
     pub(crate) last_step: Option<(&'static str, Rule)>,
+    pub(crate) profile: Option<ProfileMatch>,
+    pub(crate) counts: BlockCounts,
 }
 
 /// One pass's part of a [`Report`].
@@ -96,6 +99,17 @@ impl Report {
     /// Empty unless [`PassManager::explain`](crate::PassManager::explain) is on.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks
+    }
+
+    /// What the profile had for the function; `None` if none was used.
+    pub fn profile(&self) -> Option<ProfileMatch> {
+        self.profile
+    }
+
+    /// How often each block of the result runs, going by the profile. Empty unless
+    /// [`PassManager::explain`](crate::PassManager::explain) is on and the function is [counted](ProfileMatch::Counted).
+    pub fn counts(&self) -> &BlockCounts {
+        &self.counts
     }
 
     /// The verifier failure that stopped the run. The function is then as the faulty pass left it.

@@ -1,6 +1,7 @@
 //! What the embedder's module says about the functions that CLIF knows only by number.
 
 use crate::analysis::observed::returns_twice;
+use crate::hints::Base;
 use crate::host::{Inspect, Map};
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
 
@@ -20,6 +21,14 @@ impl Symbols {
             ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
             ExternalName::User(number) => self.0.get(func.params.user_named_funcs().get(*number)?).map(String::as_str),
             _ => None,
+        }
+    }
+
+    pub fn of_base<'a>(&'a self, name: &'a Base) -> Option<&'a str> {
+        match name {
+            Base::Named(name) => Some(name),
+            Base::User(name) => self.0.get(name).map(String::as_str),
+            Base::Absolute => None,
         }
     }
 

@@ -1,6 +1,5 @@
 //! The function being optimised, with everything that a pass may consult.
 
-use crate::Hints;
 use crate::analysis::invariance::hoisted_divisions;
 use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
@@ -9,6 +8,7 @@ use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::symbols::Symbols;
+use crate::{Hints, Profile};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst};
 
@@ -19,6 +19,7 @@ pub(crate) struct Options {
     pub everywhere: Option<bool>,
     pub read_only: ReadOnlyMemory,
     pub symbols: Symbols,
+    pub profile: Option<Profile>,
     /// Whether a value that lives across a cold call costs the hot path nothing.
     pub cold_calls_are_free: bool,
     /// Whether this run only inlines, for no ISA, and leaves the passes to another.

@@ -192,7 +192,7 @@ fn pad(func: &mut Function, places: &[Inst], random: &mut Rng) -> Vec<&'static s
 fn hot_loop_after_passes(mut func: Function, isa: &dyn TargetIsa) -> Option<Listing> {
     let report = PassManager::new(isa).verify_each(true).run(&mut func);
     assert!(report.fault().is_none(), "{:?}", report.fault());
-    hot_loop::hot_loop(&Listing::compile(&func, isa).unwrap().0.0).map(Listing)
+    hot_loop::hot_loop(&Listing::compile(&func, isa).unwrap().0.0, &[]).map(Listing)
 }
 
 /// Leaves out copies between registers, which the allocator adds and drops by chance.

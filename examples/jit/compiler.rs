@@ -281,6 +281,6 @@ impl Compiled {
 
     /// The path that floats take round the first loop: the shortest cycle through float arithmetic.
     pub fn inner_loop(&self) -> String {
-        crate::hot_loop::hot_loop(&self.listing).unwrap_or_default()
+        crate::hot_loop::hot_loop(&self.listing, &[]).unwrap_or_default()
     }
 }

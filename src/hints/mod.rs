@@ -4,7 +4,7 @@ mod counts;
 mod read_only;
 mod undef;
 
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::{UserExternalName, Value};
 
 pub use counts::BlockCounts;
 pub use read_only::ReadOnlyData;
@@ -26,6 +26,8 @@ pub struct Hints {
     pub(crate) undef: UndefLanes,
     pub(crate) counts: BlockCounts,
     pub(crate) noalias: Vec<Value>,
+    pub(crate) name: Option<String>,
+    pub(crate) reference: Option<UserExternalName>,
 }
 
 impl Hints {
@@ -51,9 +53,23 @@ impl Hints {
         self
     }
 
-    /// Adds a profile, to be used in place of the estimate.
+    /// Adds block counts, to be used in place of the estimate, and of any [`Profile`](crate::Profile).
     #[must_use]
     pub fn counts(self, counts: BlockCounts) -> Self {
         Self { counts, ..self }
+    }
+
+    /// Gives the name that a [`Profile`](crate::Profile) knows the function by. It tells functions of one shape apart.
+    /// `FoldingModule` gives the declared one, and CLIF text its `%name`.
+    #[must_use]
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Says how code refers to this function. Instrumented, it then reports its own address, so that indirect calls of it
+    /// are in the profile under its [`name`](Self::name). `FoldingModule` does this itself.
+    #[must_use]
+    pub fn reference(self, reference: UserExternalName) -> Self {
+        Self { reference: Some(reference), ..self }
     }
 }

@@ -1,7 +1,7 @@
 //! The flags of a memory access or a cast.
 
-use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle, switched};
-use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness};
+use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle, switched, unused_alias_region};
+use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness, Function};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Flags(FlagsData);
@@ -11,6 +11,11 @@ impl Flags {
     pub const LITTLE: Self = Self(FlagsData::new().with_endianness(Endianness::Little));
     /// For the slots that passes make: aligned, and never trapping.
     pub const TRUSTED: Self = Self(FlagsData::trusted());
+
+    /// For memory that the function does not touch yet. They have a region that it does not use, if there is one.
+    pub fn private(func: &mut Function) -> Self {
+        Self(Self::TRUSTED.0.with_alias_region(unused_alias_region(func)))
+    }
 
     #[inline]
     pub fn of(dfg: &DataFlowGraph, handle: FlagsHandle) -> Self {

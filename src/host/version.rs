@@ -51,6 +51,13 @@ mod flag_storage {
         func.dfg.alias_regions.len()
     }
 
+    pub fn unused_alias_region(func: &mut Function) -> Option<ir::AliasRegion> {
+        let known = alias_regions(func);
+        let mut insert =
+            |user_id| func.dfg.alias_regions.insert(ir::AliasRegionData { user_id, description: "".into() });
+        (0..=u32::MAX).rev().map(&mut insert).find(|region| region.as_u32() as usize == known)
+    }
+
     /// Whether the function has at least `count` different memory flags.
     pub fn has_many_flags(func: &Function, count: u32) -> bool {
         FlagsHandle::with_number(count).is_some_and(|handle| func.dfg.mem_flags.is_valid(handle))
@@ -76,6 +83,13 @@ mod flag_storage {
 
     pub fn alias_regions(_: &Function) -> usize {
         3
+    }
+
+    pub fn unused_alias_region(func: &mut Function) -> Option<ir::AliasRegion> {
+        let insts = || func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+        let regions = || insts().filter_map(|inst| func.dfg.insts[inst].memflags()?.alias_region());
+        let all = [ir::AliasRegion::Table, ir::AliasRegion::Vmctx, ir::AliasRegion::Heap];
+        all.into_iter().find(|&region| regions().all(|used| used != region))
     }
 
     pub fn has_many_flags(_: &Function, _: u32) -> bool {

@@ -7,7 +7,8 @@ use crate::host::{Flags, Inspect, ones};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
-    Block, BlockCall, Immediate, Inst, InstructionData, Opcode, SourceLoc, StackSlot, Type, Value, types,
+    Block, BlockCall, ExtFuncData, ExternalName, Immediate, Inst, InstructionData, Opcode, SigRef, Signature,
+    SourceLoc, StackSlot, Type, UserExternalName, Value, ValueList, types,
 };
 use smallvec::SmallVec;
 
@@ -42,6 +43,10 @@ impl<'a> Ir<'a> {
     /// The end of a new block, with the source location of `origin`.
     pub fn at_end(&mut self, block: Block, origin: Inst) -> At<'_, 'a> {
         At { block, before: None, location: self.srcloc(origin), ir: self }
+    }
+
+    pub fn import_signature(&mut self, signature: Signature) -> SigRef {
+        self.func.import_signature(signature)
     }
 
     /// Enters an instruction that has just been laid out in the tables.
@@ -232,6 +237,21 @@ impl At<'_, '_> {
         self.insert(InstructionData::NullAry { opcode }, types::INVALID)
     }
 
+    pub fn call_indirect(&mut self, sig_ref: SigRef, callee: Value, args: &[Value]) -> Inst {
+        let args =
+            ValueList::from_iter([callee].into_iter().chain(args.iter().copied()), &mut self.ir.func.dfg.value_lists);
+        self.insert(InstructionData::CallIndirect { opcode: Opcode::CallIndirect, args, sig_ref }, self.ir.ty(callee))
+    }
+
+    /// The address of this function, which has that name.
+    pub fn own_address(&mut self, pointer: Type, name: UserExternalName) -> Value {
+        let func = &mut *self.ir.func;
+        let (name, own) = (ExternalName::User(func.declare_imported_user_function(name)), func.signature.clone());
+        let signature = func.import_signature(own);
+        let func_ref = func.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
+        self.value(InstructionData::FuncAddr { opcode: Opcode::FuncAddr, func_ref }, pointer)
+    }
+
     fn destination(&self, to: Block, args: &[Value]) -> (Block, SmallVec<[Read; 8]>) {
         (to, self.ir.spread(to, args.iter().map(|&arg| Read::Value(arg))))
     }
@@ -301,6 +321,7 @@ impl At<'_, '_> {
                 .map(|edge| (retarget(edge, ir[edge].to), ir.reads(edge).into_iter().map(renamed).collect()))
                 .collect();
             ir.connect(self.block, copy, &destinations);
+            ir.copy_edge_counts(ir.block_of(original), self.block);
         }
         copy
     }

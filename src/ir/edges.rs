@@ -305,6 +305,7 @@ impl Ir<'_> {
         self.reattach(first, second_to, &second_args);
         self.reattach(second, first_to, &first_args);
         self.has_lost_edges = had_lost_edges;
+        self.swap_edge_counts(first, second);
         self.set_operand(self[first].branch, 0, opposite);
     }
 

@@ -198,7 +198,6 @@ impl Ir<'_> {
     /// The same, for one that is cold.
     pub fn new_cold_block(&mut self, after: Block) -> Block {
         let block = self.new_block(after, self.entry());
-        self.priors[block].count = None;
         self.set_cold(block);
         block
     }

@@ -6,8 +6,8 @@
 
 use super::{Edge, Ir, Place, Use};
 use crate::host::Inspect;
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Opcode};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Layout, Opcode};
 
 /// The trips of a loop that has no count. Wu and Larus measured that a back edge is taken 88% of the time.
 const ITERATIONS: f64 = 8.0;
@@ -64,11 +64,13 @@ struct BlockHeat {
 pub(crate) struct Heat {
     blocks: SecondaryMap<Block, BlockHeat>,
     edges: SecondaryMap<Edge, f64>,
+    rare_edges: EntitySet<Edge>,
 }
 
 impl Heat {
     pub(super) fn compute(&mut self, ir: &Ir<'_>) {
         self.edges.clear();
+        self.rare_edges.clear();
         self.edges.resize(ir.num_edges());
         self.blocks.resize(ir.dfg.num_blocks());
         for &block in ir.blocks() {
@@ -83,25 +85,35 @@ impl Heat {
         if block == entry {
             return BlockHeat { frequency: 1.0, cold: None };
         }
-        let around = self.block(loops.parent(block).unwrap_or(entry));
-        let fallback = ir.is_fallback(block).then_some(Basis::Guessed);
-        if let Some(count) = ir.count(block) {
-            let frequency = count / ir.count(entry).unwrap_or(1.0).max(1.0);
-            let counted = (frequency * COUNTED_COLD_RATIO < around).then_some(Basis::Counted);
-            return BlockHeat { frequency, cold: counted.or(fallback) };
+        let outer = loops.parent(block).unwrap_or(entry);
+        let (around, fallback) = (self.block(outer), ir.is_fallback(block).then_some(Basis::Guessed));
+        let counted = ir.count(block).map(|count| count / ir.calls());
+        if let Some(frequency) = counted
+            && !ir.has_edge_counts()
+        {
+            let cold = (frequency * COUNTED_COLD_RATIO < around).then_some(Basis::Counted);
+            return BlockHeat { frequency, cold: cold.or(fallback) };
         }
         // A block that only cold ones reach is known to be cold as well as the least sure of them.
-        let (mut flow, mut inherited) = (0.0, Some(Basis::Counted));
+        let (mut flow, mut inherited, mut is_rarely_chosen) = (0.0, Some(Basis::Counted), true);
         for &edge in ir.incoming(block) {
             let from = ir[edge].from;
             if !ir.retreats(edge) {
                 flow += self.edges[edge];
                 inherited = if ir.is_fallback(from) { None } else { inherited.min(self.blocks[from].cold) };
+                is_rarely_chosen &= self.is_cold(from) || self.is_rare(edge) || loops.depth(from) > loops.depth(block);
             }
         }
         ir.charge(ir.incoming(block).len());
         // Each exit of a loop is guessed alone, so together they can exceed what went in.
         let flow = around.min(flow);
+        if let Some(counted) = counted {
+            // Each arm of an interpreter's dispatch is a small part of the loop, but together they are all of it.
+            let frequency = if loops.is_header(block) { counted } else { flow };
+            let usual = if self.is_cold(outer) { around.max(1.0) } else { around };
+            let cold = (is_rarely_chosen && frequency * COUNTED_COLD_RATIO < usual).then_some(Basis::Counted);
+            return BlockHeat { frequency, cold: fallback.or(cold) };
+        }
         let own = ir.out_of_line(block).or(fallback);
         if loops.is_header(block) {
             // A loop is hot on its own account, however rarely it is entered.
@@ -121,7 +133,11 @@ impl Heat {
             self.edges[edge] = self.odds(ir, edge).max(LEAST);
             total += self.edges[edge];
         }
+        let rare_below = total / (COUNTED_COLD_RATIO * (ir.outgoing(block).len() as f64 - 1.0));
         for edge in ir.outgoing(block) {
+            if ir.edge_count(edge).is_some() && self.edges[edge] < rare_below {
+                self.rare_edges.insert(edge);
+            }
             self.edges[edge] *= self.block(block) / total;
         }
     }
@@ -129,7 +145,9 @@ impl Heat {
     /// The weight of an edge beside the others of its branch.
     fn odds(&self, ir: &Ir<'_>, edge: Edge) -> f64 {
         let (from, to, loops) = (ir[edge].from, ir[edge].to, ir.loops());
-        if let (Some(to_count), Some(from_count)) = (ir.count(to), ir.count(from)) {
+        if let Some(count) = ir.edge_count(edge) {
+            count
+        } else if let (Some(to_count), Some(from_count), false) = (ir.count(to), ir.count(from), ir.has_edge_counts()) {
             self.block(from) * to_count.min(from_count) / from_count.max(1.0)
         } else if ir.throws(edge) || ir.is_out_of_line(to) || ir.is_fallback(to) && !ir.is_fallback(from) {
             COLD_ODDS
@@ -154,6 +172,12 @@ impl Heat {
     #[inline]
     pub fn is_cold(&self, block: Block) -> bool {
         self.blocks[block].cold.is_some()
+    }
+
+    /// Whether the edge is counted, and all such edges of its branch together are cold.
+    #[inline]
+    pub fn is_rare(&self, edge: Edge) -> bool {
+        self.rare_edges.contains(edge)
     }
 
     /// Whether it is cold by more than a guess.
@@ -202,11 +226,6 @@ impl Ir<'_> {
     }
 
     #[inline]
-    pub fn count(&self, block: Block) -> Option<f64> {
-        self.priors[block].count
-    }
-
-    #[inline]
     pub fn guess(&self, block: Block) -> Option<Guess> {
         self.priors[block].guess
     }
@@ -232,10 +251,28 @@ impl Ir<'_> {
         self.tables.heat.invalidate();
     }
 
-    /// Gives the block Cranelift's mark, which cannot be taken off again.
+    /// Gives the block Cranelift's mark. Any count that it has is from before it became cold.
     pub fn set_cold(&mut self, block: Block) {
         self.func.layout.set_cold(block);
-        self.tables.heat.invalidate();
+        self.forget_count(block);
+    }
+
+    /// Gives Cranelift's mark to each block of `changed` that lacks it, and takes it off the others. Their counts stay.
+    pub fn toggle_marks(&mut self, changed: &EntitySet<Block>) {
+        let layout = &mut self.func.layout;
+        if changed.iter().all(|block| !layout.is_cold(block)) {
+            changed.iter().for_each(|block| layout.set_cold(block));
+            return;
+        }
+        // Cranelift has no call that takes a mark off.
+        let old = std::mem::replace(layout, Layout::new());
+        for block in old.blocks() {
+            layout.append_block(block);
+            old.block_insts(block).for_each(|inst| layout.append_inst(inst, block));
+            if old.is_cold(block) != changed.contains(block) {
+                layout.set_cold(block);
+            }
+        }
     }
 
     /// Says that a new block runs when `model` does.

@@ -5,6 +5,7 @@
 
 use super::Ir;
 use super::uses::Read;
+use crate::BlockCounts;
 use crate::host::{Flags, Inspect, Map};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::instructions::InstructionMapper;
@@ -43,8 +44,16 @@ impl Ir<'_> {
     /// Replaces a `call` by a copy of its callee, and returns the calls in that copy.
     ///
     /// `blocks` are the body's, in reverse postorder. It must not depend on a frame of its own. This takes a step for
-    /// each instruction after the call, so the calls of one block should be replaced from last to first.
-    pub fn inline(&mut self, call: Inst, body: &Function, blocks: &[Block], imports: &mut Imports) -> Vec<Inst> {
+    /// each instruction after the call, so the calls of one block should be replaced from last to first. `counts` are the body's,
+    /// with the share of its runs that this call makes.
+    pub fn inline(
+        &mut self,
+        call: Inst,
+        body: &Function,
+        blocks: &[Block],
+        imports: &mut Imports,
+        counts: Option<(&BlockCounts, f64)>,
+    ) -> Vec<Inst> {
         self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
         let home = self.block_of(call);
         let continuation = self.split_block(self.layout.next_inst(call).expect("a call ends no block"));
@@ -74,6 +83,12 @@ impl Ir<'_> {
                     calls.push(copy);
                 }
             }
+        }
+        let copies = import.blocks;
+        if let Some((counts, share)) = counts {
+            let own = self.count(home);
+            self.take_counts(counts, |block| copies[block].expand(), share);
+            self.priors[home].count = own;
         }
         self.func.debug_tags.set(call, []);
         self.erase(call);

@@ -11,6 +11,7 @@
 mod build;
 mod census;
 mod check;
+mod counts;
 mod dead;
 mod dominators;
 mod edges;
@@ -122,6 +123,8 @@ pub(crate) struct Ir<'a> {
     func: &'a mut Function,
     tables: Tables,
     priors: SecondaryMap<Block, heat::Prior>,
+    /// Empty without a profile.
+    edge_counts: SecondaryMap<Edge, Option<f64>>,
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
     origins: origins::Origins,

@@ -33,6 +33,7 @@ impl<'a> Ir<'a> {
             func,
             tables,
             priors: SecondaryMap::new(),
+            edge_counts: SecondaryMap::new(),
             pinned: EntitySet::new(),
             origins: Default::default(),
             size: 0,
@@ -40,11 +41,9 @@ impl<'a> Ir<'a> {
             has_queued_unused: false,
             work: Cell::new(0),
         };
-        for (block, count) in counts.iter() {
-            ir.priors[block].count = Some(count as f64);
-        }
         ir.invalidate_analyses();
         ir.find_edges();
+        ir.take_counts(counts, Some, 1.0);
         ir
     }
 

@@ -6,7 +6,7 @@ mod bypass;
 use crate::bodies::Body;
 use crate::hints::Base;
 use crate::host::version;
-use crate::{Hints, Inliner, PassManager, Report};
+use crate::{Hints, Inliner, PassManager, Profile, Profiler, Report};
 use bypass::Bypasses;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
@@ -46,6 +46,8 @@ pub struct FoldingModule<M> {
     inner: M,
     passes: PassManager,
     inliner: Option<Inliner>,
+    /// While there is one, functions are instrumented.
+    profiler: Option<Profiler>,
     hints: Hints,
     last_report: Option<Report>,
     bypasses: Bypasses,
@@ -74,6 +76,7 @@ impl<M: Module> FoldingModule<M> {
             inner,
             passes,
             inliner: None,
+            profiler: None,
             hints: Hints::new(),
             last_report: None,
             bypasses: Bypasses::default(),
@@ -88,6 +91,20 @@ impl<M: Module> FoldingModule<M> {
     pub fn inlining(mut self, inliner: Inliner) -> Self {
         self.inliner = Some(inliner);
         self
+    }
+
+    /// Gives the functions that are defined from now on counters, in place of the passes. Run them, and ask the
+    /// [`Profiler`] for their profile.
+    ///
+    /// This is for a JIT: the code holds addresses of this process. In an `ObjectModule`, defining a function then fails.
+    pub fn collect_profile(&mut self) -> Profiler {
+        self.profiler.get_or_insert_default().clone()
+    }
+
+    /// Has the passes go by `profile` in the functions that are defined from now on. Those get no counters.
+    pub fn use_profile(&mut self, profile: Profile) {
+        self.profiler = None;
+        self.passes.use_profile(profile);
     }
 
     /// The wrapped module.
@@ -127,33 +144,68 @@ impl<M: Module> FoldingModule<M> {
         context: &mut Context,
         compile: impl FnOnce(&mut M, &mut Context) -> ModuleResult<()>,
     ) -> ModuleResult<()> {
-        let hints = std::mem::take(&mut self.hints);
+        let mut hints = std::mem::take(&mut self.hints);
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
         self.declare_callees(&context.func);
-        let (report, body) = match &self.inliner {
-            None => (self.passes.run_with(&mut context.func, &hints), None),
+        if hints.name.is_none() {
+            hints.name.clone_from(&self.inner.declarations().get_function_decl(id).name);
+        }
+        let body = match self.profiler.clone() {
+            Some(profiler) => {
+                let hints = hints.reference(UserExternalName::new(0, id.as_u32()));
+                self.instrument(&mut context.func, &hints, &profiler)?
+            }
+            None => self.fold(context, &hints)?,
+        };
+        context.cfg.clear();
+        context.domtree.clear();
+        compile(&mut self.inner, context)?;
+        self.note_definition(id, body);
+        Ok(())
+    }
+
+    /// Returns the body to inline, as [`Self::fold`] does.
+    fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> ModuleResult<Option<Body>> {
+        let unsupported = |cause: String| ModuleError::Compilation(CodegenError::Unsupported(cause));
+        // `Module` cannot be asked where its code will run. A JIT's is never position-independent.
+        if self.inner.isa().flags().is_pic() || std::any::type_name::<M>().contains("ObjectModule") {
+            return Err(unsupported(
+                "counters in an object file, which would hold addresses of this process".to_owned(),
+            ));
+        }
+        let body = self.body_of(func);
+        self.last_report = None;
+        self.passes.instrument(func, hints, profiler).map_err(|error| unsupported(error.to_string()))?;
+        Ok(body)
+    }
+
+    fn body_of(&self, func: &mut Function) -> Option<Body> {
+        self.inliner.as_ref()?;
+        version::legalize(func, self.inner.isa());
+        Body::new(func)
+    }
+
+    /// Returns the body that later callers may inline.
+    fn fold(&mut self, context: &mut Context, hints: &Hints) -> ModuleResult<Option<Body>> {
+        let body = self.body_of(&mut context.func);
+        let report = match &self.inliner {
+            None => self.passes.run_with(&mut context.func, hints),
             Some(inliner) => {
-                version::legalize(&mut context.func, self.inner.isa());
-                let body = Body::new(&context.func);
                 // A later declaration may have changed a linkage.
                 let declarations = self.inner.declarations();
                 let is_final = |name: &Base| match name {
                     Base::User(name) => declaration_of(declarations, name).is_none_or(|it| can_inline(it.linkage)),
                     _ => true,
                 };
-                (self.passes.run_inlining_if(&mut context.func, &hints, inliner, &is_final), body)
+                self.passes.run_inlining_if(&mut context.func, hints, inliner, &is_final)
             }
         };
         if let Some(fault) = self.last_report.insert(report).fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
             return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
         }
-        context.cfg.clear();
-        context.domtree.clear();
-        compile(&mut self.inner, context)?;
-        self.note_definition(id, body);
-        Ok(())
+        Ok(body)
     }
 
     fn note_definition(&mut self, id: FuncId, body: Option<Body>) {

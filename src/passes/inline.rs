@@ -10,6 +10,7 @@
 //! needs a frame of its own is never kept. It costs a step for each instruction that it copies, and a caller grows by at
 //! most twice its size and [`GROWTH_FLOOR`].
 
+use crate::BlockCounts;
 use crate::analysis::waits::Waits;
 use crate::bodies::Body;
 use crate::hints::Base;
@@ -17,7 +18,7 @@ use crate::host::{Inspect, Map, limits};
 use crate::ir::{Imports, Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
-use crate::unit::{Inlining, Unit};
+use crate::unit::{Inlining, Options, Unit};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
@@ -29,6 +30,8 @@ const GROWTH_FLOOR: usize = 2000;
 const DEPTH: usize = 4;
 /// A call that runs less often than this, beside its loop or function, may hardly run at all.
 const USUAL_SHARE: f64 = 0.75;
+/// A call that has run this often is as good as one in a loop, even if the loop is in a caller.
+const FEWEST_COUNTED_CALLS: f64 = 8.0;
 /// Those of x86-64, which has fewest.
 const SCRATCH_REGISTERS: usize = 9;
 
@@ -53,6 +56,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     let mut sites: Vec<Site<'_>> =
         unit.ir.all(Kind::Call).into_iter().map(|call| Site { call, callers: SmallVec::new() }).collect();
     let (mut imports, mut returns_twice) = (Map::<&Base, Imports>::default(), Map::default());
+    let mut profiles = Map::<&Base, Option<BlockCounts>>::default();
     for _ in 0..DEPTH {
         let mut chosen: Vec<Candidate<'_>> =
             sites.drain(..).filter_map(|site| judge(unit, inlining, site, &mut returns_twice)).collect();
@@ -76,16 +80,24 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             true
         });
         chosen.sort_by(|a, b| unit.ir.program_order(b.site.call, a.site.call));
-        for Candidate { site: Site { call, mut callers }, name, body, .. } in chosen {
+        for Candidate { site: Site { call, mut callers }, name, body, frequency, .. } in chosen {
             let block = unit.ir.block_of(call);
             unit.journal.did(Rule::InlineCall, format_args!("the call of {name} in {block} is inlined"));
             callers.push(body);
-            for call in unit.ir.inline(call, &body.func, &body.blocks, imports.entry(name).or_default()) {
+            let counts = profiles.entry(name).or_insert_with(|| counts_of(unit.options, name, body)).as_ref();
+            let calls = |counts: &BlockCounts| counts.get(body.blocks[0]).unwrap_or(1) as f64;
+            let counts = counts.map(|counts| (counts, frequency * unit.ir.calls() / calls(counts)));
+            for call in unit.ir.inline(call, &body.func, &body.blocks, imports.entry(name).or_default(), counts) {
                 sites.push(Site { call, callers: callers.clone() });
             }
         }
         remove_dead_code(unit);
     }
+}
+
+fn counts_of(options: &Options, name: &Base, body: &Body) -> Option<BlockCounts> {
+    let found = options.profile.as_ref()?.find(&body.written, options.symbols.of_base(name), &options.symbols);
+    Some(found.ok()?.counts)
 }
 
 /// `returns_twice` remembers which bodies make a call that does.
@@ -120,7 +132,12 @@ fn judge<'a>(
         return None;
     }
     let size = body.size_at(ir, call);
-    let pays = size <= TINY || is_promising || ir.loops().depth(block) > 0;
+    let pays = size <= TINY
+        || is_promising
+        || match ir.count(block) {
+            Some(_) if ir.has_edge_counts() => ir.heat().block(block) * ir.calls() >= FEWEST_COUNTED_CALLS,
+            _ => ir.loops().depth(block) > 0,
+        };
     pays.then(|| Candidate { site, name, body, size, frequency: ir.heat().block(block), is_promising })
 }
 

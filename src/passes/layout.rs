@@ -8,19 +8,30 @@
 //! brif v2, block_body, block_exit           brif v3, block_exit, block_body
 //! ```
 //!
+//! With a profile, the usual arm of any other branch is made the one that falls through.
+//!
 //! It is sound because the condition and the destinations are both swapped. It costs one look at each block of a loop.
 
 use crate::analysis::invariance::leaves_loop_too_early;
 use crate::host::Inspect;
+use crate::ir::{Edge, Ir};
 use crate::machine::Tier;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Value, types};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, types};
+
+/// Nearer to even odds, the order is of no account.
+const USUAL_RATIO: f64 = 2.0;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let ir = &unit.ir;
-    let blocks: Vec<Block> = ir.blocks().iter().copied().filter(|&block| leaves_loop_too_early(ir, block)).collect();
+    let blocks: Vec<Block> = ir
+        .blocks()
+        .iter()
+        .copied()
+        .filter(|&block| leaves_loop_too_early(ir, block) || puts_usual_arm_last(ir, block))
+        .collect();
     for block in blocks {
         if let Some(opposite) = opposite(unit, unit.ir.terminator(block))
             && unit.journal.permits()
@@ -29,6 +40,19 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             unit.journal.count(Rule::InvertBranch);
         }
     }
+}
+
+fn puts_usual_arm_last(ir: &Ir<'_>, block: Block) -> bool {
+    if !ir.has_edge_counts() || ir.opcode(ir.terminator(block)) != Opcode::Brif || ir.is_pinned(block) {
+        return false;
+    }
+    let arms = [0, 1].map(|slot| ir.edge_from(block, slot));
+    let is_movable = |arm: Edge| {
+        let to = ir[arm].to;
+        ir.incoming(to).len() == 1 && !ir.heat().is_cold(to) && ir.region_of(to) == ir.region_of(block)
+    };
+    matches!(arms.map(|arm| ir.edge_count(arm)), [Some(first), Some(second)] if first > USUAL_RATIO * second)
+        && arms.into_iter().all(is_movable)
 }
 
 /// The opposite of a branch's condition, where that costs no more.

@@ -34,6 +34,7 @@ pub(crate) fn peel(ir: &mut Ir<'_>, copier: &mut Copier, hot: &[Block]) -> Peele
     for edge in into_header {
         ir.redirect(edge, first);
     }
+    ir.forget_count(first);
     for &block in hot {
         ir.set_cold(block);
     }

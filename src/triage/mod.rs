@@ -6,12 +6,16 @@
 //!
 //! It only chooses whether the passes run. It costs 3% to 4% of Cranelift's time.
 
+mod counted;
 mod dispatch;
 mod signs;
+
+pub(crate) use counted::is_negligible;
 
 use crate::host::{Inspect, may_have_effect, operands_of};
 use crate::ir::{Ir, Region};
 use crate::journal::Journal;
+use crate::profile::Usage;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 
@@ -53,6 +57,8 @@ enum Liveness {
 #[derive(Clone, Copy, Default)]
 struct Tally {
     size: u32,
+    /// How many instructions run, in one run of the function.
+    executed: f64,
     /// How many instructions the passes may save on what only a JIT emits, and on what any compiler does.
     jit_savings: u32,
     other_savings: u32,
@@ -103,7 +109,12 @@ struct Walk<'a, 'u> {
 }
 
 /// `ir` is an [outline](Ir::outline).
-pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
+pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Journal) -> bool {
+    if usage.is_some_and(is_negligible) {
+        journal.declined(format_args!("no pass runs: the function ran too little for its size"));
+        return false;
+    }
+    let usage = usage.filter(|&usage| counted::is_large(usage));
     if has_long_alias_chain(ir) {
         return true;
     }
@@ -111,7 +122,8 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
     let mut walk = Walk { ir, func: ir, liveness, tallies: SecondaryMap::with_capacity(ir.dfg.num_blocks()) };
     for &block in ir.blocks().iter().rev() {
         walk.visit(block);
-        if ir.loops().is_header(block) && !ir.heat().is_cold(block) && walk.tallies[block].is_clear() {
+        if usage.is_none() && ir.loops().is_header(block) && !ir.heat().is_cold(block) && walk.tallies[block].is_clear()
+        {
             return true;
         }
     }
@@ -120,6 +132,9 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, journal: &mut Journal) -> bool {
         if !ir.heat().is_cold(start) {
             regions.push(Region { start, is_loop: start != ir.entry(), size: walk.tallies[start].size as usize });
         }
+    }
+    if let Some(usage) = usage {
+        return counted::repays(&walk, &regions, usage, journal);
     }
     let is_small_leaf = regions.iter().map(|region| region.size).sum::<usize>() <= SMALL_LEAF
         && regions
@@ -200,6 +215,7 @@ impl Walk<'_, '_> {
             }
             has_call |= data.opcode().is_call();
         }
+        tally.executed += f64::from(tally.size - self.tallies[region].size) * ir.heat().block(block);
         let leads_on = ir.outgoing(block).len() > 0;
         if !is_warm {
             tally.slow_paths += u32::from(leads_on && ir.successors(block).any(|to| !ir.heat().is_cold(to)));

@@ -1,11 +1,13 @@
 //! `clif-fold compile`.
 
 use crate::hot_loop::hot_loop;
-use crate::input::{Source, TargetSpec};
+use crate::input::{LENIENT_SETTINGS, Source, TargetSpec};
 use crate::listing::Listing;
+use crate::profile::Matches;
 use crate::selection::{Selection, fold};
-use crate::{output, panics};
+use crate::{lowered_counts, output, panics};
 use anyhow::{Result, bail};
+use clif_fold::ProfileMatch;
 use similar::TextDiff;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -18,7 +20,7 @@ pub struct Options {
     #[arg(long)]
     target: Option<TargetSpec>,
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
     /// Show one unified diff in place of two listings
     #[arg(long)]
     diff: bool,
@@ -26,16 +28,19 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let source = Source::read(&options.file)?;
-    let file = source.parse(
-        options.target.as_ref(),
-        "set opt_level=speed enable_multi_ret_implicit_sret enable_llvm_abi_extensions",
-    )?;
-    let (mut text, mut failures) = (String::new(), Vec::new());
+    let file = source.parse(options.target.as_ref(), LENIENT_SETTINGS)?;
+    let (mut text, mut failures, mut matches) = (String::new(), Vec::new(), Matches::default());
     for (isa, section) in file.isas.iter().flat_map(|isa| file.sections.iter().map(move |section| (isa, section))) {
-        let mut manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
+        let new_manager = || {
+            let manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
+            manager.explain(options.selection.profile.is_some())
+        };
+        // The second changes nothing, and so reports the counts of the input.
+        let (mut manager, mut idle) = (new_manager(), new_manager().rewrite_limit(0));
         let inliner = options.selection.inliner(section);
         for unit in &section.units {
-            let (folded, _) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
+            let (folded, report) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
+            matches.add(unit, &report);
             let (name, triple) = (&unit.func.name, isa.triple().architecture);
             let listings = [(&unit.func, "without"), (&folded, "with")].map(|(func, which)| {
                 let compiled = panics::catch(|| Listing::compile(func, &**isa)).flatten();
@@ -43,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
                     format!("{}: Cranelift cannot lower {name} for {triple} {which} the passes: {cause}", unit.place)
                 })
             });
-            let [(stock, _), (ours, _)] = match listings {
+            let [(stock, stock_context), (ours, our_context)] = match listings {
                 [Ok(stock), Ok(ours)] => [stock, ours],
                 [Err(failure), _] | [_, Err(failure)] => {
                     failures.push(failure);
@@ -51,18 +56,31 @@ pub fn run(options: &Options) -> Result<()> {
                 }
             };
             writeln!(text, "; {name} on {triple}: {}", counts([&stock, &ours]))?;
-            if let [Some(before), Some(after)] = [&stock, &ours].map(|listing| hot_loop(&listing.0).map(Listing)) {
+            let mut block_counts = [Vec::new(), Vec::new()];
+            if report.profile() == Some(ProfileMatch::Counted) {
+                let (_, of_input) = fold(&mut idle, None, unit, isa)?;
+                block_counts = [
+                    lowered_counts::of_listing(&stock.0, &stock_context.func, of_input.counts()),
+                    lowered_counts::of_listing(&ours.0, &our_context.func, report.counts()),
+                ];
+            }
+            if let (Some(calls), Some(hottest)) = (block_counts[0].first(), block_counts[0].iter().max()) {
+                writeln!(text, "; its profile: {calls} calls, and a count of {hottest} in its hottest block")?;
+            }
+            let sides = [(&stock.0, &block_counts[0]), (&ours.0, &block_counts[1])];
+            if let [Some(before), Some(after)] = sides.map(|(listing, counts)| hot_loop(listing, counts).map(Listing)) {
                 writeln!(text, "; its hot loop: {}", counts([&before, &after]))?;
             }
+            let [stock, ours] = sides.map(|(listing, counts)| lowered_counts::annotate(listing, counts));
             if options.diff {
-                let diff =
-                    TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(&stock.0, &ours.0);
+                let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(&stock, &ours);
                 writeln!(text, "{}", diff.unified_diff().header("without the passes", "with the passes"))?;
             } else {
-                writeln!(text, "; without the passes\n{}\n; with the passes\n{}", stock.0, ours.0)?;
+                writeln!(text, "; without the passes\n{stock}\n; with the passes\n{ours}")?;
             }
         }
     }
+    matches.print(false);
     output::print(text)?;
     if !failures.is_empty() {
         bail!(failures.join("\n"));

@@ -5,11 +5,15 @@ mod filetest;
 mod hot_loop;
 mod input;
 mod listing;
+mod lowered_counts;
 mod opt;
 mod output;
 mod panics;
 mod printer;
+mod profile;
 mod selection;
+#[path = "../../whole_file.rs"]
+mod whole_file;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -33,19 +37,25 @@ enum Command {
     Compile(compile::Options),
     /// Run filetests in clif-util's syntax, with the passes applied
     Test(filetest::Options),
+    /// Execute run and print lines with counters, and write a profile for `--profile`
+    Profile(profile::Options),
 }
 
 fn main() -> ExitCode {
     env_logger::init();
     panics::install_hook();
-    let outcome = match Arguments::parse().command {
-        Command::Opt(options) => opt::run(&options),
-        Command::Compile(options) => compile::run(&options),
-        Command::Test(options) => filetest::run(&options),
-    };
-    if let Err(error) = outcome {
+    if let Err(error) = run(Arguments::parse().command) {
         output::note(format_args!("{error:#}"));
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Opt(mut options) => options.selection.read_profiles().and_then(|()| opt::run(&options)),
+        Command::Compile(mut options) => options.selection.read_profiles().and_then(|()| compile::run(&options)),
+        Command::Test(mut options) => options.selection.read_profiles().and_then(|()| filetest::run(&options)),
+        Command::Profile(options) => profile::run(&options),
+    }
 }

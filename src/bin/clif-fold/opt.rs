@@ -1,6 +1,7 @@
 //! `clif-fold opt`.
 
 use crate::input::{END_OF_SECTION, File, Source, TargetSpec, is_run_line};
+use crate::profile::Matches;
 use crate::selection::{Selection, fold};
 use crate::{output, printer};
 use anyhow::{Context, Result};
@@ -21,7 +22,7 @@ pub struct Options {
     #[arg(long)]
     target: Option<TargetSpec>,
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
     /// Verify after each pass, and name the one at fault
     #[arg(long)]
     verify_each: bool,
@@ -45,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     let writes_clif = !options.json || options.output.is_some();
     let header = shared_header(&files);
     let mut pieces = Vec::from_iter((!header.is_empty()).then(|| lines(&header)));
-    let mut reports = Vec::new();
+    let (mut reports, mut matches) = (Vec::new(), Matches::default());
     let has_data = files.iter().flat_map(|file| &file.sections).any(|section| !section.data.is_empty());
     for (source, file) in sources.iter().zip(&files) {
         if file.header.lines != header && writes_clif {
@@ -70,6 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
                     let clif = printer::faithful_clif(&func).with_context(|| unit.place.clone())?;
                     pieces.push(clif + &lines(comments.filter(|comment| is_run_line(comment))));
                 }
+                matches.add(unit, &report);
                 reports.push((source.name.clone(), func.name.to_string(), report));
             }
         }
@@ -83,7 +85,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.json {
         let functions: Vec<Value> = reports.iter().map(|(file, name, report)| to_json(file, name, report)).collect();
-        return output::print(format_args!("{:#}\n", json!({ "version": JSON_VERSION, "functions": functions })));
+        let mut report = json!({ "version": JSON_VERSION, "functions": functions });
+        if options.selection.profile.is_some() {
+            report["profile"] = Value::from_iter(matches.totals());
+        }
+        return output::print(format_args!("{report:#}\n"));
     }
     for (_, name, report) in &reports {
         report.remarks().iter().for_each(|remark| output::note(format_args!("{name}: {remark}")));
@@ -94,6 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
             output::note(format_args!("{name}\n{report}"));
         }
     }
+    matches.print(options.stats || options.explain);
     Ok(())
 }
 
@@ -121,12 +128,16 @@ fn to_json(file: &str, name: &str, report: &Report) -> Value {
         .remarks()
         .iter()
         .map(|remark| json!({ "pass": remark.pass, "applied": remark.applied, "text": remark.text }));
-    json!({
+    let mut function = json!({
         "file": file,
         "name": name,
         "changed": report.changed(),
         "passes": Value::from_iter(passes),
         "rules": Value::from_iter(report.rules().filter(|&(_, count)| count > 0)),
         "remarks": Value::from_iter(remarks),
-    })
+    });
+    if let Some(found) = report.profile() {
+        function["profile"] = found.name().into();
+    }
+    function
 }

@@ -4,7 +4,8 @@ use crate::input::{Section, Unit};
 use anyhow::{Result, bail};
 use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Inliner, Pass, PassManager, ReadOnlyData, Report, UnknownPass};
+use clif_fold::{Inliner, Pass, PassManager, Profile, ReadOnlyData, Report, UnknownPass};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 /// Pass names with commas between them, or `none`.
@@ -38,12 +39,24 @@ pub struct Selection {
     /// Inline small functions of the same file, found by their names, before the passes
     #[arg(long)]
     pub inline: bool,
+    /// Go by the counts of this profile, and not by guesses; several are merged
+    #[arg(long = "profile", value_name = "PROFILE")]
+    profile_paths: Vec<PathBuf>,
+    #[arg(skip)]
+    pub profile: Option<Profile>,
     /// Stop rewriting each function after this many steps, and name the last, to bisect a wrong result
     #[arg(long, value_name = "N")]
     pub rewrite_limit: Option<usize>,
 }
 
 impl Selection {
+    pub fn read_profiles(&mut self) -> Result<()> {
+        if !self.profile_paths.is_empty() {
+            self.profile = Some(crate::profile::read_all(&self.profile_paths)?);
+        }
+        Ok(())
+    }
+
     /// The section's bodies, if they are to be inlined.
     pub fn inliner(&self, section: &Section<'_>) -> Option<Inliner> {
         let mut inliner = self.inline.then(Inliner::new)?;
@@ -65,6 +78,9 @@ impl Selection {
         }
         if self.everywhere {
             manager = manager.everywhere(true);
+        }
+        if let Some(profile) = &self.profile {
+            manager.use_profile(profile.clone());
         }
         manager = manager.rewrite_limit(self.rewrite_limit.unwrap_or(usize::MAX));
         read_only.iter().for_each(|data| manager.add_read_only(data.clone()));

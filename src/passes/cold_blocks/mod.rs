@@ -18,9 +18,12 @@
 //! what their spills did, but none changes bank on its account.
 //!
 //! It is sound because a mark changes no behaviour. The embedder's marks stay, and a block that has a count is never
-//! guessed at. It costs one look at each block, and a bounded look round each call.
+//! guessed at: [`counted`] marks it. It costs one look at each block, and a bounded look round each call.
 
+mod counted;
 mod evidence;
+
+pub(crate) use counted::follow_counts;
 
 use crate::host::Inspect;
 use crate::ir::Guess;
@@ -54,6 +57,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     }
     mark_what_only_cold_blocks_reach(unit);
     note_avoidable_calls(unit, &calls, &avoidable);
+    counted::note_avoidable_calls(&mut unit.ir, &calls);
 }
 
 fn mark(unit: &mut Unit<'_>, block: Block, certainty: Certainty, reason: &str) {

@@ -22,6 +22,8 @@ use std::cell::LazyCell;
 const FEWEST_INVARIANTS: u32 = 3;
 /// Checkpoints may add half as much as the function had.
 const INSTRUCTIONS_PER_CHECKPOINT: usize = 2 * checkpoint::SIZE;
+/// So many trips repay what a loop's entry spends on fields and their checkpoint.
+const FEWEST_TRIPS: f64 = 8.0;
 const CHECKPOINTS_FLOOR: usize = 32;
 /// See [`may_lose_if_short`].
 const FEWEST_INNER_VARIABLES: u32 = 6;
@@ -150,10 +152,14 @@ pub(super) fn may_lose_if_short(ir: &Ir<'_>, header: Block, variables: u32) -> b
     let insts = || ir.loops().body(header).iter().flat_map(|&block| ir.insts(block));
     let makes_float = |inst| ir.results(inst).iter().any(|&result| !ir.ty(result).is_int());
     ir.loops().depth(header) > 1
-        && ir.count(header).is_none()
+        && !is_counted_long(ir, header)
         && variables < FEWEST_INNER_VARIABLES
         && insts().nth(TIGHT_LOOP).is_none()
         && !insts().any(makes_float)
+}
+
+fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
+    ir.counted_trips(header).is_some_and(|trips| trips >= FEWEST_TRIPS)
 }
 
 /// A loop in no other may run once for each call. A field then saves nothing, and must not cost the prologue a register.
@@ -161,7 +167,7 @@ pub(super) fn room_in_loops(unit: &Unit<'_>) -> SecondaryMap<Block, Registers> {
     let (ir, resident) = (&unit.ir, unit.target.resident_registers());
     let mut room = SecondaryMap::with_default(resident);
     for region in ir.regions() {
-        if ir.loops().depth(region.start) == 1 && ir.count(region.start).is_none() {
+        if ir.loops().depth(region.start) == 1 && !is_counted_long(ir, region.start) {
             let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES)
                 + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
             room[region.start].integer = free.min(resident.integer);

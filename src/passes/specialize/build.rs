@@ -78,6 +78,7 @@ pub(super) fn fast_copy(
     }
     ir.set_guess(top.fast, Guess::FastCopy);
     ir.set_guess(block, Guess::Gate);
+    ir.forget_count(block);
     offset_params.extend(plan.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)));
     Gate { block, fast: top.fast, side_exits, size: plan.body.len(), test, step }
 }

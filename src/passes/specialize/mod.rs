@@ -107,8 +107,9 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance)
 fn innermost_with_tag_tests(ir: &Ir<'_>) -> EntitySet<Block> {
     let loops = ir.loops();
     let mut has_test = EntitySet::new();
-    for call in ir.unordered(Kind::Call) {
-        let block = ir.block_of(call);
+    // An arm that was counted needs no call to be known for rare.
+    let counted = ir.blocks().iter().copied().filter(|&block| ir.count(block).is_some());
+    for block in ir.unordered(Kind::Call).map(|call| ir.block_of(call)).chain(counted) {
         if let Some(header) = ir.hot_loop_round_cold(block)
             && !has_test.contains(header)
             && is_behind_tag_test(ir, block)

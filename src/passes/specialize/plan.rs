@@ -76,14 +76,18 @@ impl Plan {
             for edge in ir.outgoing(block) {
                 if !trace.edges.contains(&edge) && loops.contains(header, ir[edge].to) {
                     plan.side_exits.insert(edge);
-                    exits_per_iteration += if trace.conditional.contains(&block) { CONDITIONAL_SHARE } else { 1.0 };
+                    if !trace.unused.contains(&edge) {
+                        exits_per_iteration += share_of_iterations(ir, &trace, block);
+                    }
                 }
             }
         }
         let warm = trace.blocks.iter().filter(|&&block| !ir.heat().is_cold(block));
         let calls = warm.flat_map(|&block| ir.insts(block)).filter(|&inst| ir.opcode(inst).is_call()).count();
         let fewest_tests = FEWEST_TESTS + calls.div_ceil(CALLS_PER_TEST) as f64;
-        if exits_per_iteration <= fewest_tests || plan.side_exits.len() <= plan.within.len() + repeated {
+        if exits_per_iteration <= fewest_tests
+            || plan.side_exits.len() - trace.unused.len() <= plan.within.len() + repeated
+        {
             return Err("too few tests on its usual path would be saved");
         }
         let branches = trace.blocks.iter().filter(|&&block| ir.outgoing(block).len() > 1).count();
@@ -180,6 +184,16 @@ impl Plan {
             *copies.side_exits.entry(ir.def_block(value)).or_default() += 1;
         }
         copies
+    }
+}
+
+fn share_of_iterations(ir: &Ir<'_>, trace: &Trace, block: Block) -> f64 {
+    if !trace.conditional.contains(&block) {
+        1.0
+    } else if ir.count(block).is_some() {
+        (ir.heat().block(block) / ir.heat().block(trace.blocks[0])).min(1.0)
+    } else {
+        CONDITIONAL_SHARE
     }
 }
 

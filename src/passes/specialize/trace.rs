@@ -2,7 +2,8 @@
 //!
 //! At a tag test that the facts leave open, an arm that is bound for a slow call becomes a side exit. Where neither is,
 //! both stay, unless there is [evidence](super::evidence) for a float. That shows only at the end of the walk, so the first
-//! walk tries floats, and another follows if that was unfounded or led to a slow call.
+//! walk tries floats, and another follows if that was unfounded or led to a slow call. With a profile, the counts choose: a rare
+//! arm of a tag test is a side exit, and so is any edge that never ran.
 
 use super::class::Class;
 use super::evidence::FloatEvidence;
@@ -41,6 +42,8 @@ pub(super) struct Trace {
     /// The header first.
     pub blocks: Vec<Block>,
     pub edges: Set<Edge>,
+    /// The edges that are left out only because they never ran. They save no test.
+    pub unused: Set<Edge>,
     pub classes: Map<Value, Class>,
     /// The keys of `classes`, in the order of their tests.
     pub subjects: Vec<Value>,
@@ -127,6 +130,27 @@ impl<'a, 'u> Walk<'a, 'u> {
         self.ir.heat().is_cold(block)
     }
 
+    /// Whether the edge leads to a slow path, or was counted and is rare.
+    fn is_slow_arm(&self, edge: Edge) -> bool {
+        let to = self.ir[edge].to;
+        self.is_slow(to) || self.ir.heat().is_rare(edge) && self.ir.loops().contains(self.header, to)
+    }
+
+    /// Leaves out the edges that a profile has never seen taken. They become side exits.
+    fn take_those_that_ran(&mut self, edges: &[Edge], scope: Scope) {
+        let ir = self.ir;
+        let is_unused = |edge: Edge| {
+            ir.edge_count(edge) == Some(0.0) && ir.loops().contains(self.header, ir[edge].to) && !ir.throws(edge)
+        };
+        let (unused, used): (SmallVec<[Edge; 2]>, SmallVec<[Edge; 2]>) =
+            edges.iter().copied().partition(|&edge| is_unused(edge));
+        if used.is_empty() {
+            return self.take(edges, scope);
+        }
+        self.trace.unused.extend(unused);
+        self.take(&used, scope);
+    }
+
     fn visit(&mut self, block: Block) {
         let ir = self.ir;
         let scope = if block == self.header { Some(Scope::default()) } else { self.trace.enter(ir, self.facts, block) };
@@ -152,7 +176,7 @@ impl<'a, 'u> Walk<'a, 'u> {
                 self.retract_floats_behind(ir.arg(ir[only].branch, 0));
                 self.take(&[only], end);
             }
-            _ => self.take(&open, end),
+            _ => self.take_those_that_ran(&open, end),
         }
     }
 
@@ -224,14 +248,15 @@ impl<'a, 'u> Walk<'a, 'u> {
         let stays_in_loop =
             arms.iter().all(|&arm| ir.loops().contains(self.header, ir[arm].to) || self.is_slow(ir[arm].to));
         if self.is_slow(block) || !stays_in_loop || subjects.is_empty() && !is_overflow_flag(ir, condition) {
-            return self.take(&arms, end);
+            return self.take_those_that_ran(&arms, end);
         }
         // Beside a slow path, the other arm is taken whatever it leads to.
-        let depth = if arms.iter().any(|&arm| self.is_slow(ir[arm].to)) { 0 } else { LOOK_AHEAD };
+        let depth = if arms.iter().any(|&arm| self.is_slow_arm(arm)) { 0 } else { LOOK_AHEAD };
         let are_slow = arms.map(|arm| self.leads_to_slow_path(arm, end, depth));
         let is_open = are_slow == [false, false];
         let is_likely = |subject: &Value| self.lessons.likely_floats.as_ref().is_none_or(|all| all.contains(subject));
-        let may_speculate = !is_open || subjects.iter().any(is_likely);
+        // Where both arms were counted, the value does have two types.
+        let may_speculate = !is_open || ir.edge_count(arms[0]).is_none() && subjects.iter().any(is_likely);
         let is_ruled_out = subjects.iter().any(|subject| self.lessons.not_floats.contains(subject));
 
         let mut chosen = arms.into_iter().zip(are_slow).find(|&(_, is_slow)| !is_slow && !is_open).map(|(arm, _)| arm);
@@ -333,7 +358,7 @@ impl<'a, 'u> Walk<'a, 'u> {
     /// Whether every way on from the edge comes to a slow path before it comes to a merge.
     fn leads_to_slow_path(&mut self, edge: Edge, scope: Scope, depth: u32) -> bool {
         let (ir, block) = (self.ir, self.ir[edge].to);
-        if self.is_slow(block) {
+        if self.is_slow_arm(edge) {
             return true;
         }
         let is_test = ir.outgoing(block).len() == 2 && ir.block_size(block) <= LARGEST_TEST;

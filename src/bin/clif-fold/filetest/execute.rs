@@ -10,6 +10,7 @@ use clif_fold::cranelift_codegen::data_value::{DataValue, DisplayDataValues};
 use clif_fold::cranelift_codegen::ir::{AbiParam, Endianness, Function, InstBuilder, MemFlagsData, Signature, Type};
 use clif_fold::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use clif_fold::cranelift_codegen::settings;
+use clif_fold::{Profile, Profiler};
 use cranelift_module::{FuncId, Module};
 use cranelift_reader::RunCommand;
 use target_lexicon::Triple;
@@ -69,7 +70,34 @@ pub fn run(
     may_emulate: bool,
     tally: &mut Tally,
 ) -> Result<()> {
-    let lines = RunLine::all(section)?;
+    run_lines(section, functions, isa, may_emulate, &String::new, tally).map(drop)
+}
+
+/// Runs functions that `profiler` has instrumented for this host.
+pub fn train(
+    section: &Section<'_>,
+    functions: Vec<Function>,
+    isa: &OwnedTargetIsa,
+    profiler: &Profiler,
+    tally: &mut Tally,
+) -> Result<Profile> {
+    // Such a section may name functions that exist only in its own JIT.
+    if RunLine::all(section)?.is_empty() {
+        return Ok(Profile::new());
+    }
+    Ok(run_lines(section, functions, isa, false, &|| profiler.profile().to_string(), tally)?.parse()?)
+}
+
+/// `last_words` is called after the lines, in the process that has run them. This returns what it said.
+fn run_lines(
+    section: &Section<'_>,
+    functions: Vec<Function>,
+    isa: &OwnedTargetIsa,
+    may_emulate: bool,
+    last_words: &dyn Fn() -> String,
+    tally: &mut Tally,
+) -> Result<String> {
+    let (lines, mut said) = (RunLine::all(section)?, String::new());
     let architecture = isa.triple().architecture;
     let prepare = |module: &mut dyn Module| {
         let ids = link::define_all(module, functions, section.data.iter().filter_map(Data::symbol), |_| {})?;
@@ -95,14 +123,14 @@ pub fn run(
     };
     if link::is_pulley(&**isa) && link::imports_a_function(section.units.iter().map(|unit| &unit.func)) {
         tally.skip(lines.len(), "Pulley cannot call the C library".to_owned());
-        return Ok(());
+        return Ok(said);
     }
     let outcome = match missing_from_host(&**isa)? {
-        None => panics::catch(|| natively(&**isa, prepare)),
+        None => panics::catch(|| natively(&**isa, prepare, last_words, &mut said)),
         Some(_) if may_emulate && emulate::supports(&**isa) => panics::catch(|| emulate::run(&**isa, prepare)),
         Some(missing) => {
             tally.skip(lines.len(), format!("this host lacks {missing}"));
-            return Ok(());
+            return Ok(said);
         }
     };
     let calls =
@@ -121,7 +149,7 @@ pub fn run(
         line.judge(Ok(results.collect()), &architecture.to_string())?;
         tally.runs += 1;
     }
-    Ok(())
+    Ok(said)
 }
 
 /// Run lines give vectors as little-endian bytes on every target.
@@ -148,12 +176,17 @@ fn missing_from_host(isa: &dyn TargetIsa) -> Result<Option<String>> {
 }
 
 /// Returns the calls that came before any trap.
-fn natively(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>) -> Result<Vec<Call>> {
+fn natively(
+    isa: &dyn TargetIsa,
+    prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>,
+    last_words: &dyn Fn() -> String,
+    said: &mut String,
+) -> Result<Vec<Call>> {
     let mut module = link::jit_module(link::for_host(isa)?);
     let mut calls = prepare(&mut module)?;
     module.finalize_definitions()?;
-    let results = traps::until_trap(calls.len(), |index| {
-        let (trampoline, slots) = &mut calls[index];
+    let mut results = traps::until_trap(calls.len() + 1, |index| {
+        let Some((trampoline, slots)) = calls.get_mut(index) else { return last_words().into_bytes() };
         let code = module.get_finalized_function(*trampoline);
         // SAFETY: a trampoline has this signature, and has a slot for each argument and result. What it calls is
         // the user's own code, which they asked to run.
@@ -168,6 +201,9 @@ fn natively(isa: &dyn TargetIsa, prepare: impl FnOnce(&mut dyn Module) -> Result
     })?;
     // SAFETY: every call has returned.
     unsafe { module.free_memory() };
+    if results.len() > calls.len() {
+        *said = String::from_utf8(results.remove(calls.len()))?;
+    }
     calls.truncate(results.len());
     for ((_, slots), bytes) in calls.iter_mut().zip(results) {
         *slots = bytes.as_chunks().0.iter().copied().map(Slot).collect();

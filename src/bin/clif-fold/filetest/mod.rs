@@ -9,8 +9,11 @@ mod pulley;
 mod traps;
 mod verifier;
 
+pub use execute::train;
+
 use crate::input::{File, Section, Source, Unit};
 use crate::listing::Listing;
+use crate::profile::Matches;
 use crate::selection::{Selection, fold};
 use crate::{output, panics, printer};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -35,7 +38,7 @@ pub struct Options {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
     /// Also run aarch64 and s390x code, with Debian's cross compilers and qemu-user
     #[arg(long)]
     emulate: bool,
@@ -46,7 +49,8 @@ pub struct Options {
 
 #[derive(Default)]
 pub struct Tally {
-    runs: usize,
+    pub runs: usize,
+    matches: Matches,
     /// How many run lines or checks were skipped, for each reason.
     skipped: BTreeMap<String, usize>,
 }
@@ -76,6 +80,7 @@ pub fn run(options: &Options) -> Result<()> {
     for (reason, count) in tally.skipped.iter().filter(|(_, count)| **count > 0) {
         output::print(format_args!("skipped {count}: {reason}\n"))?;
     }
+    tally.matches.print(options.verbose);
     let (passed, skipped) = (paths.len() - failed, tally.skipped.values().sum::<usize>());
     output::print(format_args!(
         "{passed} files passed, {failed} failed; {} runs executed, {skipped} skipped\n",
@@ -174,7 +179,7 @@ impl Tester<'_> {
     fn with_passes(&mut self, command: &TestCommand<'_>, selection: &Selection) -> Result<()> {
         for isa in &self.file.isas {
             for section in &self.file.sections {
-                let functions = fold_all(section, selection, isa)?;
+                let functions = fold_all(section, selection, isa, &mut self.tally.matches)?;
                 match command.command {
                     "run" => execute::run(section, functions, isa, self.options.emulate, self.tally)?,
                     "interpret" => interpret::run(section, &functions, self.tally)?,
@@ -227,11 +232,22 @@ impl Tester<'_> {
     }
 }
 
-fn fold_all(section: &Section<'_>, selection: &Selection, isa: &OwnedTargetIsa) -> Result<Vec<Function>> {
+fn fold_all(
+    section: &Section<'_>,
+    selection: &Selection,
+    isa: &OwnedTargetIsa,
+    matches: &mut Matches,
+) -> Result<Vec<Function>> {
     let mut manager =
         selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true).everywhere(true);
     let inliner = selection.inliner(section);
-    section.units.iter().map(|unit| Ok(fold(&mut manager, inliner.as_ref(), unit, isa)?.0)).collect()
+    let mut functions = Vec::new();
+    for unit in &section.units {
+        let (func, report) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
+        matches.add(unit, &report);
+        functions.push(func);
+    }
+    Ok(functions)
 }
 
 /// The text that a command's expectations are about.

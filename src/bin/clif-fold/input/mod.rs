@@ -18,6 +18,8 @@ use cranelift_reader::{Details, ParseOptions, TestCommand};
 use std::io::Read;
 use std::path::Path;
 
+/// For commands that compile a file which need not be a filetest.
+pub const LENIENT_SETTINGS: &str = "set opt_level=speed enable_multi_ret_implicit_sret enable_llvm_abi_extensions";
 const SIZE_LIMIT: u64 = 128 << 20;
 
 pub struct Source {
@@ -58,6 +60,7 @@ impl Unit<'_> {
     fn read_hints(&self) -> Result<Hints, (AnyEntity, String)> {
         let undef = UndefLanes::from_comments(&self.func, &self.details.comments);
         let mut hints = Hints::new().undef(undef.map_err(|error| (error.entity(), error.to_string()))?);
+        hints = hints.name(self.func.name.to_string().trim_start_matches('%'));
         for comment in &self.details.comments {
             for param in annotations::noalias(&self.func, comment.text).map_err(|cause| (comment.entity, cause))? {
                 hints = hints.noalias(param);

@@ -1,0 +1,109 @@
+//! Finds a function's counts in a profile.
+
+use super::key::{Key, destinations, indirect_calls};
+use super::{Counts, ProfileMatch};
+use crate::BlockCounts;
+use crate::host::{Inspect, Map, Set};
+use crate::journal::Journal;
+use cranelift_codegen::ir::{Function, Inst};
+use rustc_hash::FxBuildHasher;
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+/// A shape, perhaps with a detail and the hash of a name.
+type Pattern = (u64, Option<u64>, Option<u64>);
+
+#[derive(Clone, Default)]
+pub(super) struct Index {
+    /// The sum over the functions that fit each pattern.
+    sums: Map<Pattern, Arc<Counts>>,
+    names: Set<u64>,
+    size: f64,
+    instructions: f64,
+}
+
+/// A function that has run.
+pub(crate) struct Found {
+    pub counts: BlockCounts,
+    pub usage: Usage,
+    record: Arc<Counts>,
+}
+
+/// A function's part in the whole program, by instructions.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub share_of_run: f64,
+    pub share_of_code: f64,
+    pub program_size: f64,
+}
+
+/// The closest first. The detail counts for more than the name, since a JIT may name functions by the order of compiling.
+fn patterns(key: &Key) -> impl Iterator<Item = Pattern> {
+    let (shape, detail) = (key.shape, Some(key.detail));
+    let name = (!key.name.is_empty()).then(|| FxBuildHasher.hash_one(&key.name));
+    let named = |detail| name.map(|name| (shape, detail, Some(name)));
+    [named(detail), Some((shape, detail, None)), named(None), Some((shape, None, None))].into_iter().flatten()
+}
+
+impl Index {
+    pub fn new(functions: &BTreeMap<Key, Arc<Counts>>) -> Self {
+        let mut index = Self::default();
+        for (key, counts) in functions {
+            for pattern in patterns(key) {
+                let sum = index.sums.entry(pattern);
+                sum.and_modify(|sum| Arc::make_mut(sum).add(counts)).or_insert_with(|| Arc::clone(counts));
+                index.names.extend(pattern.2);
+            }
+            index.size += counts.size as f64;
+            index.instructions += counts.instructions as f64;
+        }
+        index
+    }
+
+    pub fn find(&self, func: &Function, key: &Key) -> Result<Found, ProfileMatch> {
+        let Some(record) = patterns(key).find_map(|pattern| self.sums.get(&pattern)) else {
+            let has_name = patterns(key).filter_map(|pattern| pattern.2).any(|name| self.names.contains(&name));
+            return Err(if has_name { ProfileMatch::Changed } else { ProfileMatch::Unknown });
+        };
+        if record.calls == 0 {
+            return Err(ProfileMatch::NeverRan);
+        }
+        let usage = Usage {
+            share_of_run: record.instructions as f64 / self.instructions.max(1.0),
+            share_of_code: record.size as f64 / self.size.max(1.0),
+            program_size: self.size,
+        };
+        let counts = counts_of_blocks(func, record).ok_or(ProfileMatch::Changed)?;
+        Ok(Found { counts, usage, record: Arc::clone(record) })
+    }
+}
+
+/// `None` if the function has another number of edges.
+fn counts_of_blocks(func: &Function, record: &Counts) -> Option<BlockCounts> {
+    let mut counts: BlockCounts = func.layout.blocks().map(|block| (block, 0)).collect();
+    counts.add_to_block(func.layout.entry_block()?, record.calls);
+    let mut edges = record.edges.iter().copied();
+    for block in func.layout.blocks() {
+        for (slot, to) in (0..).zip(destinations(func, block)) {
+            let count = edges.next()?;
+            counts.add_to_block(to, count);
+            counts.edges.push((block, slot, count));
+        }
+    }
+    edges.next().is_none().then_some(counts)
+}
+
+impl Found {
+    pub fn explain(&self, func: &Function, journal: &mut Journal) {
+        let (calls, percent) = (self.record.calls, 100.0 * self.usage.share_of_run);
+        journal.declined(format_args!("{calls} calls, with {percent:.1}% of all the instructions that ran"));
+        let sites: Vec<Inst> = indirect_calls(func).collect();
+        for ((site, target), count) in &self.record.targets {
+            if let Some(&call) = sites.get(*site) {
+                let block = func.block_of(call);
+                journal.declined(format_args!("an indirect call in {block} reached {target} {count} times"));
+            }
+        }
+    }
+}
