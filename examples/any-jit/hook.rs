@@ -1,7 +1,7 @@
 //! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
 //! through the environment. Each line that it logs is a word, a tab, and the rest.
 
-use clif_fold::{Hints, Inliner, Pass, PassManager, Remark};
+use clif_fold::{Hints, Inliner, Pass, PassManager, Profile, Profiler, Remark};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
@@ -10,9 +10,32 @@ use std::collections::HashSet;
 use std::env::{var, var_os};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Instant;
+
+/// All modules share these, since a JIT may make one for each function.
+static PROFILE: LazyLock<Option<Profile>> = LazyLock::new(|| {
+    let profile = Profile::read(var_os("CLIF_FOLD_TRY_PROFILE")?);
+    profile.inspect_err(|error| log(&format!("error\t{error}\n"))).ok()
+});
+static PROFILER: LazyLock<Profiler> = LazyLock::new(|| {
+    // SAFETY: this is the C library's function, and the handler lives as long as the process.
+    unsafe { atexit(write_profile) };
+    Profiler::new()
+});
+
+unsafe extern "C" {
+    fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+}
+
+/// A program may be several processes, so each has a file of its own.
+extern "C" fn write_profile() {
+    let folder = PathBuf::from(var_os("CLIF_FOLD_TRY_TRAIN").unwrap_or_default());
+    if let Err(error) = PROFILER.profile().write(folder.join(std::process::id().to_string())) {
+        log(&format!("error\t{error}\n"));
+    }
+}
 
 /// One module's passes. The lock only keeps the module `Sync`.
 #[derive(Default)]
@@ -20,8 +43,7 @@ pub(crate) struct Hook(Mutex<Option<Folder>>);
 
 struct Folder {
     passes: PassManager,
-    /// With a pass that legalises, which the inliner needs on the older Cranelifts.
-    inliner: Option<(Inliner, PassManager)>,
+    inliner: Option<Inliner>,
     defined: HashSet<FuncId>,
 }
 
@@ -54,28 +76,45 @@ impl Hook {
                 folder.passes.declare_function(name.clone(), symbol);
             }
         }
+        let mut hints = Hints::new().reference(UserExternalName::new(0, id.as_u32()));
+        if let Some(name) = &declaration.name {
+            hints = hints.name(name);
+        }
+        if var_os("CLIF_FOLD_TRY_TRAIN").is_some() {
+            if env!("CARGO_PKG_NAME") == "cranelift-object" {
+                log("error\tonly a JIT can be trained: an object file would hold this process's counters\n");
+            } else if let Err(error) = folder.passes.instrument(&mut context.func, &hints, &PROFILER) {
+                log(&format!("error\t{error}\n"));
+            }
+            context.cfg.clear();
+            context.domtree.clear();
+            return Ok(entry);
+        }
         let report = match &mut folder.inliner {
-            Some((inliner, sweep)) => {
+            Some(inliner) => {
                 // A later declaration may have let the linker replace a function.
                 for (other, _) in
                     declarations.get_functions().filter(|(_, other)| other.linkage == Linkage::Preemptible)
                 {
                     inliner.add(UserExternalName::new(0, other.as_u32()), &Function::new());
                 }
-                sweep.run(&mut context.func);
+                crate::clif_fold_legalize(context, isa)?;
                 let body = context.func.clone();
-                let report = folder.passes.run_inlining(&mut context.func, &Hints::new(), inliner);
+                let report = folder.passes.run_inlining(&mut context.func, &hints, inliner);
                 // This cannot see which of two definitions succeeds, so it keeps neither.
                 let is_first = folder.defined.insert(id);
                 inliner.add(UserExternalName::new(0, id.as_u32()), &if is_first { body } else { Function::new() });
                 report
             }
-            None => folder.passes.run(&mut context.func),
+            None => folder.passes.run_with(&mut context.func, &hints),
         };
         context.cfg.clear();
         context.domtree.clear();
         dump("after", &file, &context.func, report.remarks());
-        for remark in report.remarks().iter().filter(|remark| !remark.applied) {
+        if let Some(found) = report.profile() {
+            entry.lines += &format!("profile\t{}\n", found.name());
+        }
+        for remark in report.remarks().iter().filter(|remark| !remark.applied && remark.pass != "profile") {
             entry.lines += &format!("declined\t{remark}\n");
         }
         Ok(entry)
@@ -88,10 +127,12 @@ impl Folder {
         if var_os("CLIF_FOLD_TRY_PASSES").is_some() {
             passes = passes.only(named_in("CLIF_FOLD_TRY_PASSES"));
         }
+        if let Some(profile) = &*PROFILE {
+            passes.use_profile(profile.clone());
+        }
         Self {
             passes: named_in("CLIF_FOLD_TRY_WITHOUT").into_iter().fold(passes, PassManager::without),
-            inliner: var_os("CLIF_FOLD_TRY_INLINE")
-                .map(|_| (Inliner::new(), PassManager::new(isa).only([Pass::Sweep]))),
+            inliner: var_os("CLIF_FOLD_TRY_INLINE").map(|_| Inliner::new()),
             defined: HashSet::new(),
         }
     }

@@ -6,6 +6,8 @@ mod project;
 mod ratio;
 mod report;
 mod run;
+#[path = "../../../src/whole_file.rs"]
+mod whole_file;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -46,6 +48,15 @@ pub struct Arguments {
     /// Inline small functions before the passes
     #[arg(long)]
     inline: bool,
+    /// Train in one run, and time the passes with that profile too
+    #[arg(long)]
+    profile: bool,
+    /// The same, and keep the profile in FILE
+    #[arg(long, value_name = "FILE")]
+    save_profile: Option<PathBuf>,
+    /// Time the passes with this profile too, in place of training
+    #[arg(long, value_name = "FILE", conflicts_with = "save_profile")]
+    use_profile: Option<PathBuf>,
     /// Write each function's CLIF to DIR/before, and with the passes' remarks to DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
@@ -78,6 +89,9 @@ fn main() -> ExitCode {
 }
 
 fn compare(arguments: &Arguments) -> Result<bool> {
+    if let Some(path) = &arguments.use_profile {
+        std::fs::File::open(path).with_context(|| format!("{}: cannot read", path.display()))?;
+    }
     let project = Project::open(arguments)?;
     let backends = patch::backends(&project.metadata()?)?;
     let mut patches = Vec::new();
@@ -103,7 +117,24 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         reference.status,
         reference.last_words()
     );
-    let mut comparison = Comparison::new(backends[0].version.clone(), reference, program.run(Mode::Explained)?);
+    let mut training = None;
+    let mut profile = arguments.use_profile.as_ref().map(std::path::absolute).transpose()?;
+    if profile.is_none() && (arguments.profile || arguments.save_profile.is_some()) {
+        eprintln!("training");
+        let path = std::path::absolute(arguments.save_profile.clone().unwrap_or(project.scratch.join("profile")))?;
+        training = Some(program.train(&path)?);
+        profile = Some(path);
+    }
+    let explained = program.run(Mode::Explained(profile.as_deref()))?;
+    let mut modes = vec![Mode::Stock, Mode::Folded(None)];
+    modes.extend(profile.as_deref().map(|path| Mode::Folded(Some(path))));
+    let mut comparison = Comparison {
+        cranelift: backends[0].version.clone(),
+        reference,
+        explained,
+        training,
+        runs: modes.iter().map(|_| Vec::new()).collect(),
+    };
 
     let (start, mut last_word) = (Instant::now(), None::<Instant>);
     for round in 0..arguments.rounds.unwrap_or(MOST_ROUNDS) {
@@ -114,10 +145,9 @@ fn compare(arguments: &Arguments) -> Result<bool> {
             eprintln!("timing, round {}", round + 1);
             last_word = Some(Instant::now());
         }
-        // Each side goes first in every other round.
-        let first = round as usize % 2;
-        for side in [first, 1 - first] {
-            comparison.runs[side].push(program.run([Mode::Stock, Mode::Folded][side])?);
+        // Each side goes first in turn.
+        for side in (0..modes.len()).map(|step| (round as usize + step) % modes.len()) {
+            comparison.runs[side].push(program.run(modes[side])?);
         }
     }
     // A closed pipe is no error.

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 const CRATES: [(&str, &str); 2] = [("cranelift-jit", "JITModule"), ("cranelift-object", "ObjectModule")];
 /// The version of the package that has no number in its name.
 const UNNUMBERED: &str = "135";
+const FIRST_WITHOUT_LEGALIZER: u32 = 134;
 const HOOK: &str = include_str!("../hook.rs");
 
 pub struct Backend {
@@ -101,12 +102,23 @@ impl Backend {
             let mut text = fs::read_to_string(self.source.join(&path))?;
             if path == Path::new("src/lib.rs") {
                 text += "\nmod clif_fold_hook;\n";
+                text += &self.legalizer();
             } else if path == Path::new("src/backend.rs") {
                 self.add_hook(&mut text)?;
             }
             write_if_changed(&copy.join(path), &text)?;
         }
         Ok(())
+    }
+
+    /// The inliner needs a body legalised, on the Cranelifts that have such a step.
+    fn legalizer(&self) -> String {
+        let minor: u32 = self.version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or_default();
+        let body = if minor < FIRST_WITHOUT_LEGALIZER { "_context.legalize(_isa)" } else { "Ok(())" };
+        format!(
+            "fn clif_fold_legalize(_context: &mut cranelift_codegen::Context, _isa: &dyn cranelift_codegen::isa::TargetIsa) \
+             -> cranelift_codegen::CodegenResult<()> {{ {body} }}\n"
+        )
     }
 
     /// Gives the module a field for the hook, and calls it before each function is compiled.

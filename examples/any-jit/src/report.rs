@@ -9,11 +9,20 @@ use std::time::Duration;
 
 const REASONS_SHOWN: usize = 5;
 
+/// The sides, in the order of [`Comparison::runs`].
+const STOCK: usize = 0;
+const FOLDED: usize = 1;
+const PROFILED: usize = 2;
+const HEADINGS: [&str; 3] = ["stock", "with the passes", "and the profile"];
+
 pub struct Comparison {
-    cranelift: String,
-    /// Without the passes and with them: first one untimed run each, then the timed ones.
-    untimed: [Run; 2],
-    pub runs: [Vec<Run>; 2],
+    pub cranelift: String,
+    /// The untimed runs: without the passes, with remarks, and with counters.
+    pub reference: Run,
+    pub explained: Run,
+    pub training: Option<Run>,
+    /// The timed runs of each side. The third is there only with a profile.
+    pub runs: Vec<Vec<Run>>,
 }
 
 pub enum Agreement {
@@ -47,15 +56,11 @@ fn lines(run: &Run) -> Vec<&[u8]> {
 }
 
 impl Comparison {
-    pub fn new(cranelift: String, stock: Run, explained: Run) -> Self {
-        Self { cranelift, untimed: [stock, explained], runs: Default::default() }
-    }
-
     pub fn agreement(&self) -> Agreement {
-        let (reference, expected) = (&self.untimed[0], lines(&self.untimed[0]));
-        let stock: Vec<Vec<&[u8]>> = self.runs[0].iter().map(lines).collect();
+        let (reference, expected) = (&self.reference, lines(&self.reference));
+        let stock: Vec<Vec<&[u8]>> = self.runs[STOCK].iter().map(lines).collect();
         let varies = |index: usize| stock.iter().any(|lines| lines.get(index) != expected.get(index));
-        for run in self.runs[1].iter().chain([&self.untimed[1]]) {
+        for run in self.runs[FOLDED..].iter().flatten().chain([&self.explained]).chain(&self.training) {
             if run.status != reference.status {
                 let (ours, theirs) = (run.status, reference.status);
                 return Agreement::Differs(format!("it ends with {ours}, not {theirs}{}", run.last_words()));
@@ -70,14 +75,14 @@ impl Comparison {
     }
 
     /// For each side, a time from each timed run.
-    fn times(&self, time: impl Fn(&Run) -> f64) -> [Vec<f64>; 2] {
-        self.runs.each_ref().map(|runs| runs.iter().map(&time).collect())
+    fn times(&self, time: impl Fn(&Run) -> f64) -> Vec<Vec<f64>> {
+        self.runs.iter().map(|runs| runs.iter().map(&time).collect()).collect()
     }
 
     /// The commonest first. Reasons that differ only in their numbers count as one.
     fn reasons(&self) -> Vec<(usize, String)> {
         let mut counts = BTreeMap::<String, usize>::new();
-        for reason in &self.untimed[1].refusals {
+        for reason in &self.explained.refusals {
             *counts.entry(without_numbers(reason)).or_default() += 1;
         }
         let mut reasons: Vec<(usize, String)> = counts.into_iter().map(|(reason, count)| (count, reason)).collect();
@@ -91,35 +96,46 @@ impl Comparison {
         let side =
             |side: usize| json!({ "run_seconds": median(&run[side]), "compile_seconds": median(&compile[side]) });
         let reasons = self.reasons().into_iter().map(|(count, reason)| json!({ "count": count, "reason": reason }));
-        let (speedup, agreement) = (Ratio::of(&run[0], &run[1]), self.agreement());
-        let report = json!({
+        let (speedup, agreement) = (Ratio::of(&run[STOCK], &run[FOLDED]), self.agreement());
+        let mut report = json!({
             "version": 1,
             "cranelift": self.cranelift,
-            "functions": self.untimed[0].functions,
+            "functions": self.reference.functions,
             "same": agreement.is_same(),
             "agreement": agreement.to_string(),
-            "exit_code": self.untimed[0].status.code(),
+            "exit_code": self.reference.status.code(),
             "speedup": speedup.median,
             "spread": [speedup.low, speedup.high],
-            "compile_ratio": Ratio::of(&compile[1], &compile[0]).median,
-            "rounds": run[0].len(),
-            "stock": side(0),
-            "ours": side(1),
+            "compile_ratio": Ratio::of(&compile[FOLDED], &compile[STOCK]).median,
+            "rounds": run[STOCK].len(),
+            "stock": side(STOCK),
+            "ours": side(FOLDED),
             "declined": reasons.collect::<Vec<_>>(),
         });
+        if self.runs.len() > PROFILED {
+            let speedup = Ratio::of(&run[STOCK], &run[PROFILED]);
+            report["profiled"] = side(PROFILED);
+            report["profile"] = json!({
+                "speedup": speedup.median,
+                "spread": [speedup.low, speedup.high],
+                "compile_ratio": Ratio::of(&compile[PROFILED], &compile[STOCK]).median,
+                "functions": self.explained.matches,
+            });
+        }
         report.to_string()
     }
 
     pub fn as_table(&self) -> String {
         let (run, compile) = (self.times(|run| run.seconds), self.times(|run| run.compile_seconds));
-        let row = |name: &str, times: &[Vec<f64>; 2]| {
-            let [stock, ours] = times.each_ref().map(|seconds| Duration::from_secs_f64(median(seconds)));
-            format!("{name:<14}{stock:>12.2?}{ours:>18.2?}")
+        let row = |name: &str, times: &[Vec<f64>]| {
+            let cells = times.iter().map(|seconds| format!("{:>18.2?}", Duration::from_secs_f64(median(seconds))));
+            format!("{name:<14}{}", String::from_iter(cells))
         };
-        let stock = &self.untimed[0];
+        let headings = HEADINGS[..run.len()].iter().map(|heading| format!("{heading:>18}"));
+        let stock = &self.reference;
         let mut lines = vec![
             format!("{} functions, on Cranelift {}\n", stock.functions, self.cranelift),
-            format!("{:<14}{:>12}{:>18}", "", "stock", "with the passes"),
+            format!("{:<14}{}", "", String::from_iter(headings)),
             row("run time", &run),
             row("compile time", &compile),
             String::new(),
@@ -133,8 +149,20 @@ impl Comparison {
         if !stock.status.success() {
             lines.push(format!("without the passes, the program ends with {}{}", stock.status, stock.last_words()));
         }
-        lines.push(format!("compile time {}", Ratio::of(&compile[1], &compile[0])));
-        lines.push(format!("{}; speed-up {}, compiling included", self.agreement(), Ratio::of(&run[0], &run[1])));
+        lines.push(format!("compile time {}", Ratio::of(&compile[FOLDED], &compile[STOCK])));
+        lines.push(format!(
+            "{}; speed-up {}, compiling included",
+            self.agreement(),
+            Ratio::of(&run[STOCK], &run[FOLDED])
+        ));
+        if self.runs.len() > PROFILED {
+            let matches =
+                self.explained.matches.iter().map(|(found, count)| format!("{count} {}", found.replace('_', " ")));
+            lines.push(format!("functions by the profile: {}", Vec::from_iter(matches).join(", ")));
+            let (speedup, cost) =
+                (Ratio::of(&run[STOCK], &run[PROFILED]), Ratio::of(&compile[PROFILED], &compile[STOCK]));
+            lines.push(format!("with the profile, compile time {cost}; speed-up {speedup}, compiling included"));
+        }
         lines.join("\n")
     }
 }

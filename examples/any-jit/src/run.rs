@@ -1,17 +1,21 @@
 //! One run of the built program, and what the hook logged in it.
 
-use crate::Arguments;
-use anyhow::{Context, Result, bail};
-use std::path::PathBuf;
+use crate::{Arguments, whole_file};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub enum Mode<'a> {
     Stock,
-    Folded,
-    /// With remarks and dumps, which take time of their own.
-    Explained,
+    /// With the passes, and perhaps a profile.
+    Folded(Option<&'a Path>),
+    /// The same with remarks and dumps, which take time of their own.
+    Explained(Option<&'a Path>),
+    /// With counters. Each process leaves its profile in this folder.
+    Training(&'a Path),
 }
 
 pub struct Program<'a> {
@@ -29,10 +33,12 @@ pub struct Run {
     pub compile_seconds: f64,
     pub functions: usize,
     pub refusals: Vec<String>,
+    /// How many functions the profile had counts for, and so on.
+    pub matches: BTreeMap<String, usize>,
 }
 
 impl Program<'_> {
-    pub fn run(&self, mode: Mode) -> Result<Run> {
+    pub fn run(&self, mode: Mode<'_>) -> Result<Run> {
         let Arguments { words, passes, without, inline, dump, .. } = self.arguments;
         let mut command = Command::new(&self.path);
         command.args(words).stdin(Stdio::null()).env("CLIF_FOLD_TRY_LOG", &self.log);
@@ -42,7 +48,14 @@ impl Program<'_> {
             command.envs(without.iter().map(|names| ("CLIF_FOLD_TRY_WITHOUT", names)));
             command.envs(inline.then_some(("CLIF_FOLD_TRY_INLINE", "1")));
         }
-        if mode == Mode::Explained {
+        match mode {
+            Mode::Folded(Some(profile)) | Mode::Explained(Some(profile)) => {
+                _ = command.env("CLIF_FOLD_TRY_PROFILE", profile)
+            }
+            Mode::Training(folder) => _ = command.env("CLIF_FOLD_TRY_TRAIN", folder),
+            _ => {}
+        }
+        if let Mode::Explained(_) = mode {
             command.env("CLIF_FOLD_TRY_EXPLAIN", "1");
             if let Some(folder) = dump {
                 command.env("CLIF_FOLD_TRY_DUMP", folder.canonicalize()?);
@@ -60,6 +73,7 @@ impl Program<'_> {
             compile_seconds: 0.0,
             functions: 0,
             refusals: Vec::new(),
+            matches: BTreeMap::new(),
         };
         for line in std::fs::read_to_string(&self.log)?.lines() {
             match line.split_once('\t') {
@@ -68,10 +82,33 @@ impl Program<'_> {
                     run.functions += 1;
                 }
                 Some(("declined", reason)) => run.refusals.push(reason.to_owned()),
+                Some(("profile", found)) => *run.matches.entry(found.to_owned()).or_default() += 1,
                 Some(("error", cause)) => bail!("{cause}"),
                 _ => bail!("the log has a strange line: {line}"),
             }
         }
+        Ok(run)
+    }
+
+    /// Runs it with counters, and writes the profile to `path`.
+    pub fn train(&self, path: &Path) -> Result<Run> {
+        let folder = self.log.with_file_name("profiles");
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder)?;
+        }
+        std::fs::create_dir(&folder)?;
+        let run = self.run(Mode::Training(&folder))?;
+        // Profiles that are joined are one profile.
+        let mut text = String::new();
+        for entry in std::fs::read_dir(&folder)? {
+            text += &std::fs::read_to_string(entry?.path())?;
+        }
+        ensure!(
+            !text.is_empty(),
+            "the program left no profile, which it writes in `exit`; it ended with {}",
+            run.status
+        );
+        whole_file::write(path, &text).with_context(|| format!("{}: cannot write", path.display()))?;
         Ok(run)
     }
 }

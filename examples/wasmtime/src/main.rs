@@ -7,7 +7,7 @@ mod side;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use clif_fold::Pass;
+use clif_fold::{Pass, Profile, Profiler};
 use ratio::{Ratio, median};
 use serde_json::json;
 use session::Settings;
@@ -20,6 +20,13 @@ use std::time::{Duration, Instant};
 /// Without `--rounds`, there are at least this many, and more while they are quick.
 const LEAST_ROUNDS: u32 = 9;
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The sides, in order. The last two are there only with a profile, and with training.
+const STOCK: usize = 0;
+const FOLDED: usize = 1;
+const PROFILED: usize = 2;
+const COUNTING: usize = 3;
+const HEADINGS: [&str; 4] = ["stock", "with the passes", "and the profile", "counting"];
 
 /// Run a WebAssembly module on Wasmtime without and with clif-fold. Exits with 1 if the results differ.
 #[derive(Parser)]
@@ -51,6 +58,15 @@ struct Arguments {
     /// Run the passes even on functions that promise little
     #[arg(long)]
     everywhere: bool,
+    /// Train in one run, and time the passes with that profile too
+    #[arg(long)]
+    profile: bool,
+    /// The same, and keep the profile in FILE
+    #[arg(long, value_name = "FILE")]
+    save_profile: Option<PathBuf>,
+    /// Time the passes with this profile too, in place of training
+    #[arg(long, value_name = "FILE", conflicts_with = "save_profile")]
+    use_profile: Option<PathBuf>,
     /// Write each function's CLIF to DIR/before and DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
@@ -80,27 +96,45 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let passes = chosen.filter(|pass| !arguments.without.contains(pass)).collect();
     let stock =
         Settings { verify: *verify, inline: arguments.inline, everywhere: arguments.everywhere, ..Settings::default() };
-    let settings = [stock.clone(), Settings { passes, ..stock }];
+    let mut settings = vec![stock.clone(), Settings { passes, ..stock.clone() }];
+    let compile = |settings: &Settings| {
+        Side::compile(&bytes, settings.clone(), arguments.perfmap).with_context(|| module.display().to_string())
+    };
+    let job = if arguments.wasi { Job::Command(words) } else { Job::Export(&words[0], &words[1..]) };
+    let (mut profile, mut counting) = (arguments.use_profile.as_ref().map(Profile::read).transpose()?, None);
+    if profile.is_none() && (arguments.profile || arguments.save_profile.is_some()) {
+        eprintln!("training");
+        let profiler = Profiler::new();
+        let side = counting.insert(compile(&Settings { profiler: Some(profiler.clone()), ..stock })?);
+        side.name_functions(&profiler);
+        side.run(&job)?;
+        side.run_seconds.clear();
+        let trained = profile.insert(profiler.profile());
+        arguments.save_profile.iter().try_for_each(|path| trained.write(path))?;
+    }
+    if profile.is_some() {
+        settings.push(Settings { profile, ..settings[FOLDED].clone() });
+    }
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());
         ["before", "after"].iter().try_for_each(|stage| std::fs::create_dir_all(folder.join(stage)))?;
-        Side::compile(&bytes, Settings { dump: Some(folder.clone()), ..settings[1].clone() }, false)?;
+        compile(&Settings { dump: Some(folder.clone()), ..settings[settings.len() - 1].clone() })?;
     }
 
     eprintln!("compiling {} without and with the passes", module.display());
     let start = Instant::now();
-    let compile = |side: usize| {
-        Side::compile(&bytes, settings[side].clone(), arguments.perfmap).with_context(|| module.display().to_string())
-    };
-    let mut sides = [compile(0)?, compile(1)?];
+    let mut sides = settings.iter().map(compile).collect::<Result<Vec<_>>>()?;
     for _ in (1..LEAST_ROUNDS).take_while(|_| start.elapsed() < PATIENCE) {
-        for (index, side) in sides.iter_mut().enumerate() {
-            side.compile_seconds.extend(compile(index)?.compile_seconds);
+        for (side, settings) in sides.iter_mut().zip(&settings) {
+            side.compile_seconds.extend(compile(settings)?.compile_seconds);
         }
     }
-    ensure!(sides[1].totals.functions > 0, "the passes never ran: the module has no function, or the patch is unused");
+    ensure!(
+        sides[FOLDED].totals.functions > 0,
+        "the passes never ran: the module has no function, or the patch is unused"
+    );
+    sides.extend(counting);
 
-    let job = if arguments.wasi { Job::Command(words) } else { Job::Export(&words[0], &words[1..]) };
     let (start, mut last_word, mut same, mut rounds) = (Instant::now(), Instant::now(), true, 0);
     while arguments
         .rounds
@@ -110,11 +144,12 @@ fn compare(arguments: &Arguments) -> Result<bool> {
             eprintln!("running, round {}", rounds + 1);
             last_word = Instant::now();
         }
-        // Each side goes first in every other round.
-        let first = rounds as usize % 2;
-        sides[first].run(&job)?;
-        sides[1 - first].run(&job)?;
-        same &= sides[0].result == sides[1].result;
+        // Each side goes first in turn.
+        for step in 0..sides.len() {
+            let side = (rounds as usize + step) % sides.len();
+            sides[side].run(&job)?;
+        }
+        same &= sides.iter().all(|side| side.result == sides[STOCK].result);
         rounds += 1;
     }
     let text = if arguments.json { as_json(&sides, same, rounds) } else { as_table(&sides, same) };
@@ -123,59 +158,85 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     Ok(same)
 }
 
-fn speedup([stock, ours]: &[Side; 2]) -> Ratio {
-    Ratio::of(&stock.run_seconds, &ours.run_seconds)
+fn speedup(sides: &[Side], side: usize) -> Ratio {
+    Ratio::of(&sides[STOCK].run_seconds, &sides[side].run_seconds)
 }
 
-fn compile_ratio([stock, ours]: &[Side; 2]) -> Ratio {
-    Ratio::of(&ours.compile_seconds, &stock.compile_seconds)
+fn compile_ratio(sides: &[Side], side: usize) -> Ratio {
+    Ratio::of(&sides[side].compile_seconds, &sides[STOCK].compile_seconds)
 }
 
-fn as_json(sides: &[Side; 2], same: bool, rounds: u32) -> String {
-    let [stock, ours] = sides.each_ref().map(|side| {
+/// How much longer the code with counters takes, if there is any.
+fn counting_ratio(sides: &[Side]) -> Option<Ratio> {
+    Some(Ratio::of(&sides.get(COUNTING)?.run_seconds, &sides[STOCK].run_seconds))
+}
+
+fn as_json(sides: &[Side], same: bool, rounds: u32) -> String {
+    let figures = |side: &Side| {
         json!({
             "compile_seconds": median(&side.compile_seconds),
             "code_bytes": side.code_size(),
             "run_seconds": median(&side.run_seconds),
             "result": side.result.to_string(),
         })
-    });
-    let passes = sides[1]
-        .totals
-        .passes
-        .iter()
-        .map(|(name, rewrites, time)| json!({ "name": name, "rewrites": rewrites, "seconds": time.as_secs_f64() }));
-    let passes: Vec<_> = passes.collect();
-    let speedup = speedup(sides);
-    let report = json!({
+    };
+    let passes = |side: &Side| -> Vec<_> {
+        let passes = side.totals.passes.iter();
+        passes
+            .map(|(name, rewrites, time)| json!({ "name": name, "rewrites": rewrites, "seconds": time.as_secs_f64() }))
+            .collect()
+    };
+    let gain = speedup(sides, FOLDED);
+    let mut report = json!({
         "version": 1,
         "same": same,
-        "speedup": speedup.median,
-        "spread": [speedup.low, speedup.high],
-        "compile_ratio": compile_ratio(sides).median,
+        "speedup": gain.median,
+        "spread": [gain.low, gain.high],
+        "compile_ratio": compile_ratio(sides, FOLDED).median,
         "rounds": rounds,
-        "stock": stock,
-        "ours": ours,
-        "passes": passes,
+        "stock": figures(&sides[STOCK]),
+        "ours": figures(&sides[FOLDED]),
+        "passes": passes(&sides[FOLDED]),
     });
+    if let Some(profiled) = sides.get(PROFILED) {
+        let gain = speedup(sides, PROFILED);
+        report["profiled"] = figures(profiled);
+        report["profile"] = json!({
+            "speedup": gain.median,
+            "spread": [gain.low, gain.high],
+            "compile_ratio": compile_ratio(sides, PROFILED).median,
+            "counting_ratio": counting_ratio(sides).map(|ratio| ratio.median),
+            "functions": profiled.totals.matches,
+            "passes": passes(profiled),
+        });
+    }
     report.to_string()
 }
 
-fn as_table(sides: &[Side; 2], same: bool) -> String {
+fn as_table(sides: &[Side], same: bool) -> String {
     let row = |name: &str, cell: &dyn Fn(&Side) -> String| {
-        format!("{name:<14}{:>20}{:>20}", cell(&sides[0]), cell(&sides[1]))
+        format!("{name:<14}{}", String::from_iter(sides.iter().map(|side| format!("{:>20}", cell(side)))))
     };
+    let headings = HEADINGS[..sides.len()].iter().map(|heading| format!("{heading:>20}"));
     let mut lines = vec![
-        format!("{:<14}{:>20}{:>20}", "", "stock", "with the passes"),
+        format!("{:<14}{}", "", String::from_iter(headings)),
         row("compile time", &|side| format!("{:.2?}", Duration::from_secs_f64(median(&side.compile_seconds)))),
         row("code size", &|side| format!("{} B", side.code_size())),
         row("run time", &|side| format!("{:.2?}", Duration::from_secs_f64(median(&side.run_seconds)))),
         row("result", &|side| format!(" {}", side.result)),
         String::new(),
     ];
-    let passes = sides[1].totals.passes.iter();
+    let passes = sides[FOLDED].totals.passes.iter();
     lines.extend(passes.map(|(name, rewrites, time)| format!("{name:<15}{rewrites:>8} rewrites {time:>10.1?}")));
-    lines.push(format!("\ncompile time {}", compile_ratio(sides)));
-    lines.push(format!("the results {}; speed-up {}", if same { "agree" } else { "DIFFER" }, speedup(sides)));
+    lines.push(format!("\ncompile time {}", compile_ratio(sides, FOLDED)));
+    lines.push(format!("the results {}; speed-up {}", if same { "agree" } else { "DIFFER" }, speedup(sides, FOLDED)));
+    lines.extend(counting_ratio(sides).map(|ratio| format!("with counters, the run takes {ratio}")));
+    if let Some(profiled) = sides.get(PROFILED) {
+        let matches =
+            profiled.totals.matches.iter().map(|(found, count)| format!("{count} {}", found.replace('_', " ")));
+        lines.push(format!("functions by the profile: {}", Vec::from_iter(matches).join(", ")));
+        let (cost, gain) = (compile_ratio(sides, PROFILED), speedup(sides, PROFILED));
+        lines.push(format!("with the profile, compile time {cost}; speed-up {gain}"));
+    }
     lines.join("\n")
 }

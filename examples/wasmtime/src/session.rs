@@ -1,7 +1,8 @@
 //! Runs the passes inside Wasmtime. It has no way to pass options to its hook, so they are global.
 
-use clif_fold::{Pass, PassManager};
+use clif_fold::{Hints, Pass, PassManager, Profile, Profiler};
 use clif_fold_hook::{Function, HOOK, TargetIsa};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -15,6 +16,9 @@ pub struct Settings {
     pub inline: bool,
     /// A folder with `before` and `after` folders in it.
     pub dump: Option<PathBuf>,
+    /// With this, functions get counters and no passes.
+    pub profiler: Option<Profiler>,
+    pub profile: Option<Profile>,
 }
 
 #[derive(Default)]
@@ -23,6 +27,10 @@ pub struct Totals {
     /// Name, rewrites and time.
     pub passes: Vec<(&'static str, usize, Duration)>,
     pub errors: Vec<String>,
+    /// How many functions the profile had counts for, and so on.
+    pub matches: BTreeMap<&'static str, usize>,
+    /// Those of the instrumented functions.
+    pub symbols: Vec<String>,
 }
 
 struct Session {
@@ -45,6 +53,13 @@ fn run(func: &mut Function, isa: &dyn TargetIsa, symbol: &str) {
     let mut session = SESSION.lock().unwrap();
     let Some(Session { settings, manager, totals }) = session.as_mut() else { return };
     totals.functions += 1;
+    if let Some(profiler) = &settings.profiler {
+        let outcome =
+            manager.get_or_insert_with(|| PassManager::new(isa)).instrument(func, &Hints::new().name(symbol), profiler);
+        totals.errors.extend(outcome.err().map(|error| error.to_string()));
+        totals.symbols.push(symbol.to_owned());
+        return;
+    }
     if settings.passes.is_empty() {
         return;
     }
@@ -55,9 +70,16 @@ fn run(func: &mut Function, isa: &dyn TargetIsa, symbol: &str) {
     };
     totals.errors.extend(dump("before", func));
     let manager = manager.get_or_insert_with(|| {
-        PassManager::new(isa).only(settings.passes.clone()).everywhere(settings.everywhere).verify_each(settings.verify)
+        let mut manager = PassManager::new(isa).only(settings.passes.clone());
+        if let Some(profile) = &settings.profile {
+            manager.use_profile(profile.clone());
+        }
+        manager.everywhere(settings.everywhere).verify_each(settings.verify)
     });
-    let report = manager.run(func);
+    let report = manager.run_with(func, &Hints::new().name(symbol));
+    if let Some(found) = report.profile() {
+        *totals.matches.entry(found.name()).or_default() += 1;
+    }
     totals.errors.extend(dump("after", func));
     totals.errors.extend(report.fault().map(|fault| format!("{symbol}: {fault}")));
     totals.passes.resize(report.passes().len(), Default::default());

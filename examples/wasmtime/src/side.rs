@@ -2,6 +2,8 @@
 
 use crate::session::{self, Settings, Totals};
 use anyhow::{Context, Result, bail, ensure};
+use clif_fold::Profiler;
+use std::collections::HashMap;
 use std::fmt;
 use std::time::Instant;
 use wasmtime::{Config, Engine, Inlining, Linker, Module, ProfilingStrategy, Store, Trap, Val, ValType};
@@ -54,6 +56,19 @@ impl Side {
         let compile_seconds = vec![start.elapsed().as_secs_f64()];
         ensure!(totals.errors.is_empty(), "{}", totals.errors.join("\n"));
         Ok(Self { module: module?, totals, compile_seconds, run_seconds: Vec::new(), result: Outcome::default() })
+    }
+
+    /// Tells the profiler where each function is, so that it can name the targets of indirect calls.
+    pub fn name_functions(&self, profiler: &Profiler) {
+        // A symbol is `wasm[0]::function[12]`, and then perhaps a name.
+        let number = |symbol: &str| symbol.split_once("::function[")?.1.split_once(']')?.0.parse::<u32>().ok();
+        let symbols: HashMap<u32, &String> =
+            self.totals.symbols.iter().filter_map(|symbol| Some((number(symbol)?, symbol))).collect();
+        for function in self.module.functions() {
+            if let Some(symbol) = symbols.get(&function.index.as_u32()) {
+                profiler.name_address(self.module.text().as_ptr().addr() + function.offset, symbol);
+            }
+        }
     }
 
     /// The functions alone, without the padding to a page.

@@ -10,6 +10,10 @@ use cranelift_codegen::ir::{Block, Inst};
 /// Five saves and five restores are 4% of so many warm instructions.
 const LARGEST_LEAF: usize = 256;
 
+/// A saved value has a new name after each call, so Cranelift repeats the tests and masks of it that it would have merged.
+/// With 18 such calls, that cost a leaf 7% more than its prologue had.
+const MOST_CALLS_IN_LEAF: u32 = 8;
+
 /// The innermost hot loop round a block, by its header; or the entry block, for code in no hot loop.
 pub(super) type Scope = Block;
 
@@ -19,6 +23,8 @@ struct Calls {
     guessed_rare: bool,
     in_fallback: bool,
     frequent: bool,
+    /// How many rare ones return to other code.
+    rejoining: u32,
 }
 
 pub(super) struct Scopes {
@@ -55,6 +61,7 @@ impl Scopes {
             } else if unit.ir.outgoing(block).len() > 0 {
                 rare_blocks.insert(block);
                 has_cold_loop |= ir.loops().innermost(block).is_some_and(|header| ir.heat().is_surely_cold(header));
+                calls.rejoining += 1;
                 calls.surely_rare |= ir.heat().is_surely_cold(block);
                 calls.guessed_rare |= !ir.heat().is_surely_cold(block);
             }
@@ -73,6 +80,7 @@ impl Scopes {
         if frequent || ir.regions().iter().any(|region| !region.is_loop && region.size > LARGEST_LEAF) {
             scopes[ir.entry()] = Calls { frequent, guessed_rare: has_cold_loop, ..Calls::default() };
         }
+        scopes[ir.entry()].guessed_rare |= scopes[ir.entry()].rejoining > MOST_CALLS_IN_LEAF;
         let any_rare = scopes.values().any(|calls| calls.surely_rare || calls.guessed_rare || calls.in_fallback);
         any_rare.then_some(Self { calls: all, kinds: scopes, rare_blocks })
     }

@@ -24,6 +24,8 @@ const ADDRESS_DEPTH: u32 = 5;
 const LOOK_AHEAD: u32 = 6;
 /// A larger block is more than a tag test. Many arms may share it, so it is not looked into.
 const LARGEST_TEST: usize = 32;
+/// A call with a few arguments, and a store of each.
+const LARGEST_DETOUR: usize = 12;
 /// How many values are searched for the float that led to a slow call.
 const SEARCH_LIMIT: usize = 64;
 
@@ -90,6 +92,15 @@ pub(super) fn choose(ir: &Ir<'_>, facts: &mut Facts, header: Block) -> Result<Pl
     Err("the types on its usual path are unclear")
 }
 
+/// Whether the edge leads to a few instructions that make a call and go on, as a poll or a full nursery does. Those come sooner
+/// or later, however short the training was, and a copy of them is smaller than a side exit.
+fn is_short_detour(ir: &Ir<'_>, edge: Edge) -> bool {
+    let block = ir[edge].to;
+    ir.outgoing(block).len() == 1
+        && ir.block_size(block) <= LARGEST_DETOUR
+        && ir.insts(block).any(|inst| ir.opcode(inst).is_call())
+}
+
 impl Trace {
     pub fn edges_into(&self, ir: &Ir<'_>, block: Block) -> SmallVec<[Edge; 4]> {
         ir.incoming(block).iter().copied().filter(|edge| self.edges.contains(edge)).collect()
@@ -140,7 +151,8 @@ impl<'a, 'u> Walk<'a, 'u> {
     fn take_those_that_ran(&mut self, edges: &[Edge], scope: Scope) {
         let ir = self.ir;
         let is_unused = |edge: Edge| {
-            ir.edge_count(edge) == Some(0.0) && ir.loops().contains(self.header, ir[edge].to) && !ir.throws(edge)
+            let is_within = ir.loops().contains(self.header, ir[edge].to);
+            ir.edge_count(edge) == Some(0.0) && is_within && !ir.throws(edge) && !is_short_detour(ir, edge)
         };
         let (unused, used): (SmallVec<[Edge; 2]>, SmallVec<[Edge; 2]>) =
             edges.iter().copied().partition(|&edge| is_unused(edge));
