@@ -1,7 +1,7 @@
 //! A small dynamically typed language, compiled without and with the passes.
 //!
 //! Its values are NaN-boxed in 64-bit integers, so stock Cranelift moves each float to a float register and back
-//! round every operation. Run it with `cargo demo`, or name a program file after `--`.
+//! round every operation. The tiered version counts first, and compiles again with that profile. Run it with `cargo demo`, or name a program file after `--`.
 
 #[path = "jit/boxed.rs"]
 mod boxed;
@@ -17,11 +17,14 @@ mod plain;
 mod ratio;
 #[path = "jit/runtime.rs"]
 mod runtime;
+#[path = "jit/tiered.rs"]
+mod tiered;
 
 use anyhow::{Context, Result, ensure};
-use compiler::Compiled;
+use compiler::{Compiled, Tier};
 use ratio::{Ratio, median};
 use std::time::{Duration, Instant};
+use tiered::Tiered;
 
 const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 100_000);
 const PROGRAMS: [(&str, &str, i32); 5] = [
@@ -37,7 +40,8 @@ const HEADLINE_ROUNDS: usize = 1000;
 struct Race {
     /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` and the passes, which is the limit.
     versions: [Compiled; 3],
-    seconds: [Vec<f64>; 3],
+    /// Theirs, and then those of the version that tiers up.
+    seconds: [Vec<f64>; 4],
     result: f64,
 }
 
@@ -45,14 +49,18 @@ impl Race {
     fn run(source: &str, n: i32, rounds: usize) -> Result<Self> {
         let program = parser::parse(source)?;
         let versions = [
-            compiler::compile::<boxed::Boxed>(&program, false)?,
-            compiler::compile::<boxed::Boxed>(&program, true)?,
-            compiler::compile::<plain::Plain>(&program, true)?,
+            compiler::compile::<boxed::Boxed>(&program, Tier::Stock)?,
+            compiler::compile::<boxed::Boxed>(&program, Tier::Guessed)?,
+            compiler::compile::<plain::Plain>(&program, Tier::Guessed)?,
         ];
-        let (mut seconds, mut results) = (<[Vec<f64>; 3]>::default(), [0.0; 3]);
-        for index in (0..rounds).flat_map(|_| 0..3) {
+        let mut tiered = Tiered::new(&program)?;
+        let (mut seconds, mut results) = (<[Vec<f64>; 4]>::default(), [0.0; 4]);
+        for index in (0..rounds).flat_map(|_| 0..4) {
             let start = Instant::now();
-            results[index] = versions[index].call(n);
+            results[index] = match versions.get(index) {
+                Some(version) => version.call(n),
+                None => tiered.call(n)?,
+            };
             seconds[index].push(start.elapsed().as_secs_f64());
         }
         ensure!(
@@ -66,7 +74,7 @@ impl Race {
         Ratio::of(&self.seconds[0], &self.seconds[1])
     }
 
-    fn times(&self) -> [Duration; 3] {
+    fn times(&self) -> [Duration; 4] {
         self.seconds.each_ref().map(|seconds| Duration::from_secs_f64(median(seconds)))
     }
 }
@@ -93,17 +101,22 @@ fn main() -> Result<()> {
     }
 
     println!(
-        "\n{:<15}{:>10}{:>10}{:>11}{:>20}  equal result",
-        "Whole programs", "stock", "passes", "plain f64", "gain"
+        "\n{:<15}{:>10}{:>10}{:>10}{:>11}{:>20}{:>13}  equal result",
+        "Whole programs", "stock", "passes", "tiered", "plain f64", "gain", "tiered gain"
     );
-    let mut product: f64 = 1.0;
+    let mut products = [1.0; 2];
     for (name, source, n) in PROGRAMS {
         let race = Race::run(source, n, ROUNDS)?;
-        let [stock, ours, plain] = race.times();
-        println!("{name:<15}{stock:>10.2?}{ours:>10.2?}{plain:>11.2?}{:>20}  {}", race.speedup(), race.result);
-        product *= race.speedup().median;
+        let [stock, ours, plain, tiered] = race.times();
+        let (gain, tiered_gain) = (race.speedup(), Ratio::of(&race.seconds[0], &race.seconds[3]).median);
+        println!(
+            "{name:<15}{stock:>10.2?}{ours:>10.2?}{tiered:>10.2?}{plain:>11.2?}{gain:>20}{tiered_gain:>12.2}x  {}",
+            race.result
+        );
+        products = [products[0] * gain.median, products[1] * tiered_gain];
     }
-    println!("{:<46}{:>7.2}x", "geometric mean", product.powf(1.0 / PROGRAMS.len() as f64));
+    let [gain, tiered_gain] = products.map(|product: f64| product.powf(1.0 / PROGRAMS.len() as f64));
+    println!("{:<56}{gain:>7.2}x{tiered_gain:>24.2}x", "geometric mean");
     Ok(())
 }
 
@@ -112,7 +125,7 @@ mod tests {
     use super::*;
 
     fn result(source: &str, n: i32) -> f64 {
-        Race::run(source, n, 1).unwrap().result
+        Race::run(source, n, 2).unwrap().result
     }
 
     #[test]
@@ -123,6 +136,15 @@ mod tests {
         assert_eq!(result(PROGRAMS[3].1, 1), 160.0);
         assert_eq!(result(PROGRAMS[4].1, 1), 82_283.875);
         assert_eq!(result(HEADLINE.0, 1000), 500.0);
+    }
+
+    #[test]
+    fn a_function_is_compiled_again_once_it_is_hot() {
+        let program = parser::parse(HEADLINE.0).unwrap();
+        let mut tiered = Tiered::new(&program).unwrap();
+        assert_eq!((tiered.call(10).unwrap(), tiered.is_counting()), (5.0, true));
+        assert_eq!((tiered.call(100_000).unwrap(), tiered.is_counting()), (50_000.0, false));
+        assert_eq!(tiered.call(1000).unwrap(), 500.0);
     }
 
     #[test]

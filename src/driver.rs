@@ -24,9 +24,6 @@ pub(crate) const INLINE: &str = "inline";
 /// What the remarks about a function that gets no pass go by.
 const TRIAGE: &str = "triage";
 
-/// The same, for those that give its counts.
-const PROFILE: &str = "profile";
-
 pub(crate) type Closure = Box<dyn FnMut(&mut Function) -> usize + Send>;
 
 /// One run of the passes on one function.
@@ -156,19 +153,17 @@ impl Run<'_> {
         let found = profile.find(func, self.hints.name.as_deref(), &self.options.symbols);
         self.record.profile = Some(found.as_ref().err().copied().unwrap_or(ProfileMatch::Counted));
         if journal.is_read() {
-            let pass = std::mem::replace(&mut journal.pass, PROFILE);
             match &found {
                 Ok(found) => {
                     found.explain(func, journal);
                     self.record.counts = found.counts.clone();
                 }
-                Err(ProfileMatch::NeverRan) => journal.declined(format_args!("no pass runs: the function never ran")),
+                Err(ProfileMatch::NeverRan) => journal.counted(format_args!("no pass runs: the function never ran")),
                 Err(ProfileMatch::Changed) => {
-                    journal.declined(format_args!("the function has changed, so it has no counts"))
+                    journal.counted(format_args!("the function has changed, so it has no counts"))
                 }
-                Err(_) => journal.declined(format_args!("the function is not in the profile")),
+                Err(_) => journal.counted(format_args!("the function is not in the profile")),
             }
-            journal.pass = pass;
         }
         self.found = found.ok();
         self.record.credit_time();

@@ -87,6 +87,13 @@ impl Journal {
         self.remark(false, log::Level::Debug, why);
     }
 
+    /// Says what the profile has. That is no remark of the running pass.
+    pub fn counted(&mut self, what: Arguments<'_>) {
+        let pass = std::mem::replace(&mut self.pass, "profile");
+        self.declined(what);
+        self.pass = pass;
+    }
+
     pub fn limit(&mut self, what: Arguments<'_>) {
         self.reached_limit = true;
         self.declined(format_args!("{what}: past the work limit"));

@@ -3,12 +3,12 @@
 use crate::parser::{Arithmetic, Builtin, Condition, Expression, Program, Relation, Statement};
 use crate::runtime;
 use anyhow::{Context as _, Result, anyhow};
-use clif_fold::PassManager;
 use clif_fold::cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use clif_fold::cranelift_codegen::ir::{
     AbiParam, Block, InstBuilder, MemFlagsData, Signature, TrapCode, Type, Value, types,
 };
 use clif_fold::cranelift_codegen::settings::{self, Configurable};
+use clif_fold::{Hints, PassManager, Profile, Profiler};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
@@ -245,12 +245,21 @@ fn translate<V: Values>(mut builder: FunctionBuilder<'_>, program: &Program, mod
     Ok(())
 }
 
+/// What is done to a function before Cranelift compiles it.
+pub enum Tier<'a> {
+    Stock,
+    /// The passes, with their own guesses.
+    Guessed,
+    Counting(&'a Profiler),
+    Profiled(Profile),
+}
+
 pub struct Compiled {
     entry: extern "C" fn(i32) -> f64,
     listing: String,
 }
 
-pub fn compile<V: Values>(program: &Program, with_passes: bool) -> Result<Compiled> {
+pub fn compile<V: Values>(program: &Program, tier: Tier<'_>) -> Result<Compiled> {
     let mut flags = settings::builder();
     flags.set("opt_level", "speed")?;
     let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?.finish(settings::Flags::new(flags))?;
@@ -260,8 +269,15 @@ pub fn compile<V: Values>(program: &Program, with_passes: bool) -> Result<Compil
     context.func.signature.returns.push(AbiParam::new(types::F64));
     translate::<V>(FunctionBuilder::new(&mut context.func, &mut FunctionBuilderContext::new()), program, &module)?;
 
-    if with_passes {
-        PassManager::new(module.isa()).run(&mut context.func);
+    let mut passes = PassManager::new(module.isa());
+    match tier {
+        Tier::Stock => {}
+        Tier::Guessed => _ = passes.run(&mut context.func),
+        Tier::Counting(profiler) => passes.instrument(&mut context.func, &Hints::new(), profiler)?,
+        Tier::Profiled(profile) => {
+            passes.use_profile(profile);
+            passes.run(&mut context.func);
+        }
     }
 
     let id = module.declare_anonymous_function(&context.func.signature)?;

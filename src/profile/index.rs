@@ -97,12 +97,12 @@ fn counts_of_blocks(func: &Function, record: &Counts) -> Option<BlockCounts> {
 impl Found {
     pub fn explain(&self, func: &Function, journal: &mut Journal) {
         let (calls, percent) = (self.record.calls, 100.0 * self.usage.share_of_run);
-        journal.declined(format_args!("{calls} calls, with {percent:.1}% of all the instructions that ran"));
+        journal.counted(format_args!("{calls} calls, with {percent:.1}% of all the instructions that ran"));
         let sites: Vec<Inst> = indirect_calls(func).collect();
         for ((site, target), count) in &self.record.targets {
             if let Some(&call) = sites.get(*site) {
                 let block = func.block_of(call);
-                journal.declined(format_args!("an indirect call in {block} reached {target} {count} times"));
+                journal.counted(format_args!("an indirect call in {block} reached {target} {count} times"));
             }
         }
     }

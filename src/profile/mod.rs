@@ -87,6 +87,11 @@ impl Profile {
         }
     }
 
+    /// How many CLIF instructions its functions have executed. With a [`Profiler`] for each function, this says which are hot.
+    pub fn instructions(&self) -> u64 {
+        self.0.functions.values().map(|counts| counts.instructions).fold(0, u64::saturating_add)
+    }
+
     fn add(&mut self, key: Key, counts: &Counts) {
         let contents = Arc::make_mut(&mut self.0);
         contents.index.take();

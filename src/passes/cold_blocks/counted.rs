@@ -58,7 +58,7 @@ fn explain_loops(ir: &Ir<'_>, journal: &mut Journal) {
     headers.sort_by(|&a, &b| ir.heat().block(b).total_cmp(&ir.heat().block(a)));
     for header in headers.into_iter().take(LOOPS_SHOWN) {
         let count = ir.heat().block(header) * ir.calls();
-        journal.declined(format_args!("the loop at {header} is hot: it ran {count:.0} iterations"));
+        journal.counted(format_args!("the loop at {header} is hot: it ran {count:.0} iterations"));
     }
 }
 

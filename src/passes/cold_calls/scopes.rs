@@ -14,6 +14,9 @@ const LARGEST_LEAF: usize = 256;
 /// With 18 such calls, that cost a leaf 7% more than its prologue had.
 const MOST_CALLS_IN_LEAF: u32 = 8;
 
+/// A profile makes every slow call surely rare. Saving integers round sixty of them cost more compile time than it gained.
+const MOST_CALLS_IN_COUNTED_LOOP: u32 = 24;
+
 /// The innermost hot loop round a block, by its header; or the entry block, for code in no hot loop.
 pub(super) type Scope = Block;
 
@@ -81,6 +84,11 @@ impl Scopes {
             scopes[ir.entry()] = Calls { frequent, guessed_rare: has_cold_loop, ..Calls::default() };
         }
         scopes[ir.entry()].guessed_rare |= scopes[ir.entry()].rejoining > MOST_CALLS_IN_LEAF;
+        if ir.has_edge_counts() {
+            for &header in &ir.loops().headers {
+                scopes[header].guessed_rare |= scopes[header].rejoining > MOST_CALLS_IN_COUNTED_LOOP;
+            }
+        }
         let any_rare = scopes.values().any(|calls| calls.surely_rare || calls.guessed_rare || calls.in_fallback);
         any_rare.then_some(Self { calls: all, kinds: scopes, rare_blocks })
     }

@@ -22,6 +22,9 @@ const CALLS_PER_TEST: usize = 3;
 /// out those of WrenLift's n-body, which gain nothing.
 const FREE_BRANCHES: usize = 8;
 const KEPT_PER_THREE_SAVED: usize = 2;
+/// Any copy is taken to repay its size in so many counted iterations. One of those that WrenLift's n-body would get broke even
+/// at 750,000.
+const ITERATIONS_THAT_REPAY: f64 = 1e6;
 /// A constant, a mask, a comparison and a branch.
 const INSTRUCTIONS_PER_GUARD: usize = 4;
 /// Each tested value is looked at on each back edge.
@@ -93,7 +96,8 @@ impl Plan {
         let branches = trace.blocks.iter().filter(|&&block| ir.outgoing(block).len() > 1).count();
         let repays = |saved: usize| branches.saturating_sub(saved) <= FREE_BRANCHES + saved * KEPT_PER_THREE_SAVED / 3;
         // A guard takes the place of the first test of its value.
-        if !repays(trace.decided + plan.on_entry.len() + plan.within.len()) {
+        let has_run_long = ir.count(header).is_some_and(|count| count >= ITERATIONS_THAT_REPAY);
+        if !has_run_long && !repays(trace.decided + plan.on_entry.len() + plan.within.len()) {
             return Err("a copy would keep too many of its branches to repay its size");
         }
         plan.prove(ir, facts, &trace);
