@@ -91,3 +91,25 @@ fn a_load_in_the_other_byte_order_is_not_forwarded_to() {
     });
     assert_eq!(text.contains("bitcast"), !cfg!(cranelift_since = "135"), "{text}");
 }
+
+/// A stored profile must find its functions after an upgrade of Cranelift too.
+#[test]
+fn a_function_has_one_key_on_every_version() {
+    let (mut func, mut context) = (support::generator::new_function("f"), FunctionBuilderContext::new());
+    let mut b = FunctionBuilder::new(&mut func, &mut context);
+    let entry = b.create_block();
+    b.append_block_params_for_function_params(entry);
+    b.switch_to_block(entry);
+    let (pointer, number) = (b.block_params(entry)[0], b.block_params(entry)[1]);
+    let vector = b.ins().load(F32X4, MemFlagsData::trusted(), pointer, 16);
+    let mask = b.ins().fcmp(condcodes::FloatCC::LessThan, vector, vector);
+    let any = b.ins().vany_true(mask);
+    let is_less = b.ins().icmp(condcodes::IntCC::UnsignedLessThan, pointer, number);
+    let both = b.ins().band(any, is_less);
+    let result = b.ins().uextend(I64, both);
+    b.ins().return_(&[result]);
+    finish(b);
+    let (mut passes, profiler) = (PassManager::new(&*support::isa("", &support::host())), clif_fold::Profiler::new());
+    passes.instrument(&mut func, &clif_fold::Hints::new(), &profiler).unwrap();
+    assert_eq!(profiler.profile().to_string(), "clif-fold profile 1\nfunction f994bdeb44dc0461 81af155173f23d65 7 f\nend\n");
+}

@@ -5,13 +5,13 @@ use super::disturbances::{mispredict, settle_nans, spell_out_wide_offsets, throw
 use super::generator::{BUSY, REQUEST, Recipe, TABLE, awkward, callees, has_undefined_lanes, inlines_callees};
 use super::listing::Listing;
 use super::native::{Buffer, Loaded};
-use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics};
+use super::{AARCH64, AVX2, SSE2, filetest, host, isa, panics, profiles};
 use anyhow::{Context, Result, bail, ensure};
 use clif_fold::cranelift_codegen::dominator_tree::DominatorTree;
 use clif_fold::cranelift_codegen::flowgraph::ControlFlowGraph;
 use clif_fold::cranelift_codegen::ir::{Function, TrapCode, types};
 use clif_fold::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
-use clif_fold::{BlockCounts, Hints, Inliner, Pass, PassManager, ReadOnlyData, Report, UndefLanes};
+use clif_fold::{BlockCounts, Hints, Inliner, Pass, PassManager, Profile, Profiler, ReadOnlyData, Report, UndefLanes};
 use fastrand::Rng;
 use std::collections::BTreeMap;
 
@@ -21,6 +21,9 @@ pub const INPUT_BYTES: usize = 128;
 
 /// One program in so many also gets the checks that say nothing of its results, and take most of the time.
 const THOROUGH_EVERY: u64 = 7;
+
+/// One executed program in so many is also trained, and run with a profile.
+const PROFILED_EVERY: u64 = 3;
 
 /// Whether Cranelift optimises, and whether it canonicalises NaNs.
 pub type Setting = (usize, usize);
@@ -79,8 +82,17 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Most programs get all the passes. Some get a random few, and some a random profile.
-    pub fn new(recipe: &Recipe, machine: &mut Machine, (level, nans): Setting) -> Result<Self> {
+    /// Most programs get all the passes. Some get a random few, and some random block counts.
+    pub fn new(recipe: &Recipe, machine: &mut Machine, setting: Setting) -> Result<Self> {
+        Self::with_profile(recipe, machine, setting, None)
+    }
+
+    fn with_profile(
+        recipe: &Recipe,
+        machine: &mut Machine,
+        (level, nans): Setting,
+        profile: Option<Profile>,
+    ) -> Result<Self> {
         let (mut before, undef): (Function, UndefLanes) = recipe.build();
         let (mut random, isa) = (Rng::with_seed(recipe.seed ^ 77), &machine.isas[level][nans]);
         let (everything, profiled) = (random.u8(..6) != 0, random.u8(..12) == 0);
@@ -118,13 +130,17 @@ impl Pair {
 
         // The function must be right wherever a bisection stops.
         let limit = if matches!(recipe.seed % 32, 4 | 7 | 20) { random.usize(..40) } else { usize::MAX };
-        let fresh = manager(isa).only(passes.clone()).rewrite_limit(limit);
+        let mut fresh = manager(isa).only(passes.clone()).rewrite_limit(limit);
+        if let Some(profile) = &profile {
+            fresh = fresh.everywhere(random.u8(..4) != 0).explain(random.bool());
+            fresh.use_profile(profile.clone());
+        }
         let report = run(&mut fresh.verify_each(is_thorough || cfg!(debug_assertions)), &mut after);
         if let Some(fault) = report.fault() {
             bail!("{fault}");
         }
         clif_fold::cranelift_codegen::verify_function(&after, &**isa).context("the result does not verify")?;
-        if everything && limit == usize::MAX && is_thorough {
+        if everything && limit == usize::MAX && is_thorough && profile.is_none() {
             run(&mut machine.passes[level][nans], &mut again);
             ensure!(again.to_string() == after.to_string(), "a manager that has run before gives another result");
         }
@@ -223,7 +239,43 @@ impl Harness {
         if recipe.seed.is_multiple_of(THOROUGH_EVERY) {
             self.second_runs(&pair, index)?;
         }
-        if executes { self.execute(&pair, index, setting, recipe.seed) } else { self.compile(&pair, index, setting) }
+        if !executes {
+            return self.compile(&pair, index, setting);
+        }
+        self.execute(&pair, index, setting, recipe.seed)?;
+        if recipe.seed.is_multiple_of(PROFILED_EVERY) { self.check_profiled(recipe, index, setting) } else { Ok(()) }
+    }
+
+    /// Counters must change no result, and nor must what they have counted, or anything else in its place.
+    fn check_profiled(&mut self, recipe: &Recipe, index: usize, setting: Setting) -> Result<()> {
+        let (isa, profiler) = (self.machines[index].isas[setting.0][setting.1].clone(), Profiler::new());
+        let mut passes = PassManager::new(&*isa);
+        let mut instrumented = |mut func: Function| {
+            passes.instrument(&mut func, &Hints::new(), &profiler)?;
+            clif_fold::cranelift_codegen::verify_function(&func, &*isa).context("counters do not verify")?;
+            Ok(func)
+        };
+        let (func, callees) =
+            (recipe.build().0, self.callees.iter().cloned().map(&mut instrumented).collect::<Result<_>>()?);
+        let sides = [func.clone(), instrumented(func)?];
+        let plain_callees = std::mem::replace(&mut self.callees, callees);
+        let outcome = self.compare(&sides, &*isa, recipe.seed);
+        self.callees = plain_callees;
+        if outcome.context("with counters")?.is_none() {
+            return Ok(());
+        }
+        let mut random = Rng::with_seed(recipe.seed ^ 55);
+        let (kind, profile) = match random.u8(..4) {
+            0 => ("a stale profile", profiles::stale(&profiler.profile())),
+            1 => ("a random profile", profiles::random(&profiler.profile(), &mut random)),
+            _ => ("a true profile", profiler.profile()),
+        };
+        let context = format!("with {kind}:\n{profile}");
+        let pair =
+            Pair::with_profile(recipe, &mut self.machines[index], setting, Some(profile)).context(context.clone())?;
+        let is_counted = pair.report.profile() == Some(clif_fold::ProfileMatch::Counted);
+        self.tally.add(&format!("counted by {kind}"), is_counted.into());
+        self.execute(&pair, index, setting, recipe.seed).context(context)
     }
 
     fn second_runs(&mut self, pair: &Pair, index: usize) -> Result<()> {

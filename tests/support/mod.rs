@@ -17,6 +17,7 @@ pub mod listing;
 pub mod native;
 #[path = "../../src/bin/clif-fold/panics.rs"]
 pub mod panics;
+pub mod profiles;
 #[cfg(feature = "cli")]
 #[path = "../../src/bin/clif-fold/filetest/pulley.rs"]
 pub mod pulley;
