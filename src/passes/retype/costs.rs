@@ -99,7 +99,7 @@ impl<'a> Solver<'a> {
                 }
                 (None, Some(block)) => unit.journal.declined(format_args!(
                     "{name} stays {ty}: live across the call in {block}, which overwrites the float registers; if \
-                     it is rare, mark {block} cold or give block counts, and if not, inline the callee or declare \
+                     it is rare, mark {block} cold or use a profile, and if not, inline the callee or declare \
                      it `preserve_all`"
                 )),
                 (None, None) => {
