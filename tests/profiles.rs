@@ -72,6 +72,9 @@ fn a_function_is_found_again_unless_it_has_changed() {
     assert_eq!(matches(&MIXED.replace("icmp eq", "icmp ne"), &profile)[3], Changed);
     assert_eq!(matches(&MIXED.replace("block2, block3", "block3, block2"), &profile)[3], Changed);
     assert_eq!(matches(&MIXED.replace("ineg", "bnot"), &profile)[1], Changed);
+    let reshaped = "function %sum(i64) -> i64 {\nblock0(v0: i64):\nv1 = ineg v0\nreturn v1\n}";
+    let with_other_constants: Profile = FORMAT_1.replace("0000000000000000", "1").parse().unwrap();
+    assert_eq!(matches(reshaped, &with_other_constants), [Changed]);
     assert_eq!(matches(SIDE_EXIT, &profile), [Unknown, Unknown]);
 
     let folder = Folder::with(&[("a.clif", &MIXED.replace("ineg", "bnot")), ("p", FORMAT_1)]);
@@ -193,6 +196,14 @@ fn a_bad_file_is_refused_with_its_line() {
     assert!(Profile::read(Path::new("no/such")).unwrap_err().to_string().starts_with("no/such: cannot read"));
     let windows = format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"));
     assert_eq!(windows.parse::<Profile>(), FORMAT_1.parse());
+}
+
+#[test]
+fn counters_keep_no_dead_reference_alive() {
+    let text = "function %f() -> i8 {\nfn0 = %not_linked()\nblock0:\nv0 = func_addr.i64 fn0\nv1 = iconst.i8 1\nreturn v1\n}\n; run";
+    let folder = Folder::with(&[("a.clif", text)]);
+    folder.output("profile a.clif -o p");
+    assert!(folder.read("p").contains("ran 1 3"));
 }
 
 #[test]

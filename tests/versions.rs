@@ -111,5 +111,8 @@ fn a_function_has_one_key_on_every_version() {
     finish(b);
     let (mut passes, profiler) = (PassManager::new(&*support::isa("", &support::host())), clif_fold::Profiler::new());
     passes.instrument(&mut func, &clif_fold::Hints::new(), &profiler).unwrap();
-    assert_eq!(profiler.profile().to_string(), "clif-fold profile 1\nfunction f994bdeb44dc0461 81af155173f23d65 7 f\nend\n");
+    assert_eq!(
+        profiler.profile().to_string(),
+        "clif-fold profile 1\nfunction f994bdeb44dc0461 81af155173f23d65 7 f\nend\n"
+    );
 }

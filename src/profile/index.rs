@@ -11,6 +11,9 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+/// Functions that share their counts share their targets too, which can then be thousands.
+const TARGETS_SHOWN: usize = 32;
+
 /// A shape, perhaps with a detail and the hash of a name.
 type Pattern = (u64, Option<u64>, Option<u64>);
 
@@ -62,8 +65,11 @@ impl Index {
     }
 
     pub fn find(&self, func: &Function, key: &Key) -> Result<Found, ProfileMatch> {
-        let Some(record) = patterns(key).find_map(|pattern| self.sums.get(&pattern)) else {
-            let has_name = patterns(key).filter_map(|pattern| pattern.2).any(|name| self.names.contains(&name));
+        let has_name = patterns(key).filter_map(|pattern| pattern.2).any(|name| self.names.contains(&name));
+        // A name with a number in it may have gone to another function.
+        let has_own_record = has_name && !key.name.bytes().any(|byte| byte.is_ascii_digit());
+        let mut patterns = patterns(key).filter(|&(_, detail, name)| !has_own_record || detail.or(name).is_some());
+        let Some(record) = patterns.find_map(|pattern| self.sums.get(&pattern)) else {
             return Err(if has_name { ProfileMatch::Changed } else { ProfileMatch::Unknown });
         };
         if record.calls == 0 {
@@ -99,7 +105,7 @@ impl Found {
         let (calls, percent) = (self.record.calls, 100.0 * self.usage.share_of_run);
         journal.counted(format_args!("{calls} calls, with {percent:.1}% of all the instructions that ran"));
         let sites: Vec<Inst> = indirect_calls(func).collect();
-        for ((site, target), count) in &self.record.targets {
+        for ((site, target), count) in self.record.targets.iter().take(TARGETS_SHOWN) {
             if let Some(&call) = sites.get(*site) {
                 let block = func.block_of(call);
                 journal.counted(format_args!("an indirect call in {block} reached {target} {count} times"));

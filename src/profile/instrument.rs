@@ -72,13 +72,13 @@ pub(crate) fn instrument(
         let mut writer = Writer { ir: &mut ir, pointer: isa.pointer_type(), flags };
         // Pulley cannot call Rust.
         let sites = if is_native { writer.note_targets(&calls) } else { Vec::new() };
-        let addresses = if is_native { writer.note_addresses(hints, symbols) } else { Vec::new() };
+        let address = if is_native { writer.note_own_address(hints) } else { None };
         let counters: &[AtomicU64] = Vec::leak(tree.counted.iter().map(|_| AtomicU64::new(0)).collect());
         for (&edge, counter) in tree.counted.iter().zip(counters) {
             writer.count(graph.points[edge], counter);
         }
         let (sizes, edges) = (graph.sizes, graph.written);
-        profiler.register(Instrumented { key, tree, counters, sizes, edges, sites, addresses });
+        profiler.register(Instrumented { key, tree, counters, sizes, edges, sites, address });
     }
     ir.finish(true);
     Ok(())
@@ -192,28 +192,13 @@ impl Writer<'_, '_> {
         sites
     }
 
-    /// Has the code say where the functions that it can name are, itself among them.
-    fn note_addresses(&mut self, hints: &Hints, symbols: &Symbols) -> Vec<(&'static AtomicUsize, String)> {
-        let (ir, mut taken) = (&*self.ir, Vec::new());
-        for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)) {
-            if ir.opcode(inst) == Opcode::FuncAddr
-                && let Some(callee) = ir.callee(inst)
-                && let Some(symbol) = symbols.of(ir, &ir.dfg.ext_funcs[callee].name)
-            {
-                taken.push((ir.result(inst), spelt(symbol)));
-            }
-        }
-        if let (Some(reference), Some(name)) = (&hints.reference, &hints.name) {
-            let start = self.ir.first_inst(self.ir.entry());
-            taken.push((self.ir.before(start).own_address(self.pointer, reference.clone()), spelt(name)));
-        }
-        let mut addresses = Vec::new();
-        for (value, name) in taken {
-            let (cell, position): (&AtomicUsize, _) = (Box::leak(Box::default()), self.ir.point_after(value));
-            let address = self.address_before(position, cell.as_ptr());
-            self.ir.before(position).store(self.flags, value, address, 0);
-            addresses.push((cell, name));
-        }
-        addresses
+    /// Has the code say where it is, if it can refer to itself.
+    fn note_own_address(&mut self, hints: &Hints) -> Option<(&'static AtomicUsize, String)> {
+        let (reference, name) = (hints.reference.clone()?, spelt(hints.name.as_ref()?));
+        let (cell, start): (&AtomicUsize, _) = (Box::leak(Box::default()), self.ir.first_inst(self.ir.entry()));
+        let (own, address) =
+            (self.ir.before(start).own_address(self.pointer, reference), self.address_before(start, cell.as_ptr()));
+        self.ir.before(start).store(self.flags, own, address, 0);
+        Some((cell, name))
     }
 }

@@ -52,8 +52,8 @@ pub(super) struct Instrumented {
     pub edges: Vec<Option<usize>>,
     /// Each with its place among the function's indirect calls.
     pub sites: Vec<(usize, &'static Site)>,
-    /// Where the code leaves the address of a function with this name.
-    pub addresses: Vec<(&'static AtomicUsize, String)>,
+    /// Where the code leaves its own address, and its name.
+    pub address: Option<(&'static AtomicUsize, String)>,
 }
 
 /// The commonest targets of one indirect call.
@@ -82,7 +82,7 @@ impl Profiler {
 
     /// Names the function at an address, so that indirect calls of it are in the profile.
     ///
-    /// That is needless for one whose address instrumented code takes with `func_addr`, or that `FoldingModule` has defined.
+    /// That is needless for one that was instrumented with a [`reference`](crate::Hints::reference), as `FoldingModule` does.
     pub fn name_address(&self, address: usize, name: &str) {
         self.registry().names.insert(address, spelt(name));
     }
@@ -91,10 +91,10 @@ impl Profiler {
     pub fn profile(&self) -> Profile {
         let registry = self.registry();
         let mut names: Map<usize, &str> = Map::default();
-        for (address, name) in registry.functions.iter().flat_map(|function| &function.addresses) {
+        for (address, name) in registry.functions.iter().flat_map(|function| &function.address) {
             names.insert(address.load(Relaxed), name);
         }
-        // An address that has not been taken yet is null.
+        // A function that has not run has left none.
         names.remove(&0);
         names.extend(registry.names.iter().map(|(&address, name)| (address, name.as_str())));
         let mut profile = Profile::new();

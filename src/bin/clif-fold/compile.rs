@@ -3,6 +3,7 @@
 use crate::hot_loop::hot_loop;
 use crate::input::{LENIENT_SETTINGS, Source, TargetSpec};
 use crate::listing::Listing;
+use crate::lowered_counts::LoweredCounts;
 use crate::profile::Matches;
 use crate::selection::{Selection, fold};
 use crate::{lowered_counts, output, panics};
@@ -56,7 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
                 }
             };
             writeln!(text, "; {name} on {triple}: {}", counts([&stock, &ours]))?;
-            let mut block_counts = [Vec::new(), Vec::new()];
+            let mut block_counts = <[LoweredCounts; 2]>::default();
             if report.profile() == Some(ProfileMatch::Counted) {
                 let (_, of_input) = fold(&mut idle, None, unit, isa)?;
                 block_counts = [
@@ -64,11 +65,14 @@ pub fn run(options: &Options) -> Result<()> {
                     lowered_counts::of_listing(&ours.0, &our_context.func, report.counts()),
                 ];
             }
-            if let (Some(calls), Some(hottest)) = (block_counts[0].first(), block_counts[0].iter().max()) {
+            if let (Some(calls), Some(hottest)) = (block_counts[0].counts.first(), block_counts[0].counts.iter().max())
+            {
                 writeln!(text, "; its profile: {calls} calls, and a count of {hottest} in its hottest block")?;
             }
             let sides = [(&stock.0, &block_counts[0]), (&ours.0, &block_counts[1])];
-            if let [Some(before), Some(after)] = sides.map(|(listing, counts)| hot_loop(listing, counts).map(Listing)) {
+            if let [Some(before), Some(after)] =
+                sides.map(|(listing, lowered)| hot_loop(listing, &lowered.counts).map(Listing))
+            {
                 writeln!(text, "; its hot loop: {}", counts([&before, &after]))?;
             }
             let [stock, ours] = sides.map(|(listing, counts)| lowered_counts::annotate(listing, counts));

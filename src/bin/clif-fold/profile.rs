@@ -31,7 +31,8 @@ pub fn run(options: &Options) -> Result<()> {
             let (profiler, mut functions) = (Profiler::new(), Vec::new());
             for unit in &section.units {
                 let mut func = unit.func.clone();
-                passes.instrument(&mut func, &unit.hints, &profiler)?;
+                let hints = unit.hints.clone().reference(filetest::name_by_position(functions.len()));
+                passes.instrument(&mut func, &hints, &profiler)?;
                 functions.push(func);
             }
             profile.merge(&filetest::train(section, functions, isa, &profiler, &mut tally)?);

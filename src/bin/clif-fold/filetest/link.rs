@@ -84,6 +84,11 @@ extern "C" fn pshufb(
     unsafe { std::mem::transmute(bytes) }
 }
 
+/// Another name that [`define_all`] gives each function, since several may have one of their own.
+pub fn name_by_position(position: usize) -> UserExternalName {
+    UserExternalName::new(u32::MAX, position as u32)
+}
+
 /// Defines the functions, and the data under names as CLIF spells them. `inspect` sees each function's compiled code.
 pub fn define_all<'a>(
     module: &mut dyn Module,
@@ -103,6 +108,7 @@ pub fn define_all<'a>(
     for func in &functions {
         let id = module.declare_anonymous_function(&func.signature)?;
         names.insert(func.name.to_string(), UserExternalName::new(0, id.as_u32()));
+        names.insert(name_by_position(ids.len()).to_string(), UserExternalName::new(0, id.as_u32()));
         ids.push(id);
     }
     for (mut func, &id) in functions.into_iter().zip(&ids) {

@@ -10,6 +10,7 @@ mod traps;
 mod verifier;
 
 pub use execute::train;
+pub use link::name_by_position;
 
 use crate::input::{File, Section, Source, Unit};
 use crate::listing::Listing;
