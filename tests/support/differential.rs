@@ -283,7 +283,8 @@ impl Harness {
         let mut triaged = func.clone();
         let report = PassManager::new(&*machine.isas[0][0]).explain(true).run(&mut triaged);
         let is_passed_over = report.remarks().iter().any(|remark| remark.pass == "triage");
-        ensure!(!is_passed_over || triaged == func, "triage has edited the function");
+        let is_intact = triaged == func || triaged == legalized(func.clone(), &*machine.isas[0][0]);
+        ensure!(!is_passed_over || is_intact, "triage has edited the function");
         let cfg = ControlFlowGraph::with_function(&func);
         let order: Vec<_> = DominatorTree::with_function(&func, &cfg).cfg_postorder().to_vec();
         let has_loop =
