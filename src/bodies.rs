@@ -26,7 +26,7 @@ pub(crate) struct Body {
     pub blocks: Vec<Block>,
     size: usize,
     /// How many of its instructions get a copy of the call's stack map or debug tags.
-    observers: usize,
+    pub observers: usize,
     pub frame_bytes: u64,
     /// About how many integers it holds at once.
     pub most_live: usize,

@@ -173,14 +173,13 @@ impl Run<'_> {
     fn is_worthwhile(&mut self, func: &mut Function, journal: &mut Journal, rows: &[&Row]) -> bool {
         let usage = self.found.as_ref().map(|found| found.usage);
         // What the embedder has said of a function is itself a sign of work.
-        let is_described = || {
-            self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
-                || !self.options.read_only.is_empty()
-                || !self.hints.undef.lanes.is_empty()
-                || !self.hints.noalias.is_empty()
-        };
-        let is_negligible = usage.is_some_and(triage::is_negligible);
-        if self.options.everywhere == Some(true) || !is_negligible && is_described() {
+        let is_described =
+            !self.options.read_only.is_empty() || !self.hints.undef.lanes.is_empty() || !self.hints.noalias.is_empty();
+        // However little a caller runs itself, a body that it inlines may be where the time goes.
+        if self.options.everywhere == Some(true)
+            || self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
+            || is_described && !usage.is_some_and(triage::is_negligible)
+        {
             return true;
         }
         let pass = std::mem::replace(&mut journal.pass, TRIAGE);

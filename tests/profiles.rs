@@ -73,8 +73,7 @@ fn a_function_is_found_again_unless_it_has_changed() {
     assert_eq!(matches(&MIXED.replace("block2, block3", "block3, block2"), &profile)[3], Changed);
     assert_eq!(matches(&MIXED.replace("ineg", "bnot"), &profile)[1], Changed);
     let reshaped = "function %sum(i64) -> i64 {\nblock0(v0: i64):\nv1 = ineg v0\nreturn v1\n}";
-    let with_other_constants: Profile = FORMAT_1.replace("0000000000000000", "1").parse().unwrap();
-    assert_eq!(matches(reshaped, &with_other_constants), [Changed]);
+    assert_eq!(matches(reshaped, &profile), [Changed]);
     assert_eq!(matches(SIDE_EXIT, &profile), [Unknown, Unknown]);
 
     let folder = Folder::with(&[("a.clif", &MIXED.replace("ineg", "bnot")), ("p", FORMAT_1)]);
@@ -166,6 +165,37 @@ fn an_inlined_body_brings_its_counts() {
         text.lines().any(|line| line.starts_with("%main: profile: the loop") && line.ends_with("300 iterations")),
         "{text}"
     );
+}
+
+/// The loop's header runs once in 128 calls, and its exit in all. The arm of `block4` never runs.
+#[test]
+fn a_side_entry_keeps_its_count_and_a_trivial_cold_call_is_inlined() {
+    let text = "function %id(i64) -> i64 {\nblock0(v0: i64):\nreturn v0\n}
+    function %resume(i64) -> i64 {
+        fn0 = colocated %id(i64) -> i64
+    block0(v0: i64):
+        v1 = iconst.i64 0
+        brif v0, block2(v0), block1
+    block1:
+        v2 = iconst.i64 1
+        jump block2(v2)
+    block2(v3: i64):
+        brif v3, block3, block1
+    block3:
+        v4 = icmp slt v0, v1
+        brif v4, block4, block5(v3)
+    block4:
+        v5 = call fn0(v3)
+        jump block5(v5)
+    block5(v6: i64):
+        return v6
+    }\n";
+    let lines: String = (0..128).map(|n| format!("; run: %resume({n}) == {}\n", n.max(1))).collect();
+    let folder = Folder::with(&[("a.clif", &(text.to_owned() + &lines))]);
+    folder.output("profile a.clif -o p");
+    let marked = folder.output("opt a.clif --passes cold-blocks --profile p");
+    assert!(marked.contains("block3:") && marked.contains("block4 cold:"), "{marked}");
+    assert!(!folder.output("opt a.clif --inline --profile p").contains("call fn0"));
 }
 
 #[test]

@@ -106,7 +106,8 @@ impl Heat {
         }
         ir.charge(ir.incoming(block).len());
         // Each exit of a loop is guessed alone, so together they can exceed what went in.
-        let flow = around.min(flow);
+        let has_side_entry = counted.is_some() && !loops.is_natural(outer);
+        let flow = if has_side_entry { flow } else { around.min(flow) };
         if let Some(counted) = counted {
             // Each arm of an interpreter's dispatch is a small part of the loop, but together they are all of it.
             let frequency = if loops.is_header(block) { counted } else { flow };

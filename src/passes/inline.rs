@@ -24,6 +24,8 @@ use smallvec::SmallVec;
 
 /// A body of this size costs about as much as its call, and is inlined at any call that is not cold.
 const TINY: usize = 40;
+/// One of this size is no longer than its call, with the moves round that.
+const TRIVIAL: usize = 12;
 /// What even the smallest caller may grow by.
 const GROWTH_FLOOR: usize = 2000;
 /// How many levels of calls are followed. Accessors that call accessors go two or three deep.
@@ -122,7 +124,10 @@ fn judge<'a>(
         return None;
     }
     let (block, is_promising) = (ir.block_of(call), ir.args(call).any(|arg| is_promising(ir, arg)));
-    if ir.heat().is_cold(block) || ir.is_pinned(block) {
+    let size = body.size_at(ir, call);
+    // Even a call that never runs costs its function a frame.
+    let is_trivial = size <= TRIVIAL && body.observers == 0 && ir.count(block).is_some() && !ir.is_out_of_line(block);
+    if ir.heat().is_cold(block) && !is_trivial || ir.is_pinned(block) {
         return None;
     }
     // What the body needs, every run of the caller would save and restore, or every iteration spill, whether it makes the
@@ -131,7 +136,6 @@ fn judge<'a>(
     if share < USUAL_SHARE && body.most_live > SCRATCH_REGISTERS {
         return None;
     }
-    let size = body.size_at(ir, call);
     let pays = size <= TINY
         || is_promising
         || match ir.count(block) {

@@ -68,7 +68,7 @@ impl Index {
         let has_name = patterns(key).filter_map(|pattern| pattern.2).any(|name| self.names.contains(&name));
         // A name with a number in it may have gone to another function.
         let has_own_record = has_name && !key.name.bytes().any(|byte| byte.is_ascii_digit());
-        let mut patterns = patterns(key).filter(|&(_, detail, name)| !has_own_record || detail.or(name).is_some());
+        let mut patterns = patterns(key).filter(|&(_, _, name)| !has_own_record || name.is_some());
         let Some(record) = patterns.find_map(|pattern| self.sums.get(&pattern)) else {
             return Err(if has_name { ProfileMatch::Changed } else { ProfileMatch::Unknown });
         };
