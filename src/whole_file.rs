@@ -12,7 +12,8 @@ pub fn write(path: &Path, text: &str) -> io::Result<()> {
         return fs::write(path, text);
     }
     // Write through a symbolic link, not over it.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let unborn = || fs::read_link(path).map_or(path.to_owned(), |target| path.with_file_name(target));
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(unborn()))?;
     let draft =
         path.with_file_name(format!(".clif-fold-{}-{}", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
     let mut file = File::create_new(&draft)?;

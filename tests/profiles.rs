@@ -100,6 +100,22 @@ fn functions_of_one_shape_are_told_apart_by_constants_and_then_by_names() {
 }
 
 #[test]
+fn renumbering_a_callee_does_not_swap_its_callers_counts() {
+    let program = |helper: u8, [first, second]: [u8; 2]| {
+        let caller = |name: u8, constant: u8| {
+            format!(
+                "function %f{name}() -> i8 {{\nfn0 = %g{helper}()\nblock0:\ncall fn0()\nv0 = iconst.i8 {constant}\nreturn v0\n}}\n"
+            )
+        };
+        format!("function %g{helper}() {{\nblock0:\nreturn\n}}\n{}{}; run\n", caller(first, 1), caller(second, 2))
+    };
+    let folder = Folder::with(&[("a.clif", &program(0, [1, 2]))]);
+    folder.output("profile a.clif -o p");
+    let found = matches(&program(3, [2, 1]), &folder.read("p").parse().unwrap());
+    assert_eq!(found, [ProfileMatch::Counted, ProfileMatch::NeverRan, ProfileMatch::Counted]);
+}
+
+#[test]
 fn profiles_merge_however_they_are_brought_together() {
     let folder = Folder::with(&[("a.clif", MIXED), ("p", FORMAT_1), ("joined", &FORMAT_1.repeat(2))]);
     let mut twice: Profile = FORMAT_1.parse().unwrap();
@@ -207,12 +223,16 @@ fn a_bad_file_is_refused_with_its_line() {
         (MIXED, "p:1: a profile starts with `clif-fold profile 1`"),
         ("clif-fold profile 2\nend\n", "p:1: the profile has format 2"),
         ("clif-fold profile 1\nran 1 1\nend\n", "p:2: this belongs after a `function` line"),
-        ("clif-fold profile 1\nfunction 1 2 3\nedges 1 -1\nend\n", "p:3: `-1` is not a whole number"),
-        ("clif-fold profile 1\nfunction 1 2\nend\n", "p:2: the line ends where a number should be"),
+        ("clif-fold profile 1\nfunction HASHES 3\nran 1 1\nedges 1 -1\nend\n", "p:4: `-1` is not a whole number"),
+        ("clif-fold profile 1\nfunction HASHES 3\nedges 1\nend\n", "p:3: this belongs after the function's `ran`"),
+        ("clif-fold profile 1\nfunction HASHES 3\nran 0 0\nran 1 1\nend\n", "p:4: the function has a `ran` line"),
+        ("clif-fold profile 1\nfunction 1 2 3\nend\n", "p:2: `1` is not a hash of 16"),
+        ("clif-fold profile 1\nfunction HASHES\nend\n", "p:2: the line ends where a number should be"),
         ("clif-fold profile 1\nend\nfunction 1 2 3\n", "p:3: a profile starts with"),
     ];
     for (text, expected) in cases {
-        let folder = Folder::with(&[("a.clif", MIXED), ("p", text)]);
+        let folder =
+            Folder::with(&[("a.clif", MIXED), ("p", &text.replace("HASHES", "0000000000000001 0000000000000002"))]);
         for command in ["opt", "compile", "test"] {
             let (code, message) = folder.run(&format!("{command} a.clif --profile p"));
             assert!(code == 1 && message.starts_with("p:") && message.contains(expected), "{message}");

@@ -57,6 +57,13 @@ impl Ir<'_> {
         self.tables.heat.invalidate();
     }
 
+    /// Gives counts to an edge of a new `brif`, and to its other arm.
+    pub fn set_odds(&mut self, edge: Edge, own: f64, other: f64) {
+        let other_arm = self.other_arm(edge).expect("it is a `brif`");
+        (self.edge_counts[edge], self.edge_counts[other_arm]) = (Some(own), Some(other));
+        self.tables.heat.invalidate();
+    }
+
     /// The two blocks end in the same branch.
     pub(super) fn copy_edge_counts(&mut self, model: Block, block: Block) {
         if self.has_edge_counts() {

@@ -17,7 +17,7 @@ const LOWEST_ADDRESS: u64 = 1 << 16;
 pub(super) struct Key {
     /// Blocks, edges, opcodes, conditions, types, and the callees' names without their digits. It must match.
     pub shape: u64,
-    /// Small constants, offsets and exact callees. Like the name, it only tells functions of one shape apart.
+    /// Small constants and offsets. Like the name, it only tells functions of one shape apart.
     pub detail: u64,
     /// As it is [`spelt`], and empty if there is none.
     pub name: String,
@@ -112,14 +112,8 @@ impl Walk<'_> {
         match (self.symbols.of(self.func, callee), callee) {
             // A JIT may give a function another name when it compiles it again.
             (Some(symbol), _) if Some(symbol) == self.name => {}
-            (Some(symbol), _) => {
-                self.shape.add_all(symbol.bytes().filter(|byte| !byte.is_ascii_digit()));
-                self.detail.add_all(symbol.bytes());
-            }
+            (Some(symbol), _) => self.shape.add_all(symbol.bytes().filter(|byte| !byte.is_ascii_digit())),
             (None, ExternalName::LibCall(call)) => self.shape.add_all(call.to_string().bytes()),
-            (None, ExternalName::User(number)) => {
-                self.detail.add(self.func.params.user_named_funcs().get(*number).map_or(0, |name| name.index.into()));
-            }
             (None, _) => {}
         }
     }

@@ -13,6 +13,7 @@ const HEADING: &str = "clif-fold profile";
 const VERSION: u64 = 1;
 /// A program of a million blocks needs a tenth of this.
 const SIZE_LIMIT: u64 = 64 << 20;
+const HASH_DIGITS: usize = 16;
 /// How much of a bad word an error repeats.
 const QUOTED_CHARACTERS: usize = 40;
 
@@ -101,7 +102,7 @@ impl fmt::Display for Profile {
         for (Key { shape, detail, name }, counts) in &self.0.functions {
             let space = if name.is_empty() { "" } else { " " };
             writeln!(f, "function {shape:016x} {detail:016x} {}{space}{name}", counts.size)?;
-            if counts.calls > 0 || counts.instructions > 0 {
+            if counts.calls > 0 || counts.instructions > 0 || !counts.edges.is_empty() {
                 writeln!(f, "ran {} {}", counts.calls, counts.instructions)?;
             }
             if !counts.edges.is_empty() {
@@ -152,6 +153,7 @@ struct Parser {
     profile: Profile,
     state: State,
     function: Option<(Key, Counts)>,
+    has_ran_line: bool,
 }
 
 impl Parser {
@@ -169,13 +171,16 @@ impl Parser {
                 self.function = Some((Key { shape, detail, name }, Counts { size, ..Counts::default() }));
             }
             "ran" => {
-                let counts = self.counts()?;
-                if counts.calls > 0 {
+                if std::mem::replace(&mut self.has_ran_line, true) {
                     return Err("the function has a `ran` line already".to_owned());
                 }
+                let counts = self.counts()?;
                 (counts.calls, counts.instructions) = (words.count()?, words.count()?);
             }
             "edges" => {
+                if !self.has_ran_line {
+                    return Err("this belongs after the function's `ran` line".to_owned());
+                }
                 let counts = self.counts()?;
                 if !counts.edges.is_empty() {
                     return Err("the function has an `edges` line already".to_owned());
@@ -201,6 +206,7 @@ impl Parser {
     }
 
     fn finish_function(&mut self) {
+        self.has_ran_line = false;
         if let Some((key, counts)) = self.function.take() {
             self.profile.add(key, &counts);
         }
@@ -231,7 +237,10 @@ impl<'a> Words<'a> {
 
     fn hash(&mut self) -> Result<u64, String> {
         let word = self.next("a hash")?;
-        u64::from_str_radix(word, 16).map_err(|_| format!("{} is not a hash of 16 hexadecimal digits", quoted(word)))
+        match u64::from_str_radix(word, 16) {
+            Ok(hash) if word.len() == HASH_DIGITS && !word.starts_with('+') => Ok(hash),
+            _ => Err(format!("{} is not a hash of {HASH_DIGITS} hexadecimal digits", quoted(word))),
+        }
     }
 
     fn end(mut self) -> Result<(), String> {

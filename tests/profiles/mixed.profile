@@ -4,7 +4,7 @@ ran 25 50
 function 8635958aa14f8dc7 0000000000000000 3 unused
 function b89e1ef0674831cb 0000000000000000 2 double
 ran 75 150
-function ed2ce798102fee24 111880cef64cbdcc 18 sum
+function ed2ce798102fee24 afe4277c1c86685f 18 sum
 ran 1 1304
 edges 1 0 100 0 100 99 1
 target 0 75 double

@@ -160,6 +160,11 @@ fn share_test(ir: &mut Ir<'_>, back_edge: Edge, exit: Exit, period: u32) -> Valu
     arms.rotate_left(ir[exit.edge].slot as usize);
     let (retest, condition) = (ir.new_block(ir[back_edge].from, ir[back_edge].from), ir.arg(old_branch, 0));
     ir.at_end(retest, old_branch).brif(condition, arms);
+    if let (Some(stays), Some(leaves)) = (ir.edge_count(exit.edge), ir.edge_count(to_exit)) {
+        let (visits, to_fence) = (stays / f64::from(period), ir.edge_from(retest, ir[exit.edge].slot));
+        ir.set_odds(back_edge, stays - visits, visits + leaves);
+        ir.set_odds(to_fence, visits, leaves);
+    }
     ir.redirect(to_visit, retest);
     ir.jump_instead(exit.edge);
     goes_on
