@@ -257,6 +257,14 @@ fn counters_keep_no_dead_reference_alive() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_function_that_would_not_compile_with_counters_gets_none() {
+    let folder = Folder::with(&[("a.clif", include_str!("profiles/unlowerable.clif"))]);
+    folder.output("profile a.clif -o p");
+    assert_eq!(folder.read("p"), "clif-fold profile 1\nend\n");
+}
+
+#[test]
 fn a_failed_training_leaves_the_old_profile() {
     let (wrong, silent) = (MIXED.replace("6200", "1"), MIXED.replace("; run", "; no"));
     let folder = Folder::with(&[("wrong.clif", &wrong), ("silent.clif", &silent), ("p", "old")]);

@@ -17,6 +17,8 @@ use super::spanning_tree::{FlowEdge, SpanningTree};
 use super::{ProfileError, Profiler};
 use crate::host::{Flags, Inspect, limits, version};
 use crate::ir::{Edge, Ir, Tables};
+use crate::machine::Target;
+use crate::safeguards::lowering;
 use crate::symbols::Symbols;
 use crate::{BlockCounts, Hints};
 use cranelift_codegen::entity::SecondaryMap;
@@ -41,7 +43,7 @@ enum Point {
     Nowhere,
 }
 
-/// A function that is too near Cranelift's limits stays as it is, and out of the profile.
+/// A function that is too near Cranelift's limits, or would no longer compile, stays as it is, and out of the profile.
 pub(crate) fn instrument(
     func: &mut Function,
     isa: &dyn TargetIsa,
@@ -62,12 +64,14 @@ pub(crate) fn instrument(
     let written: Vec<(Block, usize)> =
         func.layout.blocks().map(|block| (block, destinations(func, block).count())).collect();
     let calls: Vec<Inst> = indirect_calls(func).collect();
+    let input = Target::new(isa).may_fail_to_lower(func).then(|| func.clone());
     let flags = Flags::private(func);
     let (mut ir, _) = Ir::new(func, Tables::default(), &BlockCounts::default());
 
     let graph = Graph::of(&ir, &written);
     let tree = SpanningTree::new(graph.sizes.len(), graph.flows, &graph.weights);
     let values = VALUES_PER_COUNTER * (tree.counted.len() + calls.len());
+    let mut instrumented = None;
     if !ir.names_unreachable_handler() && limits::has_room_for_values(&ir, values) {
         let mut writer = Writer { ir: &mut ir, pointer: isa.pointer_type(), flags };
         // Pulley cannot call Rust.
@@ -78,9 +82,15 @@ pub(crate) fn instrument(
             writer.count(graph.points[edge], counter);
         }
         let (sizes, edges) = (graph.sizes, graph.written);
-        profiler.register(Instrumented { key, tree, counters, sizes, edges, sites, address });
+        instrumented = Some(Instrumented { key, tree, counters, sizes, edges, sites, address });
     }
     ir.finish(true);
+    // A counter can keep an operation alive that Cranelift would have dropped, and cannot lower.
+    match (input, instrumented) {
+        (Some(input), _) if lowering::is_lost(&input, func, isa) => *func = input,
+        (_, Some(instrumented)) => profiler.register(instrumented),
+        (_, None) => {}
+    }
     Ok(())
 }
 
