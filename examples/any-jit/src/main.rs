@@ -1,6 +1,8 @@
 //! Answers "will this help my JIT?", with no edit to the JIT.
 
 mod patch;
+#[path = "../../common/profiling.rs"]
+mod profiling;
 mod project;
 #[path = "../../common/ratio.rs"]
 mod ratio;
@@ -11,6 +13,7 @@ mod whole_file;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use profiling::ProfileFlags;
 use project::Project;
 use report::Comparison;
 use run::{Mode, Program};
@@ -48,15 +51,8 @@ pub struct Arguments {
     /// Inline small functions before the passes
     #[arg(long)]
     inline: bool,
-    /// Train in one run, and time the passes with that profile too
-    #[arg(long)]
-    profile: bool,
-    /// The same, and keep the profile in FILE
-    #[arg(long, value_name = "FILE")]
-    save_profile: Option<PathBuf>,
-    /// Time the passes with this profile too, in place of training
-    #[arg(long, value_name = "FILE", conflicts_with = "save_profile")]
-    use_profile: Option<PathBuf>,
+    #[command(flatten)]
+    profiling: ProfileFlags,
     /// Write each function's CLIF to DIR/before, and with the passes' remarks to DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
@@ -89,7 +85,7 @@ fn main() -> ExitCode {
 }
 
 fn compare(arguments: &Arguments) -> Result<bool> {
-    if let Some(path) = &arguments.use_profile {
+    if let Some(path) = &arguments.profiling.use_profile {
         std::fs::File::open(path).with_context(|| format!("{}: cannot read", path.display()))?;
     }
     let project = Project::open(arguments)?;
@@ -118,10 +114,11 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         reference.last_words()
     );
     let mut training = None;
-    let mut profile = arguments.use_profile.as_ref().map(std::path::absolute).transpose()?;
-    if profile.is_none() && (arguments.profile || arguments.save_profile.is_some()) {
+    let mut profile = arguments.profiling.use_profile.as_ref().map(std::path::absolute).transpose()?;
+    if arguments.profiling.trains() {
         eprintln!("training");
-        let path = std::path::absolute(arguments.save_profile.clone().unwrap_or(project.scratch.join("profile")))?;
+        let path =
+            std::path::absolute(arguments.profiling.save_profile.clone().unwrap_or(project.scratch.join("profile")))?;
         training = Some(program.train(&path)?);
         profile = Some(path);
     }

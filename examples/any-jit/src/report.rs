@@ -1,5 +1,6 @@
 //! What the runs add up to.
 
+use crate::profiling::describe_matches;
 use crate::ratio::{Ratio, median};
 use crate::run::Run;
 use serde_json::json;
@@ -156,9 +157,7 @@ impl Comparison {
             Ratio::of(&run[STOCK], &run[FOLDED])
         ));
         if self.runs.len() > PROFILED {
-            let matches =
-                self.explained.matches.iter().map(|(found, count)| format!("{count} {}", found.replace('_', " ")));
-            lines.push(format!("functions by the profile: {}", Vec::from_iter(matches).join(", ")));
+            lines.push(describe_matches(&self.explained.matches));
             let (speedup, cost) =
                 (Ratio::of(&run[STOCK], &run[PROFILED]), Ratio::of(&compile[PROFILED], &compile[STOCK]));
             lines.push(format!("with the profile, compile time {cost}; speed-up {speedup}, compiling included"));

@@ -1,5 +1,7 @@
 //! Compiles a module without and with the passes, runs both in turn, and compares them.
 
+#[path = "../../common/profiling.rs"]
+mod profiling;
 #[path = "../../common/ratio.rs"]
 mod ratio;
 mod session;
@@ -8,6 +10,7 @@ mod side;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clif_fold::{Pass, Profile, Profiler};
+use profiling::{ProfileFlags, describe_matches};
 use ratio::{Ratio, median};
 use serde_json::json;
 use session::Settings;
@@ -58,15 +61,8 @@ struct Arguments {
     /// Run the passes even on functions that promise little
     #[arg(long)]
     everywhere: bool,
-    /// Train in one run, and time the passes with that profile too
-    #[arg(long)]
-    profile: bool,
-    /// The same, and keep the profile in FILE
-    #[arg(long, value_name = "FILE")]
-    save_profile: Option<PathBuf>,
-    /// Time the passes with this profile too, in place of training
-    #[arg(long, value_name = "FILE", conflicts_with = "save_profile")]
-    use_profile: Option<PathBuf>,
+    #[command(flatten)]
+    profiling: ProfileFlags,
     /// Write each function's CLIF to DIR/before and DIR/after
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
@@ -101,8 +97,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         Side::compile(&bytes, settings.clone(), arguments.perfmap).with_context(|| module.display().to_string())
     };
     let job = if arguments.wasi { Job::Command(words) } else { Job::Export(&words[0], &words[1..]) };
-    let (mut profile, mut counting) = (arguments.use_profile.as_ref().map(Profile::read).transpose()?, None);
-    if profile.is_none() && (arguments.profile || arguments.save_profile.is_some()) {
+    let (mut profile, mut counting) = (arguments.profiling.use_profile.as_ref().map(Profile::read).transpose()?, None);
+    if arguments.profiling.trains() {
         eprintln!("training");
         let profiler = Profiler::new();
         let side = counting.insert(compile(&Settings { profiler: Some(profiler.clone()), ..stock })?);
@@ -110,7 +106,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         side.run(&job)?;
         side.run_seconds.clear();
         let trained = profile.insert(profiler.profile());
-        arguments.save_profile.iter().try_for_each(|path| trained.write(path))?;
+        arguments.profiling.save_profile.iter().try_for_each(|path| trained.write(path))?;
     }
     if profile.is_some() {
         settings.push(Settings { profile, ..settings[FOLDED].clone() });
@@ -232,9 +228,7 @@ fn as_table(sides: &[Side], same: bool) -> String {
     lines.push(format!("the results {}; speed-up {}", if same { "agree" } else { "DIFFER" }, speedup(sides, FOLDED)));
     lines.extend(counting_ratio(sides).map(|ratio| format!("with counters, the run takes {ratio}")));
     if let Some(profiled) = sides.get(PROFILED) {
-        let matches =
-            profiled.totals.matches.iter().map(|(found, count)| format!("{count} {}", found.replace('_', " ")));
-        lines.push(format!("functions by the profile: {}", Vec::from_iter(matches).join(", ")));
+        lines.push(describe_matches(&profiled.totals.matches));
         let (cost, gain) = (compile_ratio(sides, PROFILED), speedup(sides, PROFILED));
         lines.push(format!("with the profile, compile time {cost}; speed-up {gain}"));
     }
