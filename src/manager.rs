@@ -194,7 +194,7 @@ impl PassManager {
     ///
     /// If the ISA is not the host's, or Pulley for the host.
     pub fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> Result<(), ProfileError> {
-        profile::instrument(func, &*self.isas[0], hints, &self.options.symbols, profiler)
+        profile::instrument(func, &*self.isas[0], &self.target, hints, &self.options.symbols, profiler)
     }
 
     /// Has every later run go by these counts, in place of guesses and of any earlier profile.

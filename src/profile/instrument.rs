@@ -47,14 +47,17 @@ enum Point {
 pub(crate) fn instrument(
     func: &mut Function,
     isa: &dyn TargetIsa,
+    target: &Target,
     hints: &Hints,
     symbols: &Symbols,
     profiler: &Profiler,
 ) -> Result<(), ProfileError> {
     let is_native = isa.triple().architecture == Triple::host().architecture;
     if !is_native && !is_pulley_for_host(isa) {
-        let target = isa.triple().architecture;
-        return Err(ProfileError::new(format!("code for {target} cannot run in this process, which has its counters")));
+        let machine = isa.triple().architecture;
+        return Err(ProfileError::new(format!(
+            "code for {machine} cannot run in this process, which has its counters"
+        )));
     }
     if func.layout.entry_block().is_none() || limits::exhausted(func).is_some() {
         return Ok(());
@@ -64,7 +67,7 @@ pub(crate) fn instrument(
     let written: Vec<(Block, usize)> =
         func.layout.blocks().map(|block| (block, destinations(func, block).count())).collect();
     let calls: Vec<Inst> = indirect_calls(func).collect();
-    let input = Target::new(isa).may_fail_to_lower(func).then(|| func.clone());
+    let input = target.may_fail_to_lower(func).then(|| func.clone());
     let flags = Flags::private(func);
     let (mut ir, _) = Ir::new(func, Tables::default(), &BlockCounts::default());
 

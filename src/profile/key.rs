@@ -25,10 +25,7 @@ pub(super) struct Key {
 
 /// A name as one word of printable ASCII.
 pub(super) fn spelt(name: &str) -> String {
-    if name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
-        return name.to_owned();
-    }
-    let mut word = String::new();
+    let mut word = String::with_capacity(name.len());
     for character in name.chars() {
         if character.is_ascii_graphic() && character != '\\' {
             word.push(character);

@@ -1,4 +1,4 @@
-//! Cold marks from a profile. They are also the only way to choose the order in which Cranelift emits blocks.
+//! Cold marks from a profile. Cranelift emits marked blocks last, so they choose the order of blocks too.
 
 use crate::host::Inspect;
 use crate::ir::{Edge, Guess, Ir};
