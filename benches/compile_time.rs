@@ -1,18 +1,19 @@
 //! What the passes cost to run, beside stock `Context::compile`, on the CLIF of real programs.
 //!
 //! `cargo bench --bench compile_time -- DIR...` reads each DIR/before, as `examples/wasmtime/compare --dump DIR`
-//! writes it. With no folder, it uses the kernels. `--profile` runs the passes alone, for `perf record`.
+//! writes it, and goes by DIR/profile if there is one. With no folder, it uses the kernels. `--profile` runs the passes
+//! alone, for `perf record`.
 
 #[path = "../examples/common/ratio.rs"]
 mod ratio;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use clif_fold::PassManager;
 use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::TargetIsa;
+use clif_fold::{PassManager, Profile};
 use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -24,6 +25,31 @@ static ALLOCATOR: Counting = Counting;
 
 const ROUNDS: usize = 7;
 
+struct Program {
+    functions: Vec<Function>,
+    profile: Option<Profile>,
+}
+
+impl Program {
+    fn read(folder: &Path) -> Self {
+        let source = Some(folder.join("before")).filter(|before| before.is_dir()).unwrap_or(folder.to_owned());
+        let texts = support::clif_files(&source).into_iter().map(|path| std::fs::read_to_string(path).unwrap());
+        let profile = folder.join("profile");
+        Self {
+            functions: texts.flat_map(|text| support::parse(&text)).collect(),
+            profile: profile.exists().then(|| Profile::read(profile).unwrap()),
+        }
+    }
+
+    fn passes(&self, isa: &dyn TargetIsa) -> PassManager {
+        let mut passes = PassManager::new(isa);
+        if let Some(profile) = &self.profile {
+            passes.use_profile(profile.clone());
+        }
+        passes
+    }
+}
+
 /// One context and one manager serve a whole module, as they would in a compiler.
 struct Compiler {
     context: Context,
@@ -31,8 +57,8 @@ struct Compiler {
 }
 
 impl Compiler {
-    fn new(isa: &dyn TargetIsa, with_passes: bool) -> Self {
-        Self { context: Context::new(), passes: with_passes.then(|| PassManager::new(isa)) }
+    fn new(program: &Program, isa: &dyn TargetIsa, with_passes: bool) -> Self {
+        Self { context: Context::new(), passes: with_passes.then(|| program.passes(isa)) }
     }
 
     fn compile(&mut self, func: &Function, isa: &dyn TargetIsa) -> Sample {
@@ -57,11 +83,11 @@ struct Sample {
 }
 
 /// The sums over all functions in each round, for stock and for ours. The two take turns, function by function.
-fn race(functions: &[Function], isa: &dyn TargetIsa) -> [[Sample; ROUNDS]; 2] {
-    let mut compilers = [false, true].map(|with_passes| Compiler::new(isa, with_passes));
+fn race(program: &Program, isa: &dyn TargetIsa) -> [[Sample; ROUNDS]; 2] {
+    let mut compilers = [false, true].map(|with_passes| Compiler::new(program, isa, with_passes));
     let rounds: [[Sample; 2]; ROUNDS] = std::array::from_fn(|round| {
         let mut sums = [Sample::default(); 2];
-        for (index, func) in functions.iter().enumerate() {
+        for (index, func) in program.functions.iter().enumerate() {
             let first = (round + index) % 2;
             for side in [first, 1 - first] {
                 let (sample, sum) = (compilers[side].compile(func, isa), &mut sums[side]);
@@ -75,18 +101,18 @@ fn race(functions: &[Function], isa: &dyn TargetIsa) -> [[Sample; ROUNDS]; 2] {
     [0, 1].map(|side| rounds.map(|sums| sums[side]))
 }
 
-fn peak_bytes(functions: &[Function], isa: &dyn TargetIsa, with_passes: bool) -> f64 {
+fn peak_bytes(program: &Program, isa: &dyn TargetIsa, with_passes: bool) -> f64 {
     heap::peak_of(|| {
-        let mut compiler = Compiler::new(isa, with_passes);
-        functions.iter().for_each(|func| _ = compiler.compile(func, isa));
+        let mut compiler = Compiler::new(program, isa, with_passes);
+        program.functions.iter().for_each(|func| _ = compiler.compile(func, isa));
     }) as f64
 }
 
 /// Instructions and table lookups, without and with the passes.
-fn aarch64_counts(functions: &[Function]) -> [[usize; 2]; 2] {
+fn aarch64_counts(program: &Program) -> [[usize; 2]; 2] {
     let isa = support::isa("opt_level=speed enable_verifier=false preserve_frame_pointers", support::AARCH64);
-    let (mut passes, mut counts) = (PassManager::new(&*isa), [[0; 2]; 2]);
-    for func in functions {
+    let (mut passes, mut counts) = (program.passes(&*isa), [[0; 2]; 2]);
+    for func in &program.functions {
         let mut folded = func.clone();
         passes.run(&mut folded);
         for (count, func) in counts.iter_mut().zip([func, &folded]) {
@@ -109,12 +135,10 @@ fn main() {
         "", "stock", "passes", "total", "code", "memory", "aarch64 instructions", "tbl"
     );
     for folder in folders {
-        let source = Some(folder.join("before")).filter(|before| before.is_dir()).unwrap_or(folder.clone());
-        let texts = support::clif_files(&source).into_iter().map(|path| std::fs::read_to_string(path).unwrap());
-        let functions: Vec<Function> = texts.flat_map(|text| support::parse(&text)).collect();
+        let program = Program::read(&folder);
         if std::env::args().any(|arg| arg == "--profile") {
-            let (mut passes, mut seconds) = (PassManager::new(&*isa), std::collections::BTreeMap::new());
-            for report in (0..20).flat_map(|_| &functions).map(|func| passes.run(&mut func.clone())) {
+            let (mut passes, mut seconds) = (program.passes(&*isa), std::collections::BTreeMap::new());
+            for report in (0..20).flat_map(|_| &program.functions).map(|func| passes.run(&mut func.clone())) {
                 report
                     .passes()
                     .iter()
@@ -123,7 +147,7 @@ fn main() {
             println!("{seconds:.4?}");
             continue;
         }
-        let ([stock, ours], [before, after]) = (race(&functions, &*isa), aarch64_counts(&functions));
+        let ([stock, ours], [before, after]) = (race(&program, &*isa), aarch64_counts(&program));
         let stock_seconds = stock.map(|sample| sample.total);
         println!(
             "{:<12}{:>8.1}ms{:>7.1}%{:>20}{:>8.3}{:>8.3}{:>26}{:>16}",
@@ -132,7 +156,7 @@ fn main() {
             100.0 * Ratio::of(&ours.map(|sample| sample.passes), &stock_seconds).median,
             Ratio::of(&ours.map(|sample| sample.total), &stock_seconds),
             ours[0].bytes as f64 / stock[0].bytes as f64,
-            peak_bytes(&functions, &*isa, true) / peak_bytes(&functions, &*isa, false),
+            peak_bytes(&program, &*isa, true) / peak_bytes(&program, &*isa, false),
             format!("{} -> {}", before[0], after[0]),
             format!("{} -> {}", before[1], after[1]),
         );

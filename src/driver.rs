@@ -111,7 +111,7 @@ impl Run<'_> {
         }
         let input = func.clone();
         loop {
-            let before = (journal.clone(), self.record.passes.clone(), self.record.counts.clone());
+            let (journal_before, passes_before) = (journal.clone(), self.record.passes.clone());
             let broken = match self.attempt(func, &input, journal, &rows) {
                 Ok(()) => return Ok(()),
                 Err(Stop::Fault(fault)) => return Err(fault),
@@ -119,9 +119,8 @@ impl Run<'_> {
             };
             let has_inlined = journal.by_rule[Rule::InlineCall as usize] > 0;
             func.clone_from(&input);
-            self.record.counts = before.2;
-            *journal = before.0;
-            self.record.forget_rewrites_since(&before.1);
+            *journal = journal_before;
+            self.record.forget_rewrites_since(&passes_before);
             match &mut self.inlining {
                 Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {
                     journal.declined(format_args!("only bodies with few slots are inlined: {}", broken.reason()));
@@ -169,22 +168,30 @@ impl Run<'_> {
         self.record.credit_time();
     }
 
-    /// A function that is not worth the passes still gets the cold marks that its counts call for.
+    fn counts(&self) -> &BlockCounts {
+        self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts)
+    }
+
+    /// A function that is not worth the passes still gets the cold marks that its counts call for, unless it hardly ran.
     fn is_worthwhile(&mut self, func: &mut Function, journal: &mut Journal, rows: &[&Row]) -> bool {
-        let usage = self.found.as_ref().map(|found| found.usage);
-        // What the embedder has said of a function is itself a sign of work.
-        let is_described =
-            !self.options.read_only.is_empty() || !self.hints.undef.lanes.is_empty() || !self.hints.noalias.is_empty();
         // However little a caller runs itself, a body that it inlines may be where the time goes.
         if self.options.everywhere == Some(true)
             || self.inlining.is_some_and(|inlining| inlining.has_body_for_any_callee(func))
-            || is_described && !usage.is_some_and(triage::is_negligible)
         {
             return true;
         }
+        let usage = self.found.as_ref().map(|found| found.usage);
+        if usage.is_some_and(triage::is_negligible) {
+            journal.start(TRIAGE);
+            journal.declined(format_args!("no pass runs: the function ran too little for its size"));
+            return false;
+        }
+        // What the embedder has said of a function is itself a sign of work.
+        if !self.options.read_only.is_empty() || !self.hints.undef.lanes.is_empty() || !self.hints.noalias.is_empty() {
+            return true;
+        }
         let pass = std::mem::replace(&mut journal.pass, TRIAGE);
-        let counts = self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts);
-        let mut outline = Ir::outline(func, std::mem::take(self.tables), counts);
+        let mut outline = Ir::outline(func, std::mem::take(self.tables), self.counts());
         let is_worthwhile = triage::is_worthwhile(&outline, usage, journal);
         self.record.credit_time();
         if !is_worthwhile {
@@ -227,11 +234,10 @@ impl Run<'_> {
         rows: &[&Row],
     ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
-        let counts = self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts);
-        let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), counts);
+        let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), self.counts());
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
         unit.inlining = self.inlining;
-        let mut outcome = Ok(());
+        let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
         } else {
@@ -245,7 +251,7 @@ impl Run<'_> {
                 self.follow_counts(&mut unit.ir, unit.journal, rows);
             }
             if self.found.is_some() && unit.journal.is_read() {
-                self.record.counts = unit.ir.block_counts();
+                new_counts = Some(unit.ir.block_counts());
             }
         }
         self.record.credit_cleanups(std::mem::take(&mut unit.journal.cleanups));
@@ -256,6 +262,9 @@ impl Run<'_> {
         *self.tables = unit.ir.finish(changed);
         if needs_trial && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa)) {
             outcome = Err(Stop::Broken(Broken::Lowering));
+        }
+        if let (Ok(()), Some(counts)) = (&outcome, new_counts) {
+            self.record.counts = counts;
         }
         self.record.credit_time();
         outcome
@@ -327,14 +336,10 @@ fn forwards_stores(pass: Pass) -> bool {
 }
 
 impl<'a> Record<'a> {
-    /// `names` are the passes in the order of the report.
-    pub fn new(names: impl Iterator<Item = &'static str>, verifier: Option<FlagsOrIsa<'a>>) -> Self {
-        let mut passes = Vec::<PassReport>::with_capacity(Pass::ALL.len() + 1);
-        for name in names {
-            if passes.iter().all(|pass| pass.name != name) {
-                passes.push(PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false });
-            }
-        }
+    /// `names` are the passes in the order of the report, each once.
+    pub fn new(names: &[&'static str], verifier: Option<FlagsOrIsa<'a>>) -> Self {
+        let entry = |&name| PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false };
+        let passes = names.iter().map(entry).collect();
         let clock = if cfg!(target_arch = "wasm32") { None } else { Some(Instant::now()) };
         Self { passes, work: 0, profile: None, counts: BlockCounts::default(), verifier, clock }
     }

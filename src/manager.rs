@@ -199,7 +199,7 @@ impl PassManager {
 
     /// Has every later run go by these counts, in place of guesses and of any earlier profile.
     ///
-    /// A function that never ran gets no passes, and one that ran little gets only cold marks. [`Report::profile`] says what
+    /// A function that never ran gets no passes, nor does one that hardly ran. [`Report::profile`] says what
     /// was found for each.
     pub fn use_profile(&mut self, profile: Profile) {
         self.options.profile = Some(profile);
@@ -245,12 +245,16 @@ impl PassManager {
             let passes = Pass::ALL.iter().filter(move |&&pass| (pass == Pass::Sweep) == last);
             passes.filter(|&&pass| self.selected.contains(pass)).map(|pass| pass.name())
         };
-        let closures = self.closures.iter().map(|closure| closure.0);
-        let names = inlining.map(|_| INLINE).into_iter().chain(names(false)).chain(closures).chain(names(true));
+        let mut entries: Vec<&str> = inlining.map(|_| INLINE).into_iter().chain(names(false)).collect();
+        for name in self.closures.iter().map(|closure| closure.0).chain(names(true)) {
+            if !entries.contains(&name) {
+                entries.push(name);
+            }
+        }
         let verifier =
             self.verify.then_some(FlagsOrIsa { flags: &self.flags, isa: self.isas.first().map(|isa| &**isa) });
         let mut run = Run {
-            record: Record::new(names, verifier),
+            record: Record::new(&entries, verifier),
             target: &self.target,
             isas: &self.isas,
             options: &self.options,

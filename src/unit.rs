@@ -64,7 +64,7 @@ impl<'a> Unit<'a> {
         journal: &'a mut Journal,
     ) -> Self {
         let noalias = Noalias::record(&ir, &hints.noalias);
-        let hoisted_in_input = hoisted_divisions(&ir);
+        let hoisted_in_input = if options.cold_calls_are_free { hoisted_divisions(&ir) } else { EntitySet::new() };
         Self { ir, target, options, hints, hoisted_in_input, noalias, inlining: None, journal }
     }
 }

@@ -149,6 +149,14 @@ fn counts_choose_the_cold_marks_and_a_function_that_never_ran_is_left_alone() {
 }
 
 #[test]
+fn a_function_that_hardly_ran_in_a_large_program_is_left_alone() {
+    let other = "function 0000000000000001 0000000000000001 9000 other\nran 1 1000000000\nend";
+    let folder = Folder::with(&[("a.clif", MIXED), ("p", &FORMAT_1.replace("\nend", &format!("\n{other}")))]);
+    let text = folder.output("opt a.clif --explain --profile p");
+    assert!(text.contains("ran too little") && !text.contains("block2 cold:"), "{text}");
+}
+
+#[test]
 fn an_arm_that_never_ran_is_a_side_exit_and_still_works() {
     let other_input = SIDE_EXIT.replace("100, 0) == 0x4072_c000_0000_0000", "1, 1) == 0x4000_0000_0000_0000");
     let folder = Folder::with(&[("a.clif", SIDE_EXIT), ("b.clif", &other_input)]);

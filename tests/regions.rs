@@ -225,3 +225,22 @@ fn unrelated_code_makes_no_loop_worse() {
     assert!(compared > 0, "no kernel has a loop without a call");
     assert!(failures.is_empty(), "{} loops got worse:\n{}", failures.len(), failures.join("\n\n"));
 }
+
+#[test]
+fn a_region_whose_time_is_in_calls_gets_no_passes() {
+    let is_changed = |calls: usize| {
+        let text = format!(
+            "function %f(i64) -> i64 {{
+                fn0 = %helper()
+            block0(v0: i64):
+                v1 = bitcast.f64 v0
+                v2 = bitcast.i64 v1
+                {}
+                return v2
+            }}",
+            "call fn0()\n".repeat(calls)
+        );
+        PassManager::new(&*support::isa("", support::AVX2)).run(&mut support::parse(&text)[0]).changed()
+    };
+    assert!(is_changed(1) && !is_changed(4));
+}

@@ -66,7 +66,9 @@ impl Key {
             for &param in func.dfg.block_params(block) {
                 walk.shape.add(type_code(func.ty(param)));
             }
-            for inst in func.layout.block_insts(block) {
+            let mut next = func.layout.first_inst(block);
+            while let Some(inst) = next {
+                next = func.layout.next_inst(inst);
                 walk.visit(inst);
             }
             for to in destinations(func, block) {

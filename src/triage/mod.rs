@@ -22,6 +22,8 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 /// A region is worth the passes if they may save one of its instructions in so many. Each region is then promised
 /// over 10%, for the 60% or more that the passes add to its function's compile time.
 const INSTRUCTIONS_PER_SAVING: u32 = 8;
+/// A call takes as long as so many instructions, with its arguments, its saves and the shortest of callees.
+const CALL: u32 = 16;
 /// A function this small gets the passes whatever it has, if it or its loops make no call. They take a few microseconds.
 const SMALL_LEAF: usize = 64;
 /// Saving and restoring five registers, or a few spills on a loop's chain, is 4% of so many instructions.
@@ -65,8 +67,11 @@ struct Tally {
     field_stores: u32,
     has_misplaced_exit: bool,
     floats: u32,
+    /// The blocks with a call that every run makes, and those with one that it may go round.
     usual_calls: u32,
     avoidable_calls: u32,
+    /// The calls that are no slow path, since they are usual, counted, or many in a row.
+    sure_calls: u32,
     /// Cold blocks that lead on to other code, and those of them with a call.
     slow_paths: u32,
     slow_calls: u32,
@@ -78,7 +83,7 @@ impl Tally {
     }
 
     fn seldom_calls(&self) -> bool {
-        self.usual_calls == 0 && self.avoidable_calls <= MOST_AVOIDABLE_CALLS
+        self.usual_calls == 0 && self.avoidable_calls.max(self.sure_calls) <= MOST_AVOIDABLE_CALLS
     }
 
     /// A call sees every field.
@@ -87,7 +92,7 @@ impl Tally {
     }
 
     fn is_worth(&self, savings: u32) -> bool {
-        savings * INSTRUCTIONS_PER_SAVING >= self.size.max(1)
+        savings * INSTRUCTIONS_PER_SAVING >= self.size.max(1) + CALL * self.sure_calls
     }
 
     fn is_clear(&self) -> bool {
@@ -110,10 +115,6 @@ struct Walk<'a, 'u> {
 
 /// `ir` is an [outline](Ir::outline).
 pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Journal) -> bool {
-    if usage.is_some_and(is_negligible) {
-        journal.declined(format_args!("no pass runs: the function ran too little for its size"));
-        return false;
-    }
     let usage = usage.filter(|&usage| counted::is_large(usage));
     if has_long_alias_chain(ir) {
         return true;
@@ -204,7 +205,7 @@ impl Walk<'_, '_> {
         let (ir, func, region) = (self.ir, self.func, self.ir.region_of(block));
         let (mut tally, is_warm) = (self.tallies[region], !ir.heat().is_cold(block));
         self.pass_arguments(block);
-        let mut has_call = false;
+        let mut calls = 0;
         let mut next = func.layout.last_inst(block);
         while let Some(inst) = next {
             next = func.layout.prev_inst(inst);
@@ -213,8 +214,9 @@ impl Walk<'_, '_> {
                 tally.size += 1;
                 signs::of_instruction(ir, region, inst, data, &mut tally);
             }
-            has_call |= data.opcode().is_call();
+            calls += u32::from(data.opcode().is_call());
         }
+        let has_call = calls > 0;
         tally.executed += f64::from(tally.size - self.tallies[region].size) * ir.heat().block(block);
         let leads_on = ir.outgoing(block).len() > 0;
         if !is_warm {
@@ -222,8 +224,12 @@ impl Walk<'_, '_> {
             tally.slow_calls += u32::from(leads_on && has_call);
         } else if has_call && ir.heat().block(block) >= USUAL_SHARE * ir.heat().block(region) {
             tally.usual_calls += 1;
+            tally.sure_calls += calls;
         } else {
             tally.avoidable_calls += u32::from(has_call);
+            if ir.count(block).is_some() || calls > MOST_AVOIDABLE_CALLS {
+                tally.sure_calls += calls;
+            }
         }
         if is_warm {
             signs::of_branch(ir, region, block, has_call, &mut tally);

@@ -114,7 +114,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     if let Some(folder) = &arguments.dump {
         eprintln!("writing CLIF to {}", folder.display());
         ["before", "after"].iter().try_for_each(|stage| std::fs::create_dir_all(folder.join(stage)))?;
-        compile(&Settings { dump: Some(folder.clone()), ..settings[settings.len() - 1].clone() })?;
+        let dumping = Settings { dump: Some(folder.clone()), ..settings[settings.len() - 1].clone() };
+        Side::compile(&bytes, dumping, false).with_context(|| module.display().to_string())?;
     }
 
     eprintln!("compiling {} without and with the passes", module.display());

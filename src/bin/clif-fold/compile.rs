@@ -36,8 +36,9 @@ pub fn run(options: &Options) -> Result<()> {
             let manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
             manager.explain(options.selection.profile.is_some())
         };
-        // The second changes nothing, and so reports the counts of the input.
-        let (mut manager, mut idle) = (new_manager(), new_manager().rewrite_limit(0));
+        let mut manager = new_manager();
+        // It changes nothing, and so reports the counts of the input.
+        let mut idle = None;
         let inliner = options.selection.inliner(section);
         for unit in &section.units {
             let (folded, report) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
@@ -59,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
             writeln!(text, "; {name} on {triple}: {}", counts([&stock, &ours]))?;
             let mut block_counts = <[LoweredCounts; 2]>::default();
             if report.profile() == Some(ProfileMatch::Counted) {
-                let (_, of_input) = fold(&mut idle, None, unit, isa)?;
+                let (_, of_input) = fold(idle.get_or_insert_with(|| new_manager().rewrite_limit(0)), None, unit, isa)?;
                 block_counts = [
                     lowered_counts::of_listing(&stock.0, &stock_context.func, of_input.counts()),
                     lowered_counts::of_listing(&ours.0, &our_context.func, report.counts()),

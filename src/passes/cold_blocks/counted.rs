@@ -53,12 +53,10 @@ pub(crate) fn follow_counts(ir: &mut Ir<'_>, journal: &mut Journal) {
 }
 
 fn explain_loops(ir: &Ir<'_>, journal: &mut Journal) {
-    let mut headers: Vec<Block> = ir.loops().headers.clone();
-    headers.retain(|&header| ir.count(header).is_some() && !ir.heat().is_cold(header));
-    headers.sort_by(|&a, &b| ir.heat().block(b).total_cmp(&ir.heat().block(a)));
-    for header in headers.into_iter().take(LOOPS_SHOWN) {
-        let count = ir.heat().block(header) * ir.calls();
-        journal.counted(format_args!("the loop at {header} is hot: it ran {count:.0} iterations"));
+    let loops = ir.regions().into_iter().filter(|region| region.is_loop && ir.count(region.start).is_some());
+    for region in loops.take(LOOPS_SHOWN) {
+        let count = ir.heat().block(region.start) * ir.calls();
+        journal.counted(format_args!("{region} is hot: it ran {count:.0} iterations"));
     }
 }
 

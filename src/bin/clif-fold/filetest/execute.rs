@@ -70,7 +70,7 @@ pub fn run(
     may_emulate: bool,
     tally: &mut Tally,
 ) -> Result<()> {
-    run_lines(section, functions, isa, may_emulate, &String::new, tally).map(drop)
+    run_lines(section, &RunLine::all(section)?, functions, isa, may_emulate, &String::new, tally).map(drop)
 }
 
 /// Runs functions that `profiler` has instrumented for this host.
@@ -81,23 +81,24 @@ pub fn train(
     profiler: &Profiler,
     tally: &mut Tally,
 ) -> Result<Profile> {
+    let lines = RunLine::all(section)?;
     // Such a section may name functions that exist only in its own JIT.
-    if RunLine::all(section)?.is_empty() {
+    if lines.is_empty() {
         return Ok(Profile::new());
     }
-    Ok(run_lines(section, functions, isa, false, &|| profiler.profile().to_string(), tally)?.parse()?)
+    Ok(run_lines(section, &lines, functions, isa, false, &|| profiler.profile().to_string(), tally)?.parse()?)
 }
 
 /// `last_words` is called after the lines, in the process that has run them. This returns what it said.
 fn run_lines(
     section: &Section<'_>,
+    lines: &[RunLine],
     functions: Vec<Function>,
     isa: &OwnedTargetIsa,
     may_emulate: bool,
     last_words: &dyn Fn() -> String,
     tally: &mut Tally,
 ) -> Result<String> {
-    let (lines, mut said) = (RunLine::all(section)?, String::new());
     let architecture = isa.triple().architecture;
     let prepare = |module: &mut dyn Module| {
         let ids = link::define_all(module, functions, section.data.iter().filter_map(Data::symbol), |_| {})?;
@@ -123,20 +124,22 @@ fn run_lines(
     };
     if link::is_pulley(&**isa) && link::imports_a_function(section.units.iter().map(|unit| &unit.func)) {
         tally.skip(lines.len(), "Pulley cannot call the C library".to_owned());
-        return Ok(said);
+        return Ok(String::new());
     }
     let outcome = match missing_from_host(&**isa)? {
-        None => panics::catch(|| natively(&**isa, prepare, last_words, &mut said)),
-        Some(_) if may_emulate && emulate::supports(&**isa) => panics::catch(|| emulate::run(&**isa, prepare)),
+        None => panics::catch(|| natively(&**isa, prepare, last_words)),
+        Some(_) if may_emulate && emulate::supports(&**isa) => {
+            panics::catch(|| Ok((emulate::run(&**isa, prepare)?, String::new())))
+        }
         Some(missing) => {
             tally.skip(lines.len(), format!("this host lacks {missing}"));
-            return Ok(said);
+            return Ok(String::new());
         }
     };
-    let calls =
+    let (calls, said) =
         outcome.flatten().with_context(|| format!("{}: `test run` for {architecture}", section.units[0].place))?;
     let mut calls = calls.into_iter();
-    for line in &lines {
+    for line in lines {
         let Some((_, slots)) = calls.next() else { bail!("{}: `{}` trapped", line.place, line.command) };
         let results = section.units[line.callee].func.signature.returns.iter().zip(slots).map(|(result, slot)| {
             let read = if is_little(&**isa, result.value_type) {
@@ -175,17 +178,16 @@ fn missing_from_host(isa: &dyn TargetIsa) -> Result<Option<String>> {
     Ok(lacking.map(|(flag, _)| flag.name.to_owned()))
 }
 
-/// Returns the calls that came before any trap.
+/// Returns the calls that came before any trap, and the last words.
 fn natively(
     isa: &dyn TargetIsa,
     prepare: impl FnOnce(&mut dyn Module) -> Result<Vec<Call>>,
     last_words: &dyn Fn() -> String,
-    said: &mut String,
-) -> Result<Vec<Call>> {
+) -> Result<(Vec<Call>, String)> {
     let mut module = link::jit_module(link::for_host(isa)?);
     let mut calls = prepare(&mut module)?;
     module.finalize_definitions()?;
-    let mut results = traps::until_trap(calls.len() + 1, |index| {
+    let results = traps::until_trap(calls.len() + 1, |index| {
         let Some((trampoline, slots)) = calls.get_mut(index) else { return last_words().into_bytes() };
         let code = module.get_finalized_function(*trampoline);
         // SAFETY: a trampoline has this signature, and has a slot for each argument and result. What it calls is
@@ -201,14 +203,12 @@ fn natively(
     })?;
     // SAFETY: every call has returned.
     unsafe { module.free_memory() };
-    if results.len() > calls.len() {
-        *said = String::from_utf8(results.remove(calls.len()))?;
-    }
+    let said = String::from_utf8(results.get(calls.len()).cloned().unwrap_or_default())?;
     calls.truncate(results.len());
     for ((_, slots), bytes) in calls.iter_mut().zip(results) {
         *slots = bytes.as_chunks().0.iter().copied().map(Slot).collect();
     }
-    Ok(calls)
+    Ok((calls, said))
 }
 
 fn trampoline(module: &mut dyn Module, callee: FuncId, signature: &Signature) -> Result<FuncId> {
