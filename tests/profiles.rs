@@ -9,6 +9,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use fastrand::Rng;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -169,6 +170,18 @@ fn an_arm_that_never_ran_is_a_side_exit_and_still_works() {
     };
     assert_eq!((copies_of_arm("p"), copies_of_arm("both")), (1, 2));
     assert!(folder.output("test a.clif b.clif --profile p").contains("2 files passed"));
+}
+
+#[test]
+fn a_fallback_that_never_runs_gets_no_count() {
+    let folder = Folder::with(&[("a.clif", SIDE_EXIT)]);
+    folder.output("profile a.clif -o p");
+    let mut passes = PassManager::new(&*support::isa("", support::AVX2)).explain(true);
+    passes.use_profile(folder.read("p").parse().unwrap());
+    let mut func = support::parse(SIDE_EXIT).remove(1);
+    let report = passes.run(&mut func);
+    let counts: BTreeSet<u64> = func.layout.blocks().filter_map(|block| report.counts().get(block)).collect();
+    assert_eq!(counts, BTreeSet::from([0, 1, 100]), "{func}");
 }
 
 #[test]

@@ -53,7 +53,11 @@ impl Ir<'_> {
 
     /// For a copy that takes only a small part of what its model ran.
     pub fn forget_count(&mut self, block: Block) {
-        self.priors[block].count = None;
+        self.set_count(block, None);
+    }
+
+    pub fn set_count(&mut self, block: Block, count: Option<f64>) {
+        self.priors[block].count = count;
         self.tables.heat.invalidate();
     }
 

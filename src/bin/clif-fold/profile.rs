@@ -2,7 +2,7 @@
 
 use crate::filetest::{self, Tally};
 use crate::input::{LENIENT_SETTINGS, Source, Unit};
-use crate::output;
+use crate::{output, panics};
 use anyhow::{Result, ensure};
 use clif_fold::{PassManager, Profile, ProfileMatch, Profiler, Report};
 use std::collections::BTreeMap;
@@ -32,7 +32,8 @@ pub fn run(options: &Options) -> Result<()> {
             for unit in &section.units {
                 let mut func = unit.func.clone();
                 let hints = unit.hints.clone().reference(filetest::name_by_position(functions.len()));
-                passes.instrument(&mut func, &hints, &profiler)?;
+                // It may compile the function on trial.
+                panics::catch(|| passes.instrument(&mut func, &hints, &profiler))??;
                 functions.push(func);
             }
             profile.merge(&filetest::train(section, functions, isa, &profiler, &mut tally)?);

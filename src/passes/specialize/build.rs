@@ -12,7 +12,7 @@
 
 use super::class::Class;
 use super::gate::{self, Gate};
-use super::plan::Plan;
+use super::plan::{Counts, Plan};
 use crate::host::{Inspect, Map, Set};
 use crate::ir::{Edge, Guess, Ir};
 use crate::transform::{Copier, Route};
@@ -28,7 +28,7 @@ pub(super) fn fast_copy(
     feeders: &EntitySet<Value>,
     offset_params: &mut Vec<(Value, u64)>,
 ) -> Gate {
-    let header = plan.header;
+    let (header, counts) = (plan.header, plan.counts);
     // Copying the loop before this one may have added entries.
     let back_edges: Set<Edge> = plan.back_edges.iter().copied().collect();
     let entries: Vec<Edge> = ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect();
@@ -53,11 +53,12 @@ pub(super) fn fast_copy(
     }
     let copy_of = |ir: &Ir<'_>, edge| copier.edge(ir, edge).expect("the edge is a part of the trace");
     for (edge, value, class) in guard_points {
-        let point = Point { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch, feeders };
+        let point =
+            Point { original: ir[edge].to, fast: copier.block(ir[edge].to), origin: ir[edge].branch, feeders, counts };
         let start = point.guards(ir, &[], &[(copier.value(value), class)], &mut side_exits);
         ir.redirect(copy_of(ir, edge), start);
     }
-    let top = Point { original: header, fast: copier.block(header), origin, feeders };
+    let top = Point { original: header, fast: copier.block(header), origin, feeders, counts };
     for (edge, guards) in &plan.on_back_edges {
         let edge = copy_of(ir, *edge);
         let args: Vec<Value> = ir.edge_args(edge).flatten().collect();
@@ -78,7 +79,10 @@ pub(super) fn fast_copy(
     }
     ir.set_guess(top.fast, Guess::FastCopy);
     ir.set_guess(block, Guess::Gate);
-    ir.forget_count(block);
+    ir.set_count(block, counts.map(|counts| counts.gate));
+    if counts.is_some() {
+        ir.set_odds(ir.edge_from(block, 0), 0.0, 1.0);
+    }
     offset_params.extend(plan.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)));
     Gate { block, fast: top.fast, side_exits, size: plan.body.len(), test, step }
 }
@@ -123,6 +127,7 @@ struct Point<'a> {
     /// The instruction whose source location the guards take.
     origin: Inst,
     feeders: &'a EntitySet<Value>,
+    counts: Option<Counts>,
 }
 
 impl Point<'_> {
@@ -140,6 +145,9 @@ impl Point<'_> {
             let mut at = ir.at_end(block, self.origin);
             let is_other = class.test(&mut at, value);
             at.brif(is_other, [(failed, &[]), (next, &[])]);
+            if let Some(Counts { failures, .. }) = self.counts {
+                ir.set_odds(ir.edge_from(block, 0), failures, 1.0 - failures);
+            }
             block = next;
         }
         let classes: Map<Value, Class> = checks.iter().copied().collect();

@@ -17,6 +17,8 @@ const FEWEST_TESTS: f64 = 1.0;
 /// Beside calls, a test saved is worth little, and a callee's result is the likeliest value to change type. A loop with two
 /// tests and one such call ran at 0.9x with a copy, and 1.1x without.
 const CALLS_PER_TEST: usize = 3;
+/// The first call also takes the floats out of their registers. With four tests and one call, a copy ran at 0.8x.
+const TESTS_FOR_FIRST_CALL: usize = 3;
 /// Each branch that a copy keeps is more for Cranelift to compile, and each side exit adds merges to the original. So a
 /// copy may keep this many, and two more for each three that it saves. That admits the boxed loops that gain 3x, and leaves
 /// out those of WrenLift's n-body, which gain nothing.
@@ -48,6 +50,16 @@ pub(super) struct Plan {
     pub on_back_edges: Vec<(Edge, Vec<(Value, Class)>)>,
     /// The parameters that hold a float plus an offset.
     pub offset_params: Vec<(Value, u64)>,
+    pub counts: Option<Counts>,
+}
+
+/// What a profile says of the blocks that a copy adds.
+#[derive(Clone, Copy)]
+pub(super) struct Counts {
+    /// It runs on entry, and after each slow iteration.
+    pub gate: f64,
+    /// The share of its runs in which a guard fails. Together they take over the exits of the tests that they decide.
+    pub failures: f64,
 }
 
 impl Plan {
@@ -72,6 +84,7 @@ impl Plan {
             within: Vec::new(),
             on_back_edges: Vec::new(),
             offset_params: offset_params(ir, facts, &trace),
+            counts: None,
         };
         let repeated = plan.place_guards(ir, facts, &trace)?;
         let mut exits_per_iteration = 0.0;
@@ -87,7 +100,7 @@ impl Plan {
         }
         let warm = trace.blocks.iter().filter(|&&block| !ir.heat().is_cold(block));
         let calls = warm.flat_map(|&block| ir.insts(block)).filter(|&inst| ir.opcode(inst).is_call()).count();
-        let fewest_tests = FEWEST_TESTS + calls.div_ceil(CALLS_PER_TEST) as f64;
+        let fewest_tests = FEWEST_TESTS + (TESTS_FOR_FIRST_CALL * calls.min(1) + calls / CALLS_PER_TEST) as f64;
         if exits_per_iteration <= fewest_tests
             || plan.side_exits.len() - trace.unused.len() <= plan.within.len() + repeated
         {
@@ -102,7 +115,26 @@ impl Plan {
         }
         plan.prove(ir, facts, &trace);
         plan.blocks = trace.blocks;
+        plan.counts = plan.counts(ir);
         Ok(plan)
+    }
+
+    fn counts(&self, ir: &Ir<'_>) -> Option<Counts> {
+        if !ir.has_edge_counts() {
+            return None;
+        }
+        let iterations = ir.count(self.header)?.max(1.0);
+        let (mut slow, mut decided) = (0.0, 0.0);
+        for edge in self.blocks.iter().flat_map(|&block| ir.outgoing(block)) {
+            if self.side_exits.contains(&edge) {
+                let count = ir.heat().edge(edge) * ir.calls();
+                slow += count;
+                decided += if self.impossible.contains(&edge) { count } else { 0.0 };
+            }
+        }
+        let entries = iterations / ir.counted_trips(self.header)?.max(1.0);
+        let guards = (self.on_entry.len() + self.within.len()).max(1) as f64;
+        Some(Counts { gate: entries + slow.min(iterations), failures: (decided / guards / iterations).min(1.0) })
     }
 
     /// Says how many guards each iteration is expected to repeat on its back edge.
