@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench compile_time -- DIR...` reads each DIR/before, as `examples/wasmtime/compare --dump DIR`
 //! writes it, and goes by DIR/profile if there is one. With no folder, it uses the kernels. `--profile` runs the passes
-//! alone, for `perf record`.
+//! alone, for `perf record`. With `--inline`, named functions are inlined, and the time includes keeping their bodies.
 
 #[path = "../examples/common/ratio.rs"]
 mod ratio;
@@ -13,7 +13,7 @@ use clif_fold::cranelift_codegen::Context;
 use clif_fold::cranelift_codegen::control::ControlPlane;
 use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::isa::TargetIsa;
-use clif_fold::{PassManager, Profile};
+use clif_fold::{Hints, Inliner, PassManager, Profile, Report};
 use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -54,24 +54,42 @@ impl Program {
 struct Compiler {
     context: Context,
     passes: Option<PassManager>,
+    inliner: Option<Inliner>,
 }
 
 impl Compiler {
     fn new(program: &Program, isa: &dyn TargetIsa, with_passes: bool) -> Self {
-        Self { context: Context::new(), passes: with_passes.then(|| program.passes(isa)) }
+        let mut inliner = (with_passes && has_flag("--inline")).then(Inliner::new);
+        if let Some(inliner) = &mut inliner {
+            program.functions.iter().for_each(|func| offer(inliner, func));
+        }
+        Self { context: Context::new(), passes: with_passes.then(|| program.passes(isa)), inliner }
+    }
+
+    fn run_passes(&mut self) -> Option<Report> {
+        let (passes, func) = (self.passes.as_mut()?, &mut self.context.func);
+        let Some(inliner) = &mut self.inliner else { return Some(passes.run(func)) };
+        offer(inliner, func);
+        Some(passes.run_inlining(func, &Hints::new(), inliner))
     }
 
     fn compile(&mut self, func: &Function, isa: &dyn TargetIsa) -> Sample {
         self.context.clear();
         self.context.func.clone_from(func);
         let start = Instant::now();
-        if let Some(passes) = &mut self.passes {
-            passes.run(&mut self.context.func);
-        }
+        self.run_passes();
         let passes = start.elapsed().as_secs_f64();
         let bytes = self.context.compile(isa, &mut ControlPlane::default()).unwrap().code_buffer().len();
         Sample { passes, total: start.elapsed().as_secs_f64(), bytes }
     }
+}
+
+fn offer(inliner: &mut Inliner, func: &Function) {
+    inliner.add_named(func.name.to_string().trim_start_matches('%'), func);
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|arg| arg == flag)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -136,13 +154,13 @@ fn main() {
     );
     for folder in folders {
         let program = Program::read(&folder);
-        if std::env::args().any(|arg| arg == "--profile") {
-            let (mut passes, mut seconds) = (program.passes(&*isa), std::collections::BTreeMap::new());
-            for report in (0..20).flat_map(|_| &program.functions).map(|func| passes.run(&mut func.clone())) {
-                report
-                    .passes()
-                    .iter()
-                    .for_each(|pass| *seconds.entry(pass.name).or_insert(0.0) += pass.time.as_secs_f64() / 20.0);
+        if has_flag("--profile") {
+            let (mut compiler, mut seconds) = (Compiler::new(&program, &*isa, true), std::collections::BTreeMap::new());
+            for func in (0..20).flat_map(|_| &program.functions) {
+                compiler.context.func.clone_from(func);
+                for pass in compiler.run_passes().expect("it has passes").passes() {
+                    *seconds.entry(pass.name).or_insert(0.0) += pass.time.as_secs_f64() / 20.0;
+                }
             }
             println!("{seconds:.4?}");
             continue;

@@ -2,17 +2,19 @@
 
 use crate::BlockCounts;
 use crate::analysis::forwarding::{Hazard, Repeat, analyze};
-use crate::analysis::observed::Effect;
+use crate::analysis::observed::{Effect, slot_accesses};
+use crate::analysis::slow_paths;
 use crate::analysis::waits::looks_for_change;
 use crate::hints::Base;
 use crate::host::{Access, Flags, Inspect, Map, Set, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Type};
 
-/// The largest body that is kept, by [`size_of`].
-const LARGEST: usize = 400;
+/// The largest body that is kept, by [`size_of`]. Of one this large, only the start is ever inlined.
+const LARGEST: usize = 1500;
 /// So many operands, block arguments or table entries count as one more instruction.
 const ITEMS_PER_INSTRUCTION: usize = 8;
 
@@ -24,35 +26,47 @@ pub(crate) struct Body {
     pub written: Function,
     /// In reverse postorder.
     pub blocks: Vec<Block>,
-    size: usize,
-    /// How many of its instructions get a copy of the call's stack map or debug tags.
-    pub observers: usize,
+    pub notes: SecondaryMap<Block, Notes>,
     pub frame_bytes: u64,
     /// About how many integers it holds at once.
     pub most_live: usize,
     /// Whether Cranelift may merge accesses in one of its loops. Inside a loop that waits, the copy's are kept apart.
     pub has_repeats_in_loop: bool,
+    pub has_irreducible_loop: bool,
     /// Whether it has an operation that x86-64 or aarch64 may not lower.
     pub may_fail_to_lower: bool,
+}
+
+/// What decides whether one block of a body is inlined.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Notes {
+    pub size: usize,
+    /// How many of its instructions get a copy of the call's stack map or debug tags.
+    pub observers: usize,
+    /// Whether a caller could tell that it has run, other than by a trap.
+    pub has_effect: bool,
+    pub is_header: bool,
+    /// Whether it is marked cold, or looks like a slow path.
+    pub is_slow: bool,
 }
 
 impl Body {
     /// `None` if it is too large, or would not do the same in another frame, or would be slower there.
     pub fn new(func: &Function) -> Option<Self> {
-        let size = size_of(func)?;
-        if !is_movable(func) || version::count_legacy_instructions(func) > 0 || limits::exhausted(func).is_some() {
+        if !is_small(func)
+            || !is_movable(func)
+            || version::count_legacy_instructions(func) > 0
+            || limits::exhausted(func).is_some()
+        {
             return None;
         }
         let (written, mut func) = (func.clone(), func.clone());
         let (mut ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
-        let mut observers = 0;
-        for inst in blocks.iter().flat_map(|&block| ir.insts(block)) {
-            if !can_be_imported(&ir, inst) {
-                return None;
-            }
-            observers += usize::from(ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst));
+        if !blocks.iter().flat_map(|&block| ir.insts(block)).all(|inst| can_be_imported(&ir, inst)) {
+            return None;
         }
+        let notes = take_notes(&ir);
         if loop_needs_promises(&ir) {
             return None;
         }
@@ -60,7 +74,7 @@ impl Body {
         let is_in_loop = |repeat: &Repeat| ir.loops().depth(ir.block_of(repeat.access)) > 0;
         let has_repeats_in_loop =
             !ir.loops().headers.is_empty() && analyze(&ir, |_| false).repeats.iter().any(is_in_loop);
-        let most_live = most_live(&ir);
+        let (most_live, has_irreducible_loop) = (most_live(&ir), ir.loops().irreducible);
         ir.finish(true);
         let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
         let frame_bytes = limits::frame_bytes(func.sized_stack_slots.values()) + limits::outgoing_bytes(&func, insts);
@@ -69,19 +83,19 @@ impl Body {
             func,
             written,
             blocks,
-            size,
-            observers,
+            notes,
             frame_bytes,
             most_live,
             has_repeats_in_loop,
+            has_irreducible_loop,
             may_fail_to_lower,
         })
     }
+}
 
-    /// What the caller grows by, if the body replaces this call.
-    pub fn size_at(&self, ir: &Ir<'_>, call: Inst) -> usize {
-        self.size + self.observers * notes_on(ir, call) / ITEMS_PER_INSTRUCTION
-    }
+/// What the caller grows by, if each of so many observers gets the call's stack map and debug tags.
+pub(crate) fn size_of_notes(func: &Function, call: Inst, observers: usize) -> usize {
+    observers * notes_on(func, call) / ITEMS_PER_INSTRUCTION
 }
 
 /// How many stack map entries and debug tags an instruction has.
@@ -89,18 +103,46 @@ fn notes_on(func: &Function, inst: Inst) -> usize {
     func.dfg.user_stack_map_entries(inst).map_or(0, <[_]>::len) + func.debug_tags.get(inst).len()
 }
 
-/// The number of instructions, with long lists counted too; `None` if that is zero or too large.
-fn size_of(func: &Function) -> Option<usize> {
-    let (dfg, mut size) = (&func.dfg, 0);
+/// One, with long lists counted too. Its block arguments must be those of the function.
+fn size_of(func: &Function, inst: Inst) -> usize {
+    let dfg = &func.dfg;
+    let destinations = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+    let items = destinations.len() + dfg.inst_values(inst).count() + dfg.inst_results(inst).len();
+    1 + (items + notes_on(func, inst)) / ITEMS_PER_INSTRUCTION
+}
+
+fn is_small(func: &Function) -> bool {
+    let mut size = 0;
     for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-        let destinations = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
-        let items = destinations.len() + dfg.inst_values(inst).count() + dfg.inst_results(inst).len();
-        size += 1 + (items + notes_on(func, inst)) / ITEMS_PER_INSTRUCTION;
+        size += size_of(func, inst);
         if size > LARGEST {
-            return None;
+            return false;
         }
     }
-    (size > 0).then_some(size)
+    size > 0
+}
+
+fn take_notes(ir: &Ir<'_>) -> SecondaryMap<Block, Notes> {
+    let (mut all, slow, slots) = (SecondaryMap::<Block, Notes>::new(), slow_paths::find(ir), slot_accesses(ir));
+    let mut private = EntitySet::new();
+    let unobserved = slots.values().filter(|slot| slot.observed.is_none());
+    private.extend(unobserved.flat_map(|slot| &slot.touches).map(|touch| touch.inst));
+    for &block in ir.blocks() {
+        let notes = &mut all[block];
+        (notes.is_header, notes.is_slow) = (ir.loops().is_header(block), slow.contains(block));
+        for inst in ir.insts(block) {
+            let is_observer = ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst);
+            notes.size += size_of(ir, inst);
+            notes.observers += usize::from(is_observer);
+            notes.has_effect |= is_observer
+                || match Effect::of(ir, inst) {
+                    Effect::None | Effect::Trap => false,
+                    Effect::Access(_, access) => access.stored.is_some() && !private.contains(inst),
+                    Effect::Anything => true,
+                };
+        }
+    }
+    all
 }
 
 /// Takes the blocks for one straight line, and leaves out the parameters of merges.
@@ -140,7 +182,7 @@ fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
 }
 
 /// Whether Cranelift saves a load in one of the body's loops by promises that a copy loses: `can_move`, or regions.
-fn loop_needs_promises(ir: &Ir<'_>) -> bool {
+pub(crate) fn loop_needs_promises(ir: &Ir<'_>) -> bool {
     if ir.loops().headers.is_empty() {
         return false;
     }

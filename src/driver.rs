@@ -6,10 +6,10 @@ use crate::journal::Journal;
 use crate::machine::Target;
 use crate::pass::PassSet;
 use crate::passes::{self, Scratch};
-use crate::profile::Found;
+use crate::profile::{Found, UsualTarget};
 use crate::rule::Rule;
 use crate::safeguards::{Broken, Reliances, frame, lowering};
-use crate::schedule::{FINISH, FOLDS, Row, When};
+use crate::schedule::{FINISH, FOLDS, INLINED, Row, When};
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Unit};
 use crate::{BlockCounts, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
@@ -86,13 +86,10 @@ impl Run<'_> {
 
     /// Runs some rows. If the safeguards refuse the result, it tries again with less, or leaves the input.
     fn stage(&mut self, func: &mut Function, journal: &mut Journal, tables: &[&'static [Row]]) -> Result<(), Fault> {
-        let mut rows: Vec<&Row> =
-            tables.iter().copied().flatten().filter(|row| self.selected.contains(row.0)).collect();
-        match (self.inlining, rows.first()) {
-            (Some(_), _) => journal.start(INLINE),
-            (None, Some(first)) => journal.start(first.0.name()),
-            (None, None) => return Ok(()),
-        }
+        let is_wanted = |row: &&Row| row.pass.map_or(self.inlining.is_some(), |pass| self.selected.contains(pass));
+        let mut rows: Vec<&Row> = tables.iter().copied().flatten().filter(is_wanted).collect();
+        let Some(first) = rows.first() else { return Ok(()) };
+        journal.start(if self.inlining.is_some() { INLINE } else { name_of(first) });
         if func.layout.entry_block().is_none() {
             return Ok(());
         }
@@ -117,7 +114,7 @@ impl Run<'_> {
                 Err(Stop::Fault(fault)) => return Err(fault),
                 Err(Stop::Broken(broken)) => broken,
             };
-            let has_inlined = journal.by_rule[Rule::InlineCall as usize] > 0;
+            let has_inlined = INLINED.iter().any(|&rule| journal.by_rule[rule as usize] > 0);
             func.clone_from(&input);
             *journal = journal_before;
             self.record.forget_rewrites_since(&passes_before);
@@ -129,11 +126,12 @@ impl Run<'_> {
                 Some(_) if has_inlined => {
                     journal.declined(format_args!("nothing is inlined: {}", broken.reason()));
                     self.inlining = None;
+                    rows.retain(|row| row.pass.is_some());
                 }
                 // A constant has probably reached the guard through memory.
-                _ if broken == Broken::SpectreGuard && rows.iter().any(|row| forwards_stores(row.0)) => {
+                _ if broken == Broken::SpectreGuard && rows.iter().any(|row| forwards_stores(row)) => {
                     journal.declined(format_args!("all memory stays as it is: {}", broken.reason()));
-                    rows.retain(|row| !forwards_stores(row.0));
+                    rows.retain(|row| !forwards_stores(row));
                 }
                 _ => {
                     journal.declined(format_args!("the function is left alone: {}", broken.reason()));
@@ -168,6 +166,10 @@ impl Run<'_> {
         self.record.credit_time();
     }
 
+    fn usual_targets(&self, func: &Function) -> Vec<UsualTarget> {
+        self.found.as_ref().map_or_else(Vec::new, |found| found.usual_targets(func, &self.options.symbols))
+    }
+
     fn counts(&self) -> &BlockCounts {
         self.found.as_ref().map_or(&self.hints.counts, |found| &found.counts)
     }
@@ -190,6 +192,9 @@ impl Run<'_> {
         if !self.options.read_only.is_empty() || !self.hints.undef.lanes.is_empty() || !self.hints.noalias.is_empty() {
             return true;
         }
+        if passes::calls::has_tail_call_of_itself(func, self.hints) || !self.usual_targets(func).is_empty() {
+            return true;
+        }
         let pass = std::mem::replace(&mut journal.pass, TRIAGE);
         let mut outline = Ir::outline(func, std::mem::take(self.tables), self.counts());
         let is_worthwhile = triage::is_worthwhile(&outline, usage, journal);
@@ -205,7 +210,7 @@ impl Run<'_> {
 
     /// Marks come last, so that no pass or safeguard can take them for the front end's.
     fn follow_counts(&mut self, ir: &mut Ir<'_>, journal: &mut Journal, rows: &[&Row]) {
-        if self.found.is_none() || !rows.iter().any(|row| row.0 == Pass::ColdBlocks) {
+        if self.found.is_none() || !rows.iter().any(|row| row.pass == Some(Pass::ColdBlocks)) {
             return;
         }
         journal.start(Pass::ColdBlocks.name());
@@ -234,9 +239,11 @@ impl Run<'_> {
         rows: &[&Row],
     ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
+        let usual_targets = self.usual_targets(func);
         let (ir, unreachable) = Ir::new(func, std::mem::take(self.tables), self.counts());
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
         unit.inlining = self.inlining;
+        unit.usual_targets = usual_targets;
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
@@ -271,34 +278,34 @@ impl Run<'_> {
     }
 
     fn on_unit(&mut self, unit: &mut Unit<'_>, reliances: &mut Reliances<'_>, rows: &[&Row]) -> Result<(), Fault> {
-        if self.inlining.is_some() {
-            self.one_pass(unit, reliances, INLINE, |unit, _| passes::inline::run(unit))?;
-        }
-        if !rows.is_empty() {
+        let has_passes = rows.iter().any(|row| row.pass.is_some());
+        if has_passes {
             lowering::scalarize_fragile_operations(unit);
         }
-        // For each pass, what has changed the function since it last ran.
-        let mut changed_since = [PassSet::NONE; Pass::ALL.len()];
-        let mut fired_before = [unit.journal.by_rule; Pass::ALL.len()];
-        for &&Row(pass, ref when, run) in rows {
-            let has_fired =
-                |&rule: &Rule| unit.journal.by_rule[rule as usize] > fired_before[pass as usize][rule as usize];
-            let is_due = match *when {
+        // For each pass and then for inlining, what has changed the function since it last ran.
+        let mut changed_since = [PassSet::NONE; Pass::ALL.len() + 1];
+        let mut fired_before = [unit.journal.by_rule; Pass::ALL.len() + 1];
+        for row in rows {
+            let own = row.pass.map_or(Pass::ALL.len(), |pass| pass as usize);
+            let has_fired = |&rule: &Rule| unit.journal.by_rule[rule as usize] > fired_before[own][rule as usize];
+            let is_due = match row.when {
                 When::Always => true,
-                When::After(others) => others.iter().any(|&other| changed_since[pass as usize].contains(other)),
+                When::After(others) => others.iter().any(|&other| changed_since[own].contains(other)),
                 When::Fired(rules) => rules.iter().any(has_fired),
             };
             if !is_due {
                 continue;
             }
-            self.one_pass(unit, reliances, pass.name(), run)?;
+            self.one_pass(unit, reliances, name_of(row), row.run)?;
             if unit.journal.rewrites > 0 {
-                for passes in &mut changed_since {
-                    passes.insert(pass);
+                match row.pass {
+                    Some(pass) => changed_since.iter_mut().for_each(|passes| passes.insert(pass)),
+                    None if has_passes => lowering::scalarize_fragile_operations(unit),
+                    None => {}
                 }
             }
-            changed_since[pass as usize] = PassSet::NONE;
-            fired_before[pass as usize] = unit.journal.by_rule;
+            changed_since[own] = PassSet::NONE;
+            fired_before[own] = unit.journal.by_rule;
         }
         Ok(())
     }
@@ -331,8 +338,12 @@ impl Run<'_> {
     }
 }
 
-fn forwards_stores(pass: Pass) -> bool {
-    matches!(pass, Pass::Slots | Pass::Memory)
+fn name_of(row: &Row) -> &'static str {
+    row.pass.map_or(INLINE, Pass::name)
+}
+
+fn forwards_stores(row: &Row) -> bool {
+    matches!(row.pass, Some(Pass::Slots | Pass::Memory))
 }
 
 impl<'a> Record<'a> {

@@ -2,7 +2,7 @@
 
 use crate::bodies::{Bodies, Body};
 use crate::hints::Base;
-use crate::rule::Rule;
+use crate::schedule::INLINED;
 use crate::{Hints, PassManager};
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::{CodegenResult, Context};
@@ -64,11 +64,12 @@ impl Inliner {
         self.remember(Base::Named(name.to_owned()), Body::new(body));
     }
 
-    pub(crate) fn remember(&mut self, name: Base, body: Option<Body>) {
+    /// Returns the body that it had.
+    pub(crate) fn remember(&mut self, name: Base, body: Option<Body>) -> Option<Body> {
         match body {
             Some(body) => self.bodies.insert(name, body),
             None => self.bodies.remove(&name),
-        };
+        }
     }
 
     /// Inlines into the context's verified function, and says at how many calls. Run the passes afterwards.
@@ -92,7 +93,7 @@ impl Inliner {
     /// None at present.
     pub fn inline_with(&self, context: &mut Context, hints: &mut Hints) -> CodegenResult<usize> {
         let report = PassManager::without_isa().run_inlining(&mut context.func, hints, self);
-        let count = report.by_rule[Rule::InlineCall as usize] as usize;
+        let count = INLINED.iter().map(|&rule| report.by_rule[rule as usize] as usize).sum();
         if count > 0 {
             hints.noalias.clear();
         }

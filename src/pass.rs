@@ -44,11 +44,14 @@ pub enum Pass {
     Idioms,
     /// Keeps fields behind a pointer in registers, and drops the stores that nothing can see.
     Memory,
+    /// Makes indirect calls direct, and a function's tail calls of itself a loop.
+    Calls,
 }
 
 impl Pass {
     /// Every pass, in the order in which they first run.
     pub const ALL: &'static [Self] = &[
+        Self::Calls,
         Self::Freeze,
         Self::Slots,
         Self::Thread,
@@ -81,6 +84,7 @@ impl Pass {
             Self::Thread => "thread",
             Self::Specialize => "specialize",
             Self::Idioms => "idioms",
+            Self::Calls => "calls",
             Self::Memory => "memory",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",

@@ -6,20 +6,34 @@ use crate::host::{Inspect, Map};
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
 
 #[derive(Default)]
-pub(crate) struct Symbols(Map<UserExternalName, String>);
+pub(crate) struct Symbols {
+    declared: Map<UserExternalName, String>,
+    /// The functions that may be called directly, by their symbols as a profile spells them.
+    targets: Map<String, Base>,
+}
 
 impl Symbols {
     pub fn declare(&mut self, name: UserExternalName, symbol: &str) {
-        if self.0.get(&name).is_none_or(|known| known != symbol) {
-            self.0.insert(name, symbol.to_owned());
+        if self.declared.get(&name).is_none_or(|known| known != symbol) {
+            self.declared.insert(name, symbol.to_owned());
         }
+    }
+
+    pub fn add_target(&mut self, spelt: String, name: Base) {
+        self.targets.insert(spelt, name);
+    }
+
+    pub fn target(&self, spelt: &str) -> Option<&Base> {
+        self.targets.get(spelt)
     }
 
     /// The symbol for one of the function's names, where that is known.
     pub fn of<'a>(&'a self, func: &Function, name: &'a ExternalName) -> Option<&'a str> {
         match name {
             ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
-            ExternalName::User(number) => self.0.get(func.params.user_named_funcs().get(*number)?).map(String::as_str),
+            ExternalName::User(number) => {
+                self.declared.get(func.params.user_named_funcs().get(*number)?).map(String::as_str)
+            }
             _ => None,
         }
     }
@@ -27,7 +41,7 @@ impl Symbols {
     pub fn of_base<'a>(&'a self, name: &'a Base) -> Option<&'a str> {
         match name {
             Base::Named(name) => Some(name),
-            Base::User(name) => self.0.get(name).map(String::as_str),
+            Base::User(name) => self.declared.get(name).map(String::as_str),
             Base::Absolute => None,
         }
     }

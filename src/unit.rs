@@ -4,13 +4,15 @@ use crate::analysis::invariance::hoisted_divisions;
 use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
 use crate::hints::{Base, ReadOnlyMemory};
+use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
+use crate::profile::UsualTarget;
 use crate::symbols::Symbols;
 use crate::{Hints, Profile};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, Inst};
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, UserFuncName};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -35,6 +37,13 @@ pub(crate) struct Inlining<'a> {
     pub frame_bytes: u64,
 }
 
+/// What inlining may still add to the function.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub size: usize,
+    pub frame_bytes: u64,
+}
+
 impl Inlining<'_> {
     pub fn has_body_for_any_callee(&self, func: &Function) -> bool {
         let mut names = func.dfg.ext_funcs.values().filter_map(|callee| Base::of_symbol(func, &callee.name));
@@ -52,6 +61,12 @@ pub(crate) struct Unit<'a> {
     pub hoisted_in_input: EntitySet<Inst>,
     pub noalias: Vec<Noalias>,
     pub inlining: Option<Inlining<'a>>,
+    /// `None` until inlining has run.
+    pub inlining_room: Option<Room>,
+    /// The direct calls that inlining has looked at, by their originals.
+    pub judged_calls: EntitySet<Inst>,
+    /// What a profile says of the input's indirect calls.
+    pub usual_targets: Vec<UsualTarget>,
     pub journal: &'a mut Journal,
 }
 
@@ -65,6 +80,38 @@ impl<'a> Unit<'a> {
     ) -> Self {
         let noalias = Noalias::record(&ir, &hints.noalias);
         let hoisted_in_input = if options.cold_calls_are_free { hoisted_divisions(&ir) } else { EntitySet::new() };
-        Self { ir, target, options, hints, hoisted_in_input, noalias, inlining: None, journal }
+        Self {
+            ir,
+            target,
+            options,
+            hints,
+            hoisted_in_input,
+            noalias,
+            inlining: None,
+            inlining_room: None,
+            judged_calls: EntitySet::new(),
+            usual_targets: Vec::new(),
+            journal,
+        }
     }
+
+    /// Whether the instruction is a direct call of this very function.
+    pub fn calls_itself(&self, inst: Inst) -> bool {
+        self.ir.opcode(inst).is_call()
+            && self.ir.callee(inst).is_some_and(|callee| is_own_name(&self.ir, self.hints, callee))
+    }
+}
+
+/// A numbered function's own name says nothing, since many front ends leave it at `u0:0`.
+pub(crate) fn is_own_name(func: &Function, hints: &Hints, callee: FuncRef) -> bool {
+    let callee = &func.dfg.ext_funcs[callee];
+    let is_named_alike = match (&callee.name, &func.name) {
+        (ExternalName::TestCase(name), UserFuncName::Testcase(own)) => name == own,
+        (&ExternalName::User(number), _) => {
+            callee.colocated
+                && hints.reference.as_ref().is_some_and(|own| func.params.user_named_funcs().get(number) == Some(own))
+        }
+        _ => false,
+    };
+    is_named_alike && !callee.patchable && func.dfg.signatures[callee.signature] == func.signature
 }

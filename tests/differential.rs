@@ -5,6 +5,7 @@ mod support;
 use std::ops::Range;
 use support::differential::{Harness, Tally};
 use support::generator::Recipe;
+use support::programs::Checker;
 
 fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {
     let mut harness = Harness::new(exhaustive);
@@ -12,6 +13,14 @@ fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usiz
     let failures: Vec<String> = failures.take(most_failures).map(|error| format!("{error:#}")).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     harness.tally
+}
+
+fn check_whole_programs(seeds: impl Iterator<Item = u64>, most_failures: usize) -> Tally {
+    let (checker, mut tally) = (Checker::new(), Tally::default());
+    let failures = seeds.filter_map(|seed| checker.check(seed, &mut tally).err());
+    let failures: Vec<String> = failures.take(most_failures).map(|error| format!("{error:#}")).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    tally
 }
 
 fn seeds(default: u64) -> Range<u64> {
@@ -25,7 +34,12 @@ fn seeds(default: u64) -> Range<u64> {
 fn results_are_equal_and_every_rule_fires() {
     // The packages for other versions of Cranelift build it unoptimised, and run fewer.
     let programs = if cfg!(feature = "cli") { 4000 } else { 2000 };
-    let Tally(counts) = check(0..programs, false, 1);
+    let whole_programs = std::thread::spawn(move || check_whole_programs(0..programs / 4, 1));
+    let mut tally = check(0..programs, false, 1);
+    whole_programs.join().unwrap().0.into_iter().for_each(|(name, count)| tally.add(&name, count));
+    let Tally(counts) = tally;
+    assert!(counts["runs of whole programs that returned"] > programs as usize, "{counts:#?}");
+    assert!(4 * counts["side exits in the sample that were taken"] > counts["side exits in the sample"], "{counts:#?}");
     assert!(counts["executed"] > programs as usize * 4 / 5, "{counts:#?}");
     assert_eq!(counts.contains_key("executed on Pulley"), cfg!(feature = "cli"));
     let silent: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).collect();
@@ -69,18 +83,28 @@ fn emulated_s390x() {
 #[test]
 #[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
 fn long_run() {
+    run_long("programs", |seeds| check(seeds, false, 8));
+}
+
+#[test]
+#[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
+fn many_whole_programs() {
+    run_long("whole programs", |seeds| check_whole_programs(seeds, 8));
+}
+
+fn run_long(counted_as: &str, check: fn(&mut dyn Iterator<Item = u64>) -> Tally) {
     #[cfg(feature = "cli")]
-    env_logger::init();
+    let _ = env_logger::try_init();
     let (seeds, threads) = (seeds(100_000), std::thread::available_parallelism().map_or(1, usize::from));
     let mut total = Tally::default();
     std::thread::scope(|scope| {
         let share = |thread| seeds.clone().filter(move |seed| (seed / 64) as usize % threads == thread);
-        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || check(share(thread), false, 8))).collect();
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || check(&mut share(thread)))).collect();
         workers
             .into_iter()
             .flat_map(|worker| worker.join().unwrap().0)
             .for_each(|(name, count)| total.add(&name, count));
     });
     total.0.iter().for_each(|(name, count)| println!("{count:>10}  {name}"));
-    assert_eq!(total.0["programs"], seeds.count());
+    assert_eq!(total.0[counted_as], seeds.count());
 }

@@ -92,22 +92,26 @@ impl Hook {
         }
         let report = match &mut folder.inliner {
             Some(inliner) => {
+                let no_body = Function::new();
                 // A later declaration may have let the linker replace a function.
                 for (other, _) in
                     declarations.get_functions().filter(|(_, other)| other.linkage == Linkage::Preemptible)
                 {
-                    inliner.add(UserExternalName::new(0, other.as_u32()), &Function::new());
+                    inliner.add(UserExternalName::new(0, other.as_u32()), &no_body);
                 }
                 crate::clif_fold_legalize(context, isa)?;
-                let body = context.func.clone();
-                let report = folder.passes.run_inlining(&mut context.func, &hints, inliner);
                 // This cannot see which of two definitions succeeds, so it keeps neither.
                 let is_first = folder.defined.insert(id);
-                inliner.add(UserExternalName::new(0, id.as_u32()), &if is_first { body } else { Function::new() });
-                report
+                let is_final = declaration.linkage != Linkage::Preemptible;
+                let name = UserExternalName::new(0, id.as_u32());
+                inliner.add(name, if is_first && is_final { &context.func } else { &no_body });
+                folder.passes.run_inlining(&mut context.func, &hints, inliner)
             }
             None => folder.passes.run_with(&mut context.func, &hints),
         };
+        if let Some(symbol) = declaration.name.as_deref().filter(|_| declaration.linkage.is_final()) {
+            folder.passes.add_target(symbol, Some(UserExternalName::new(0, id.as_u32())));
+        }
         context.cfg.clear();
         context.domtree.clear();
         dump("after", &file, &context.func, report.remarks());

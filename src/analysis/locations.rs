@@ -31,7 +31,7 @@ impl Location {
         crate::host::limits::moved_offset(0, self.offset)
     }
 
-    fn may_overlap(self, other: Self) -> bool {
+    pub fn may_overlap(self, other: Self) -> bool {
         if self.base == other.base {
             let distance = other.offset.wrapping_sub(self.offset) as i32;
             return (1 - i64::from(other.size)..i64::from(self.size)).contains(&distance.into());

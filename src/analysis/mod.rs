@@ -15,6 +15,7 @@ pub(crate) mod polls;
 pub(crate) mod pressure;
 pub(crate) mod provenance;
 pub(crate) mod recurrence;
+pub(crate) mod slow_paths;
 pub(crate) mod speculation;
 pub(crate) mod tag_tests;
 pub(crate) mod waits;

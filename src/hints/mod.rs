@@ -66,8 +66,10 @@ impl Hints {
         Self { name: Some(name.to_owned()), ..self }
     }
 
-    /// Says how code refers to this function. Instrumented, it then reports its own address, so that indirect calls of it
-    /// are in the profile under its [`name`](Self::name). `FoldingModule` does this itself.
+    /// Promises that this is how code refers to this very function. `FoldingModule` does this itself.
+    ///
+    /// Its `colocated` tail calls of that name then become a loop. Instrumented, it reports its own address, so that indirect
+    /// calls of it are in the profile under its [`name`](Self::name).
     #[must_use]
     pub fn reference(self, reference: UserExternalName) -> Self {
         Self { reference: Some(reference), ..self }

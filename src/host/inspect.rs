@@ -166,6 +166,14 @@ pub(crate) trait Inspect {
         self.func().layout.last_inst(block).expect("a verified block is not empty")
     }
 
+    /// Where the block's edges lead, in the order of its branch's destinations.
+    fn destination_blocks(&self, block: Block) -> impl Iterator<Item = Block> {
+        let dfg = &self.func().dfg;
+        let last = self.func().layout.last_inst(block).map(|inst| &dfg.insts[inst]);
+        let calls = last.map_or(&[][..], |data| data.branch_destination(&dfg.jump_tables, &dfg.exception_tables));
+        calls.iter().map(|call| call.block(&dfg.value_lists))
+    }
+
     /// The bits that a constant instruction of up to 128 bits produces, lane 0 lowest.
     #[inline]
     fn inst_literal(&self, inst: Inst) -> Option<u128> {

@@ -2,12 +2,13 @@
 
 use super::uses::Read;
 use super::{Edge, Ir};
+use crate::hints::Base;
 use crate::host::version::SlotAddress;
 use crate::host::{Flags, Inspect, ones};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
-    Block, BlockCall, ExtFuncData, ExternalName, Immediate, Inst, InstructionData, Opcode, SigRef, Signature,
+    Block, BlockCall, ExtFuncData, ExternalName, FuncRef, Immediate, Inst, InstructionData, Opcode, SigRef, Signature,
     SourceLoc, StackSlot, Type, UserExternalName, Value, ValueList, types,
 };
 use smallvec::SmallVec;
@@ -47,6 +48,16 @@ impl<'a> Ir<'a> {
 
     pub fn import_signature(&mut self, signature: Signature) -> SigRef {
         self.func.import_signature(signature)
+    }
+
+    /// Declares a function that the embedder has named.
+    pub fn import_function(&mut self, name: &Base, signature: SigRef, colocated: bool) -> FuncRef {
+        let name = match name {
+            Base::User(name) => ExternalName::User(self.func.declare_imported_user_function(name.clone())),
+            Base::Named(name) => ExternalName::testcase(name),
+            Base::Absolute => unreachable!("an address is no name"),
+        };
+        self.func.import_function(ExtFuncData { name, signature, colocated, patchable: false })
     }
 
     /// Enters an instruction that has just been laid out in the tables.
@@ -245,10 +256,12 @@ impl At<'_, '_> {
 
     /// The address of this function, which has that name.
     pub fn own_address(&mut self, pointer: Type, name: UserExternalName) -> Value {
-        let func = &mut *self.ir.func;
-        let (name, own) = (ExternalName::User(func.declare_imported_user_function(name)), func.signature.clone());
-        let signature = func.import_signature(own);
-        let func_ref = func.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
+        let signature = self.ir.import_signature(self.ir.signature.clone());
+        let own = self.ir.import_function(&Base::User(name), signature, true);
+        self.function_address(pointer, own)
+    }
+
+    pub fn function_address(&mut self, pointer: Type, func_ref: FuncRef) -> Value {
         self.value(InstructionData::FuncAddr { opcode: Opcode::FuncAddr, func_ref }, pointer)
     }
 

@@ -18,6 +18,7 @@ pub(crate) enum Kind {
     /// Takes the low or both halves of an integer.
     Unpack,
     SlotAddress,
+    FunctionAddress,
     /// Lets the function reach its own frame without `stack_addr`.
     FrameAddress,
     SpectreGuard,
@@ -161,6 +162,7 @@ impl Ir<'_> {
             Select if self.args(inst).skip(1).all(|arm| self.is_literal(arm)) => kinds.add(Kind::BoxedCondition),
             Call | CallIndirect | TryCall | TryCallIndirect => kinds.add(Kind::Call),
             Ireduce | Isplit => kinds.add(Kind::Unpack),
+            FuncAddr => kinds.add(Kind::FunctionAddress),
             StackAddr => kinds.add(Kind::SlotAddress),
             GetFramePointer | GetStackPointer => kinds.add(Kind::FrameAddress),
             SequencePoint => kinds.add(Kind::Observer),

@@ -347,7 +347,7 @@ impl Ir<'_> {
         tail
     }
 
-    fn move_to_end(&mut self, inst: Inst, block: Block) {
+    pub(super) fn move_to_end(&mut self, inst: Inst, block: Block) {
         self.charge(1);
         self.func.layout.remove_inst(inst);
         self.func.layout.append_inst(inst, block);

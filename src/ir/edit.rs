@@ -1,9 +1,11 @@
 //! Edits to instructions, blocks and slots that are already there.
 
 use super::Ir;
+use crate::host::version::FlagsHandle;
 use crate::host::{Access, Flags, Inspect, vector_of};
 use cranelift_codegen::ir::{
-    Block, Immediate, Inst, InstructionData, Opcode, StackSlot, StackSlotData, StackSlotKind, Type, Value, types,
+    Block, FuncRef, Immediate, Inst, InstructionData, Opcode, StackSlot, StackSlotData, StackSlotKind, Type, Value,
+    ValueList, types,
 };
 
 impl Ir<'_> {
@@ -166,6 +168,40 @@ impl Ir<'_> {
         self.unplace(inst);
     }
 
+    /// Deletes a call with its debug tags.
+    pub fn erase_call(&mut self, call: Inst) {
+        self.func.debug_tags.set(call, []);
+        self.erase(call);
+    }
+
+    /// Moves what follows a call to a new block, with a parameter for each result. The call's block is left with no branch.
+    pub fn split_after_call(&mut self, call: Inst) -> Block {
+        let continuation = self.split_block(self.layout.next_inst(call).expect("a call ends no block"));
+        self.erase(self.terminator(self.block_of(call)));
+        for index in 0..self.results(call).len() {
+            let result = self.results(call)[index];
+            let param = self.append_param(continuation, self.ty(result));
+            self.replace_uses(result, param);
+        }
+        continuation
+    }
+
+    /// Makes a `call_indirect` or `return_call_indirect` call a function of its signature.
+    pub fn call_directly(&mut self, call: Inst, func_ref: FuncRef) {
+        let opcode = if self.opcode(call).is_terminator() { Opcode::ReturnCall } else { Opcode::Call };
+        let own = self.operands(call)[1..].to_vec();
+        let args = ValueList::from_slice(&own, &mut self.func.dfg.value_lists);
+        self.rewrite(call, InstructionData::Call { opcode, args, func_ref });
+    }
+
+    /// Clears `readonly`, `can_move` and the alias region, which are promises about one run of one function.
+    pub fn withdraw_promises(&mut self, inst: Inst) {
+        let Some(own) = self.data(inst).memflags() else { return };
+        let handle = Flags::of(&self.dfg, own).without_promises().handle(&mut self.func.dfg);
+        *flags_mut(&mut self.func.dfg.insts[inst]) = handle;
+        self.enroll(inst, false);
+    }
+
     pub(super) fn unplace(&mut self, inst: Inst) {
         let block = self.block_of(inst);
         self.func.layout.remove_inst(inst);
@@ -220,5 +256,19 @@ impl Ir<'_> {
     pub fn empty_slot(&mut self, slot: StackSlot) {
         let data = &mut self.func.sized_stack_slots[slot];
         (data.size, data.align_shift) = (0, 0);
+    }
+}
+
+/// The instruction must have memory flags.
+pub(super) fn flags_mut(data: &mut InstructionData) -> &mut FlagsHandle {
+    use InstructionData::*;
+    match data {
+        Load { flags, .. }
+        | Store { flags, .. }
+        | LoadNoOffset { flags, .. }
+        | StoreNoOffset { flags, .. }
+        | AtomicCas { flags, .. }
+        | AtomicRmw { flags, .. } => flags,
+        _ => unreachable!("no other format has flags"),
     }
 }

@@ -3,10 +3,11 @@
 //! Cranelift's own inliner does not renumber the name in a `symbol`, drops source locations, copies every declaration
 //! of the body whether it is used or not, and moves the rest of the block at each call.
 
-use super::Ir;
+use super::edit::flags_mut;
 use super::uses::Read;
+use super::{Guess, Ir};
 use crate::BlockCounts;
-use crate::host::{Flags, Inspect, Map};
+use crate::host::{Flags, Inspect, Map, Set};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
@@ -26,10 +27,24 @@ pub(crate) struct Imports {
     globals: Map<GlobalValue, GlobalValue>,
 }
 
+/// The blocks of a body to copy. An edge that is left out leads to the call itself, so nothing before it may have an effect.
+pub(crate) struct Part {
+    /// In reverse postorder.
+    pub blocks: Vec<Block>,
+    /// Those of them that are guessed to be slow paths.
+    pub slow: Vec<Block>,
+    /// Each is a block, and a position among its destinations.
+    pub exits: Set<(Block, u32)>,
+    /// How often the body took them, if it was counted.
+    pub exit_count: Option<f64>,
+    pub exits_are_rare: bool,
+}
+
 /// One copy of a body.
 struct Import<'i, 'a> {
     ir: &'i mut Ir<'a>,
     body: &'i Function,
+    part: &'i Part,
     imports: &'i mut Imports,
     values: SecondaryMap<Value, PackedOption<Value>>,
     blocks: SecondaryMap<Block, PackedOption<Block>>,
@@ -38,34 +53,34 @@ struct Import<'i, 'a> {
     call: Inst,
     /// Where the caller goes on, with a parameter for each result.
     continuation: Block,
+    /// The block that makes the call after all, if the part has exits.
+    restart: Option<Block>,
 }
 
 impl Ir<'_> {
     /// Replaces a `call` by a copy of its callee, and returns the calls in that copy.
     ///
-    /// `blocks` are the body's, in reverse postorder. It must not depend on a frame of its own. This takes a step for
+    /// The body must not depend on a frame of its own. This takes a step for
     /// each instruction after the call, so the calls of one block should be replaced from last to first. `counts` are the body's,
     /// with the share of its runs that this call makes.
     pub fn inline(
         &mut self,
         call: Inst,
         body: &Function,
-        blocks: &[Block],
+        part: &Part,
         imports: &mut Imports,
         counts: Option<(&BlockCounts, f64)>,
     ) -> Vec<Inst> {
         self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
         let home = self.block_of(call);
-        let continuation = self.split_block(self.layout.next_inst(call).expect("a call ends no block"));
-        self.erase(self.terminator(home));
-        for result in SmallVec::<[Value; 4]>::from_slice(self.results(call)) {
-            let param = self.append_param(continuation, self.ty(result));
-            self.replace_uses(result, param);
-        }
+        let continuation = self.split_after_call(call);
 
+        let (blocks, restart) = (&part.blocks, (!part.exits.is_empty()).then(|| self.new_block(home, home)));
         let mut import = Import {
             ir: self,
             body,
+            part,
+            restart,
             imports,
             values: SecondaryMap::new(),
             blocks: SecondaryMap::new(),
@@ -90,8 +105,23 @@ impl Ir<'_> {
             self.take_counts(counts, |block| copies[block].expand(), share);
             self.priors[home].count = own;
         }
-        self.func.debug_tags.set(call, []);
-        self.erase(call);
+        for &block in &part.slow {
+            if let Some(copy) = copies[block].expand().filter(|&copy| copy != home) {
+                self.set_guess(copy, Guess::SlowPath);
+            }
+        }
+        let Some(restart) = restart else {
+            self.erase_call(call);
+            return calls;
+        };
+        self.move_to_end(call, restart);
+        self.origins.restarts.insert(self.original_inst(call));
+        let results = SmallVec::<[Value; 4]>::from_slice(self.results(call));
+        self.at_end(restart, call).jump(continuation, &results);
+        self.set_count(restart, part.exit_count.zip(counts).map(|(count, (_, share))| count * share));
+        if part.exits_are_rare && counts.is_none() {
+            self.set_guess(restart, Guess::SlowPath);
+        }
         calls
     }
 }
@@ -119,7 +149,7 @@ impl Import<'_, '_> {
 
     /// Returns the copy, unless the instruction is a `return`.
     fn copy_inst(&mut self, block: Block, inst: Inst) -> Option<Inst> {
-        let (body, block) = (self.body, self.map_block(block));
+        let (body, model, block) = (self.body, block, self.map_block(block));
         if body.opcode(inst) == Opcode::Return {
             let results: SmallVec<[Value; 4]> = body.args(inst).map(|arg| self.map_value(arg)).collect();
             self.ir.at_end(block, self.call).jump(self.continuation, &results);
@@ -143,7 +173,7 @@ impl Import<'_, '_> {
             let results = SmallVec::<[Value; 4]>::from_slice(self.ir.results(copy));
             self.ir.at_end(block, copy).jump(self.continuation, &results);
         } else if body.opcode(inst).is_branch() {
-            self.connect(block, inst, copy);
+            self.connect(model, inst, copy);
         }
         Some(copy)
     }
@@ -151,17 +181,8 @@ impl Import<'_, '_> {
     /// What a function promises of memory holds within that function. The caller may write what the body only reads,
     /// may test a pointer before it calls, and may put the same bytes in another region.
     fn copy_flags(&mut self, inst: Inst, data: &mut InstructionData) {
-        use InstructionData::*;
-        let Some(own) = self.body.data(inst).memflags() else { return };
-        let handle = Flags::of(&self.body.dfg, own).without_promises().handle(&mut self.ir.func.dfg);
-        match data {
-            Load { flags, .. }
-            | Store { flags, .. }
-            | LoadNoOffset { flags, .. }
-            | StoreNoOffset { flags, .. }
-            | AtomicCas { flags, .. }
-            | AtomicRmw { flags, .. } => *flags = handle,
-            _ => unreachable!("no other format has flags"),
+        if let Some(own) = self.body.data(inst).memflags() {
+            *flags_mut(data) = Flags::of(&self.body.dfg, own).without_promises().handle(&mut self.ir.func.dfg);
         }
     }
 
@@ -204,11 +225,16 @@ impl Import<'_, '_> {
         }
     }
 
-    fn connect(&mut self, block: Block, branch: Inst, copy: Inst) {
-        let dfg = &self.body.dfg;
+    /// `model` is the block of the body's `branch`.
+    fn connect(&mut self, model: Block, branch: Inst, copy: Inst) {
+        let (dfg, block) = (&self.body.dfg, self.map_block(model));
         let mut destinations = Vec::new();
-        for call in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+        for (slot, call) in (0..).zip(dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)) {
             let mut args = SmallVec::new();
+            if let Some(restart) = self.restart.filter(|_| self.part.exits.contains(&(model, slot))) {
+                destinations.push((restart, args));
+                continue;
+            }
             for arg in call.args(&dfg.value_lists) {
                 args.push(match arg {
                     BlockArg::Value(value) => Read::Value(self.map_value(value)),
@@ -276,10 +302,9 @@ impl InstructionMapper for Import<'_, '_> {
         self.ir.func.dfg.exception_tables.push(ExceptionTableData::new(signature, normal, items))
     }
 
-    /// [`Import::connect`] gives it its arguments.
-    fn map_block_call(&mut self, call: BlockCall) -> BlockCall {
-        let block = self.map_block(call.block(&self.body.dfg.value_lists));
-        BlockCall::new(block, [], &mut self.ir.func.dfg.value_lists)
+    /// [`Import::connect`] gives it its block and its arguments.
+    fn map_block_call(&mut self, _: BlockCall) -> BlockCall {
+        BlockCall::new(self.continuation, [], &mut self.ir.func.dfg.value_lists)
     }
 
     fn map_block(&mut self, block: Block) -> Block {

@@ -31,7 +31,7 @@ pub(crate) use census::Kind;
 pub(crate) use dominators::Dominators;
 pub(crate) use edges::Edge;
 pub(crate) use heat::{Guess, Heat};
-pub(crate) use import::Imports;
+pub(crate) use import::{Imports, Part};
 pub(crate) use loops::Loops;
 pub(crate) use order::Order;
 pub(crate) use regions::Region;

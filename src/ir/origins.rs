@@ -12,6 +12,7 @@ pub(super) struct Origins {
     values: SecondaryMap<Value, PackedOption<Value>>,
     copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
+    pub restarts: EntitySet<Inst>,
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
     pub first_inlined: Option<Inst>,
@@ -70,6 +71,11 @@ impl Ir<'_> {
 
     pub fn set_checkpoint(&mut self, branch: Inst) {
         self.origins.checkpoints.insert(branch);
+    }
+
+    /// Whether the call is what a partly inlined body falls back on, or a copy of that.
+    pub fn is_restart(&self, call: Inst) -> bool {
+        self.origins.restarts.contains(self.original_inst(call))
     }
 
     /// Whether a pass made the slot for its own use, so that nothing else can reach it.

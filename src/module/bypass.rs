@@ -25,6 +25,10 @@ impl Bypasses {
         self.defined.insert(id);
     }
 
+    pub fn is_defined(&self, id: FuncId) -> bool {
+        self.defined.contains(id)
+    }
+
     /// The borrow that calls `finalize_definitions` is when what earlier ones did comes to light.
     pub fn begin(&mut self, declarations: &ModuleDeclarations) {
         self.warn(declarations);

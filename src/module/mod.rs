@@ -2,6 +2,7 @@
 #![expect(clippy::result_large_err, reason = "the error is the one that `Module` returns")]
 
 mod bypass;
+mod deferred;
 
 use crate::bodies::Body;
 use crate::hints::Base;
@@ -17,6 +18,7 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, FunctionDeclaration, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleResult,
 };
+use deferred::{Caller, Deferred};
 use std::ops::{Deref, DerefMut};
 
 /// A [`Module`] that runs the passes on each function as it is defined. Needs the `module` feature.
@@ -51,8 +53,9 @@ pub struct FoldingModule<M> {
     hints: Hints,
     last_report: Option<Report>,
     bypasses: Bypasses,
-    /// [`Module::declarations`], for `DerefMut`, which does not require `M` to be a module.
-    declarations_of: fn(&M) -> &ModuleDeclarations,
+    deferred: Deferred,
+    /// [`Self::prepare_to_lend`], for `DerefMut`, which does not require `M` to be a module.
+    before_lending: fn(&mut Self),
 }
 
 /// Without the inner module, since Cranelift's own have no `Debug`.
@@ -80,17 +83,55 @@ impl<M: Module> FoldingModule<M> {
             hints: Hints::new(),
             last_report: None,
             bypasses: Bypasses::default(),
-            declarations_of: M::declarations,
+            deferred: Deferred::default(),
+            before_lending: Self::prepare_to_lend,
         }
     }
 
     /// Inlines the bodies that `inliner` has, and the small functions that are defined from now on.
     ///
-    /// A caller that is defined before its callee keeps the call, and so does any call that the linker may redirect.
+    /// A function is inlined into itself too. A call that the linker may redirect stays, and so does one of a function that is
+    /// defined later, unless the module is [`deferring`](Self::deferring).
     #[must_use]
     pub fn inlining(mut self, inliner: Inliner) -> Self {
         self.inliner = Some(inliner);
         self
+    }
+
+    /// While inlining, holds back each function that calls one with no definition yet, so that it can inline that too.
+    ///
+    /// **The `Context` of such a function gets no `compiled_code`,** so this is not for a module whose stack maps or trap tables
+    /// you read from there. The function is compiled by [`define_deferred`](Self::define_deferred).
+    #[must_use]
+    pub fn deferring(mut self, on: bool) -> Self {
+        self.deferred.is_on = on;
+        self
+    }
+
+    /// Compiles the functions that have been held back. `finalize_definitions`, and anything else that borrows the inner module
+    /// mutably, does this first; but that can only log an error, and keep it for the next call of this.
+    ///
+    /// # Errors
+    ///
+    /// The first that `define_function` would have returned for them. The others are compiled all the same.
+    pub fn define_deferred(&mut self) -> ModuleResult<()> {
+        while let Some(Caller { id, func, hints }) = self.deferred.callers.pop_front() {
+            let mut context = Context::for_function(func);
+            self.deferred.waiting.remove(id);
+            if let Err(error) =
+                self.define_now(id, &mut context, hints, |inner, context| inner.define_function(id, context))
+            {
+                log::error!("{}: {error}", self.inner.declarations().get_function_decl(id).linkage_name(id));
+                self.deferred.error.get_or_insert(error);
+                self.remember(id, None);
+            }
+        }
+        self.deferred.error.take().map_or(Ok(()), Err)
+    }
+
+    fn prepare_to_lend(&mut self) {
+        self.deferred.error = self.define_deferred().err();
+        self.bypasses.begin(self.inner.declarations());
     }
 
     /// Gives the functions that are defined from now on counters, in place of the passes. Run them, and ask the
@@ -98,6 +139,7 @@ impl<M: Module> FoldingModule<M> {
     ///
     /// This is for a JIT: the code holds addresses of this process. In an `ObjectModule`, defining a function then fails.
     pub fn collect_profile(&mut self) -> Profiler {
+        self.deferred.error = self.define_deferred().err();
         self.profiler.get_or_insert_default().clone()
     }
 
@@ -109,7 +151,7 @@ impl<M: Module> FoldingModule<M> {
 
     /// The wrapped module.
     pub fn into_inner(mut self) -> M {
-        self.bypasses.warn(self.inner.declarations());
+        self.prepare_to_lend();
         self.inner
     }
 
@@ -151,12 +193,54 @@ impl<M: Module> FoldingModule<M> {
         if hints.name.is_none() {
             hints.name.clone_from(&self.inner.declarations().get_function_decl(id).name);
         }
+        self.refuse_if_deferred(id)?;
+        if !self.must_wait(id, &context.func) {
+            return self.define_now(id, context, hints, compile);
+        }
+        let body = self.body_of(&mut context.func);
+        self.remember(id, body);
+        self.last_report = None;
+        self.deferred.callers.push_back(Caller { id, func: context.func.clone(), hints });
+        self.deferred.waiting.insert(id);
+        Ok(())
+    }
+
+    /// The inner module does not know yet that it has such a function.
+    fn refuse_if_deferred(&self, id: FuncId) -> ModuleResult<()> {
+        if self.deferred.waiting.contains(id) {
+            let name = self.inner.declarations().get_function_decl(id).linkage_name(id);
+            return Err(ModuleError::DuplicateDefinition(name.into_owned()));
+        }
+        Ok(())
+    }
+
+    fn must_wait(&self, id: FuncId, func: &Function) -> bool {
+        let declarations = self.inner.declarations();
+        let is_awaited = |name: &UserExternalName| {
+            let callee = FuncId::from_u32(name.index);
+            declaration_of(declarations, name).is_some_and(|it| it.linkage.is_final())
+                && callee != id
+                && !self.bypasses.is_defined(callee)
+        };
+        let is_first = declarations.get_function_decl(id).linkage.is_definable() && !self.bypasses.is_defined(id);
+        self.deferred.is_on
+            && self.inliner.is_some()
+            && self.profiler.is_none()
+            && is_first
+            && func.params.user_named_funcs().values().any(is_awaited)
+    }
+
+    fn define_now(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        hints: Hints,
+        compile: impl FnOnce(&mut M, &mut Context) -> ModuleResult<()>,
+    ) -> ModuleResult<()> {
+        let hints = hints.reference(name_of(id));
         let body = match self.profiler.clone() {
-            Some(profiler) => {
-                let hints = hints.reference(UserExternalName::new(0, id.as_u32()));
-                self.instrument(&mut context.func, &hints, &profiler)?
-            }
-            None => self.fold(context, &hints)?,
+            Some(profiler) => self.instrument(&mut context.func, &hints, &profiler)?,
+            None => self.fold(id, context, &hints)?,
         };
         context.cfg.clear();
         context.domtree.clear();
@@ -187,8 +271,10 @@ impl<M: Module> FoldingModule<M> {
     }
 
     /// Returns the body that later callers may inline.
-    fn fold(&mut self, context: &mut Context, hints: &Hints) -> ModuleResult<Option<Body>> {
+    fn fold(&mut self, id: FuncId, context: &mut Context, hints: &Hints) -> ModuleResult<Option<Body>> {
+        // It is there for the function's own calls, and for others only once the definition has succeeded.
         let body = self.body_of(&mut context.func);
+        let earlier = self.remember(id, body);
         let report = match &self.inliner {
             None => self.passes.run_with(&mut context.func, hints),
             Some(inliner) => {
@@ -201,6 +287,7 @@ impl<M: Module> FoldingModule<M> {
                 self.passes.run_inlining_if(&mut context.func, hints, inliner, &is_final)
             }
         };
+        let body = self.remember(id, earlier);
         if let Some(fault) = self.last_report.insert(report).fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
             return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
@@ -210,9 +297,16 @@ impl<M: Module> FoldingModule<M> {
 
     fn note_definition(&mut self, id: FuncId, body: Option<Body>) {
         self.bypasses.define(id);
-        if let Some(inliner) = &mut self.inliner {
-            inliner.remember(Base::User(UserExternalName::new(0, id.as_u32())), body);
+        self.remember(id, body);
+        let declaration = self.inner.declarations().get_function_decl(id);
+        if let Some(symbol) = declaration.name.as_deref().filter(|_| declaration.linkage.is_final()) {
+            self.passes.add_target(symbol, Some(name_of(id)));
         }
+    }
+
+    /// Returns the body that the inliner had.
+    fn remember(&mut self, id: FuncId, body: Option<Body>) -> Option<Body> {
+        self.inliner.as_mut()?.remember(Base::User(name_of(id)), body)
     }
 
     fn declare_callees(&mut self, func: &Function) {
@@ -222,6 +316,10 @@ impl<M: Module> FoldingModule<M> {
             }
         }
     }
+}
+
+fn name_of(id: FuncId) -> UserExternalName {
+    UserExternalName::new(0, id.as_u32())
 }
 
 fn declaration_of<'a>(
@@ -247,7 +345,7 @@ impl<M> Deref for FoldingModule<M> {
 
 impl<M> DerefMut for FoldingModule<M> {
     fn deref_mut(&mut self) -> &mut M {
-        self.bypasses.begin((self.declarations_of)(&self.inner));
+        (self.before_lending)(self);
         &mut self.inner
     }
 }
@@ -340,6 +438,7 @@ impl<M: Module> Module for FoldingModule<M> {
         bytes: &[u8],
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
+        self.refuse_if_deferred(id)?;
         self.inner.define_function_bytes(id, alignment, bytes, relocs)?;
         self.note_definition(id, None);
         Ok(())

@@ -30,7 +30,9 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         .blocks()
         .iter()
         .copied()
-        .filter(|&block| leaves_loop_too_early(ir, block) || puts_usual_arm_last(ir, block))
+        .filter(|&block| {
+            leaves_loop_too_early(ir, block) || puts_usual_arm_last(ir, block) || splits_fast_copy(ir, block)
+        })
         .collect();
     for block in blocks {
         if let Some(opposite) = opposite(unit, unit.ir.terminator(block))
@@ -40,6 +42,16 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             unit.journal.count(Rule::InvertBranch);
         }
     }
+}
+
+/// Whether a part of the fallback would follow the block, though the side exit to it is cold.
+fn splits_fast_copy(ir: &Ir<'_>, block: Block) -> bool {
+    if ir.opcode(ir.terminator(block)) != Opcode::Brif || ir.heat().is_cold(block) || ir.is_pinned(block) {
+        return false;
+    }
+    let [first, second] = [0, 1].map(|slot| ir[ir.edge_from(block, slot)].to);
+    let is_side_exit = ir.is_out_of_line(second) && ir.successors(second).any(|to| ir.is_fallback(to));
+    is_side_exit && !ir.heat().is_cold(first)
 }
 
 fn puts_usual_arm_last(ir: &Ir<'_>, block: Block) -> bool {

@@ -1,5 +1,6 @@
 //! The passes. None imports another.
 
+pub(crate) mod calls;
 pub(crate) mod cold_blocks;
 pub(crate) mod cold_calls;
 pub(crate) mod constants;

@@ -1,10 +1,12 @@
 //! Finds a function's counts in a profile.
 
-use super::key::{Key, destinations, indirect_calls};
+use super::key::{Key, indirect_calls};
 use super::{Counts, ProfileMatch};
 use crate::BlockCounts;
+use crate::hints::Base;
 use crate::host::{Inspect, Map, Set};
 use crate::journal::Journal;
+use crate::symbols::Symbols;
 use cranelift_codegen::ir::{Function, Inst};
 use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
@@ -13,6 +15,8 @@ use std::sync::Arc;
 
 /// Functions that share their counts share their targets too, which can then be thousands.
 const TARGETS_SHOWN: usize = 32;
+/// A test for a target that is rarer than this is mispredicted about as often as the call.
+const USUAL_SHARE: f64 = 0.75;
 
 /// A shape, perhaps with a detail and the hash of a name.
 type Pattern = (u64, Option<u64>, Option<u64>);
@@ -31,6 +35,13 @@ pub(crate) struct Found {
     pub counts: BlockCounts,
     pub usage: Usage,
     record: Arc<Counts>,
+}
+
+/// The function that an indirect call reached most of the time.
+pub(crate) struct UsualTarget {
+    pub call: Inst,
+    pub target: Base,
+    pub share: f64,
 }
 
 /// A function's part in the whole program, by instructions.
@@ -91,7 +102,7 @@ fn counts_of_blocks(func: &Function, record: &Counts) -> Option<BlockCounts> {
     counts.add_to_block(func.layout.entry_block()?, record.calls);
     let mut edges = record.edges.iter().copied();
     for block in func.layout.blocks() {
-        for (slot, to) in (0..).zip(destinations(func, block)) {
+        for (slot, to) in (0..).zip(func.destination_blocks(block)) {
             let count = edges.next()?;
             counts.add_to_block(to, count);
             counts.edges.push((block, slot, count));
@@ -101,6 +112,23 @@ fn counts_of_blocks(func: &Function, record: &Counts) -> Option<BlockCounts> {
 }
 
 impl Found {
+    /// In the order of the function's text. Only a function that the embedder has named as a target is one.
+    pub fn usual_targets(&self, func: &Function, symbols: &Symbols) -> Vec<UsualTarget> {
+        if self.record.targets.is_empty() {
+            return Vec::new();
+        }
+        let (sites, mut usual): (Vec<Inst>, Vec<UsualTarget>) = (indirect_calls(func).collect(), Vec::new());
+        for ((site, name), &count) in self.record.targets.iter().take(sites.len() * TARGETS_SHOWN) {
+            let (Some(&call), Some(target)) = (sites.get(*site), symbols.target(name)) else { continue };
+            let calls = self.counts.get(func.block_of(call)).unwrap_or(0).max(count).max(1);
+            let share = count as f64 / calls as f64;
+            if share >= USUAL_SHARE && usual.last().is_none_or(|last| last.call != call) {
+                usual.push(UsualTarget { call, target: target.clone(), share });
+            }
+        }
+        usual
+    }
+
     pub fn explain(&self, func: &Function, journal: &mut Journal) {
         let (calls, percent) = (self.record.calls, 100.0 * self.usage.share_of_run);
         journal.counted(format_args!("{calls} calls, with {percent:.1}% of all the instructions that ran"));

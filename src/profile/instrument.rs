@@ -11,7 +11,7 @@
 //! It is sound because a counter is memory that nothing else names and that is never freed. It has an alias region of its own,
 //! so Cranelift treats the function's other accesses as it did. It costs a sort of the edges.
 
-use super::key::{Key, destinations, indirect_calls, spelt};
+use super::key::{Key, indirect_calls, spelt};
 use super::profiler::{Instrumented, Site, note_target};
 use super::spanning_tree::{FlowEdge, SpanningTree};
 use super::{ProfileError, Profiler};
@@ -65,7 +65,7 @@ pub(crate) fn instrument(
     version::legalize(func, isa);
     let key = Key::of(func, hints.name.as_deref(), symbols);
     let written: Vec<(Block, usize)> =
-        func.layout.blocks().map(|block| (block, destinations(func, block).count())).collect();
+        func.layout.blocks().map(|block| (block, func.destination_blocks(block).count())).collect();
     let calls: Vec<Inst> = indirect_calls(func).collect();
     let input = target.may_fail_to_lower(func).then(|| func.clone());
     let flags = Flags::private(func);

@@ -24,7 +24,7 @@ pub(super) struct Key {
 }
 
 /// A name as one word of printable ASCII.
-pub(super) fn spelt(name: &str) -> String {
+pub(crate) fn spelt(name: &str) -> String {
     let mut word = String::with_capacity(name.len());
     for character in name.chars() {
         if character.is_ascii_graphic() && character != '\\' {
@@ -41,14 +41,6 @@ pub(super) fn indirect_calls(func: &Function) -> impl Iterator<Item = Inst> + '_
     use InstructionData::{CallIndirect, TryCallIndirect};
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     insts.filter(|&inst| matches!(func.data(inst), CallIndirect { .. } | TryCallIndirect { .. }))
-}
-
-/// Where a block's edges lead, in the order that numbers them.
-pub(super) fn destinations(func: &Function, block: Block) -> impl Iterator<Item = Block> + '_ {
-    let dfg = &func.dfg;
-    let last = func.layout.last_inst(block).map(|inst| func.data(inst));
-    let calls = last.map_or(&[][..], |data| data.branch_destination(&dfg.jump_tables, &dfg.exception_tables));
-    calls.iter().map(|call| call.block(&dfg.value_lists))
 }
 
 impl Key {
@@ -71,7 +63,7 @@ impl Key {
                 next = func.layout.next_inst(inst);
                 walk.visit(inst);
             }
-            for to in destinations(func, block) {
+            for to in func.destination_blocks(block) {
                 walk.shape.add(positions[to]);
             }
         }

@@ -7,8 +7,9 @@ mod profiler;
 mod spanning_tree;
 mod text;
 
-pub(crate) use index::{Found, Usage};
+pub(crate) use index::{Found, Usage, UsualTarget};
 pub(crate) use instrument::instrument;
+pub(crate) use key::spelt;
 pub use profiler::Profiler;
 pub use text::ProfileError;
 

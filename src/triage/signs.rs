@@ -23,6 +23,8 @@ const PACKING: u32 = 4;
 const DIVISION: u32 = 8;
 /// A slow call in a diamond has a test and a merge.
 const DIAMOND: u32 = 2;
+/// An indirect call takes a few cycles more, and a register.
+const DIRECT_CALL: u32 = 6;
 /// Whatever is computed only for the cycle goes with it.
 pub(super) const DEAD_CYCLE: u32 = 8;
 
@@ -52,6 +54,7 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
         }
         // The divisor may be a constant that only the passes see.
         Udiv | Sdiv | Urem | Srem if starts_as_constant(ir, func.arg(inst, 1)) => tally.other_savings += DIVISION,
+        CallIndirect if is_function_address(ir, func.arg(inst, 0)) => tally.other_savings += DIRECT_CALL,
         Select if ty().is_float() => tally.other_savings += IDIOM,
         Fadd | Fsub | Fmul | Fdiv => tally.floats += 1,
         _ => match *data {
@@ -69,10 +72,20 @@ fn is_high_half(func: &Function, value: Value) -> bool {
     func.def_by(value, Opcode::Ushr).is_some_and(|shift| func.literal(func.arg(shift, 1)) == Some(32))
 }
 
+fn first_input(ir: &Ir<'_>, value: Value) -> Option<Value> {
+    let (block, index) = Function::as_param(ir, value)?;
+    early_arg(ir, *ir.incoming(block).first()?, index)
+}
+
 fn starts_as_constant(ir: &Ir<'_>, value: Value) -> bool {
+    first_input(ir, value).is_some_and(|input| Function::literal(ir, input).is_some())
+}
+
+fn is_function_address(ir: &Ir<'_>, value: Value) -> bool {
     let func: &Function = ir;
-    let first_input = |(block, index)| early_arg(ir, *ir.incoming(block).first()?, index);
-    func.as_param(value).and_then(first_input).is_some_and(|input| func.literal(input).is_some())
+    let value = first_input(ir, value).unwrap_or(value);
+    let value = func.def_by(value, Opcode::Select).map_or(value, |select| func.arg(select, 1));
+    func.def_by(value, Opcode::FuncAddr).is_some()
 }
 
 #[inline]
@@ -85,8 +98,7 @@ fn is_in_slot(ir: &Ir<'_>, address: Value) -> bool {
     }
     let mut base = base_of(func, address);
     for _ in 0..PARAMETERS {
-        let Some((block, index)) = func.as_param(base) else { break };
-        let Some(input) = ir.incoming(block).first().and_then(|&edge| early_arg(ir, edge, index)) else { break };
+        let Some(input) = first_input(ir, base) else { break };
         base = input;
     }
     func.def_by(base, Opcode::StackAddr).is_some()

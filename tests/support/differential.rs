@@ -429,7 +429,7 @@ fn try_compiling(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
 
 type Outcome = (Result<i64, Option<TrapCode>>, Buffer);
 
-fn ensure_equal(before: &Outcome, after: &Outcome, seed: u64) -> Result<()> {
+pub fn ensure_equal(before: &Outcome, after: &Outcome, seed: u64) -> Result<()> {
     let byte = before.1.0.iter().zip(&after.1.0).position(|(a, b)| a != b);
     ensure!(before == after, "input {seed}: {:x?} became {:x?}; memory first differs at {byte:?}", before.0, after.0);
     Ok(())

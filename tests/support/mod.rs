@@ -18,6 +18,7 @@ pub mod native;
 #[path = "../../src/bin/clif-fold/panics.rs"]
 pub mod panics;
 pub mod profiles;
+pub mod programs;
 #[cfg(feature = "cli")]
 #[path = "../../src/bin/clif-fold/filetest/pulley.rs"]
 pub mod pulley;

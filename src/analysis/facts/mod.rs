@@ -81,6 +81,8 @@ pub(crate) struct Facts {
     pub guarded: Guarded,
     /// The class of a float matters only where its bits are looked at.
     follows_floats: bool,
+    /// Whether a test's findings about a load are kept even if nothing else reads it, for a later load of its place.
+    pub keeps_loads: bool,
     implied: Implications,
     findings: Vec<Finding>,
 }
@@ -100,6 +102,7 @@ impl Facts {
         self.notable_insts.clear();
         self.notable_params.clear();
         self.changed.clear();
+        self.keeps_loads = false;
         self.uses_paths = effort == Effort::Ranges;
         self.guarded = if self.uses_paths { Guarded::new(ir) } else { Guarded::default() };
         self.follows_floats =
@@ -464,7 +467,7 @@ impl Facts {
             if let Some(relation) = self.relation_shown_by(ir, block, scope, *value, fact) {
                 findings.push(Finding::Relation(relation));
             }
-            if !has_other_reader(ir, *value) {
+            if !has_other_reader(ir, *value) && !(self.keeps_loads && ir.def_by(*value, Opcode::Load).is_some()) {
                 continue;
             }
             let earlier = findings.iter().rev().find_map(|finding| match finding {

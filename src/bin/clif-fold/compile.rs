@@ -33,7 +33,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut text, mut failures, mut matches) = (String::new(), Vec::new(), Matches::default());
     for (isa, section) in file.isas.iter().flat_map(|isa| file.sections.iter().map(move |section| (isa, section))) {
         let new_manager = || {
-            let manager = options.selection.manager(std::slice::from_ref(isa), &section.read_only());
+            let manager = options.selection.manager(std::slice::from_ref(isa), section);
             manager.explain(options.selection.profile.is_some())
         };
         let mut manager = new_manager();

@@ -61,7 +61,7 @@ pub fn run(options: &Options) -> Result<()> {
             if !section.data.is_empty() {
                 pieces.push(lines(&section.data));
             }
-            let manager = options.selection.manager(&file.isas, &section.read_only());
+            let manager = options.selection.manager(&file.isas, section);
             let mut manager = manager.explain(options.explain).verify_each(options.verify_each);
             let inliner = options.selection.inliner(section);
             for unit in &section.units {

@@ -4,7 +4,7 @@ use crate::input::{Section, Unit};
 use anyhow::{Result, bail};
 use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Inliner, Pass, PassManager, Profile, ReadOnlyData, Report, UnknownPass};
+use clif_fold::{Inliner, Pass, PassManager, Profile, Report, UnknownPass};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -23,7 +23,7 @@ impl FromStr for PassList {
 
 #[derive(clap::Args, Clone, PartialEq, Default)]
 pub struct Selection {
-    /// Run only these passes, or `none`: freeze, slots, thread, constants, memory, cold-blocks, specialize,
+    /// Run only these passes, or `none`: calls, freeze, slots, thread, constants, memory, cold-blocks, specialize,
     /// idioms, select-shuffle, lanes, split, retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
@@ -70,7 +70,7 @@ impl Selection {
     }
 
     /// Passes that suit all of `isas`.
-    pub fn manager(&self, isas: &[OwnedTargetIsa], read_only: &[ReadOnlyData]) -> PassManager {
+    pub fn manager(&self, isas: &[OwnedTargetIsa], section: &Section<'_>) -> PassManager {
         let mut manager = isas[1..].iter().fold(PassManager::new(&*isas[0]), |manager, isa| manager.also_for(&**isa));
         let named = |lists: &[PassList]| lists.iter().flat_map(|list| list.0.clone()).collect::<Vec<_>>();
         if !self.passes.is_empty() {
@@ -83,7 +83,10 @@ impl Selection {
             manager.use_profile(profile.clone());
         }
         manager = manager.rewrite_limit(self.rewrite_limit.unwrap_or(usize::MAX));
-        read_only.iter().for_each(|data| manager.add_read_only(data.clone()));
+        section.read_only().into_iter().for_each(|data| manager.add_read_only(data));
+        for Unit { func, .. } in &section.units {
+            manager.add_target(func.name.to_string().trim_start_matches('%'), func.name.get_user().cloned());
+        }
         named(&self.without).into_iter().fold(manager, PassManager::without).relaxed_nans(self.relaxed_nans)
     }
 }

@@ -21,17 +21,16 @@
 //! guessed at: [`counted`] marks it. It costs one look at each block, and a bounded look round each call.
 
 mod counted;
-mod evidence;
 
 pub(crate) use counted::follow_counts;
 
+use crate::analysis::slow_paths::{Evidence, Judge, passes_error_on};
 use crate::host::Inspect;
 use crate::ir::Guess;
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode};
-use evidence::{Evidence, Judge};
 
 /// Saving round avoidable calls paid in loops with this many, and lost in those with more.
 const MOST_AVOIDABLE_CALLS: u32 = 2;
@@ -55,6 +54,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             Evidence::Weak => avoidable.push(block),
         }
     }
+    mark_exits(unit);
     mark_what_only_cold_blocks_reach(unit);
     note_avoidable_calls(unit, &calls, &avoidable);
     counted::note_avoidable_calls(&mut unit.ir, &calls);
@@ -87,6 +87,22 @@ fn mark_error_paths(unit: &mut Unit<'_>) {
     for block in trapping.iter() {
         if block != unit.ir.entry() && unit.ir.predecessors(block).all(|from| !trapping.contains(from)) {
             mark(unit, block, Certainty::Sure, "it leads only to a trap");
+        }
+    }
+}
+
+/// Marks the empty blocks on the way to a slow path, and the returns that pass an error on.
+fn mark_exits(unit: &mut Unit<'_>) {
+    for index in 1..unit.ir.blocks().len() {
+        let (ir, block) = (&unit.ir, unit.ir.blocks()[index]);
+        let is_empty = ir.block_size(block) == 1 && ir.outgoing(block).len() == 1;
+        if is_empty
+            && ir.successors(block).all(|to| ir.is_out_of_line(to))
+            && ir.predecessors(block).all(|from| ir.outgoing(from).len() > 1)
+        {
+            mark(unit, block, Certainty::Guessed, "it leads only to a slow path");
+        } else if passes_error_on(ir, block) {
+            mark(unit, block, Certainty::Guessed, "it passes on an error from a call");
         }
     }
 }

@@ -172,6 +172,10 @@ impl Folder<'_, '_> {
             self.replace(inst, operand, Rule::Identity);
             return true;
         }
+        if is_scalar(ty) && law.absorber.is_some_and(|absorber| absorber.bits(ty) == constant) {
+            self.fold_to(inst, constant, Rule::Identity);
+            return true;
+        }
         self.join_chain(inst, ty, operand, constant).is_some()
     }
 

@@ -12,6 +12,7 @@
 
 mod masks;
 mod multiply;
+mod overflow;
 mod pairs;
 
 use crate::analysis::recurrence::Recurrences;
@@ -27,6 +28,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     let mut recurrences = Recurrences::default();
     for inst in unit.ir.unordered(Kind::Idiom).collect::<Vec<_>>() {
         match unit.ir.opcode(inst) {
+            Opcode::Band if is_x64 && !unit.ir.is_literal(unit.ir.arg(inst, 1)) => overflow::of_sum(unit, inst),
             Opcode::Band => masks::skip_unread_bits(unit, inst),
             Opcode::Bor if unit.ir.is_literal(unit.ir.arg(inst, 1)) => masks::skip_unread_bits(unit, inst),
             Opcode::Bor if unit.target.has_tables() => pairs::compute_together(unit, inst),

@@ -29,6 +29,7 @@ mod loops;
 mod overwritten;
 pub(crate) mod pace;
 mod promote;
+mod repeats;
 
 use crate::analysis::locations::Location;
 use crate::analysis::observed::Effect;
@@ -53,6 +54,18 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     if !regions.is_empty() {
         loops::load_on_entry(unit);
         promote_fields(unit, regions);
+    }
+}
+
+pub(crate) fn run_after_copying(unit: &mut Unit<'_>) {
+    let blocks = unit.ir.blocks();
+    let has_fallback = blocks.iter().any(|&block| unit.ir.is_fallback(block));
+    if has_fallback {
+        repeats::run(unit);
+    }
+    // Outside loops, that has left only the stores that are overwritten.
+    if !has_fallback || !unit.ir.loops().headers.is_empty() {
+        run(unit);
     }
 }
 

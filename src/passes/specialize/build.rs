@@ -19,21 +19,24 @@ use crate::transform::{Copier, Route};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Type, Value};
 
-/// Adds the copy's parameters that hold a float plus an offset to `offset_params`. The `feeders` of Spectre guards keep
-/// their bits on a mispredicted path too.
+/// Returns a loop's gate. Adds the copy's parameters that hold a float plus an offset to `offset_params`. The `feeders` of
+/// Spectre guards keep their bits on a mispredicted path too.
 pub(super) fn fast_copy(
     ir: &mut Ir<'_>,
     copier: &mut Copier,
     mut plan: Plan,
     feeders: &EntitySet<Value>,
     offset_params: &mut Vec<(Value, u64)>,
-) -> Gate {
-    let (header, counts) = (plan.header, plan.counts);
-    // Copying the loop before this one may have added entries.
+) -> Option<Gate> {
+    let (start, counts) = (plan.start, plan.counts);
+    // Copying the extent before this one may have added entries.
     let back_edges: Set<Edge> = plan.back_edges.iter().copied().collect();
-    let entries: Vec<Edge> = ir.incoming(header).iter().copied().filter(|edge| !back_edges.contains(edge)).collect();
-    let guard_points = split_after_definitions(ir, &mut plan);
-    let origin = ir.terminator(header);
+    let entries: Vec<Edge> = ir.incoming(start).iter().copied().filter(|edge| !back_edges.contains(edge)).collect();
+    if !plan.is_loop {
+        plan.blocks[0] = ir.split_block(ir.first_inst(start));
+        plan.body[0] = plan.blocks[0];
+    }
+    let guard_points = split_at_guards(ir, &mut plan);
     let route = |edge| match edge {
         _ if plan.impossible.contains(&edge) => Route::Never,
         _ if plan.side_exits.contains(&edge) => Route::Original,
@@ -47,7 +50,10 @@ pub(super) fn fast_copy(
             if let Some(exit) = copier.edge(ir, edge) {
                 let jump = ir.split_edge(exit);
                 ir.set_cold(ir.block_of(jump));
-                side_exits.push(ir.block_of(jump));
+                // One call that goes another way says little of the next, and costs far more than the guards.
+                if !ir.is_restart(ir.first_inst(ir[edge].to)) {
+                    side_exits.push(ir.block_of(jump));
+                }
             }
         }
     }
@@ -58,6 +64,16 @@ pub(super) fn fast_copy(
         let start = point.guards(ir, &[], &[(copier.value(value), class)], &mut side_exits);
         ir.redirect(copy_of(ir, edge), start);
     }
+    for &block in plan.body.iter().chain(&plan.blocks) {
+        ir.set_fallback(block);
+    }
+    offset_params.extend(plan.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)));
+    if !plan.is_loop {
+        ir.redirect(ir.edge_from(start, 0), copier.block(plan.blocks[0]));
+        return None;
+    }
+
+    let (header, origin) = (start, ir.terminator(start));
     let top = Point { original: header, fast: copier.block(header), origin, feeders, counts };
     for (edge, guards) in &plan.on_back_edges {
         let edge = copy_of(ir, *edge);
@@ -74,24 +90,20 @@ pub(super) fn fast_copy(
     for &edge in entries.iter().chain(&plan.back_edges) {
         ir.redirect(edge, block);
     }
-    for &block in plan.body.iter().chain(&plan.blocks) {
-        ir.set_fallback(block);
-    }
     ir.set_guess(top.fast, Guess::FastCopy);
     ir.set_guess(block, Guess::Gate);
     ir.set_count(block, counts.map(|counts| counts.gate));
     if counts.is_some() {
         ir.set_odds(ir.edge_from(block, 0), 0.0, 1.0);
     }
-    offset_params.extend(plan.offset_params.iter().map(|&(param, offset)| (copier.value(param), offset)));
-    Gate { block, fast: top.fast, side_exits, size: plan.body.len(), test, step }
+    Some(Gate { block, fast: top.fast, side_exits, size: plan.body.len(), test, step })
 }
 
-/// Ends a block after each value that is guarded within the loop. Returns the edges that follow them.
-fn split_after_definitions(ir: &mut Ir<'_>, plan: &mut Plan) -> Vec<(Edge, Value, Class)> {
+/// Ends a block at each guard that is not on entry. Returns the edges that are to have them.
+fn split_at_guards(ir: &mut Ir<'_>, plan: &mut Plan) -> Vec<(Edge, Value, Class)> {
     let mut by_block = Map::<Block, Vec<(Inst, Value, Class)>>::default();
-    for &(value, class) in &plan.within {
-        by_block.entry(ir.def_block(value)).or_default().push((ir.point_after(value), value, class));
+    for &(position, value, class) in &plan.within {
+        by_block.entry(ir.block_of(position)).or_default().push((position, value, class));
     }
     let (mut blocks, mut points_after) = (Vec::new(), Vec::new());
     for &block in &plan.blocks {

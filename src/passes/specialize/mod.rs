@@ -22,34 +22,36 @@
 mod build;
 mod class;
 mod evidence;
+mod extent;
 mod gate;
 mod peel;
 mod plan;
+mod sites;
 mod trace;
 
 use super::Scratch;
 use crate::analysis::facts::Effort;
-use crate::analysis::tag_tests::is_behind_tag_test;
-use crate::host::Inspect;
-use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, Ssa, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::Block;
+use evidence::Evidence;
+use extent::Extents;
 use plan::Plan;
+use sites::Sites;
 
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     // Twice, since a peeled loop has two copies.
     let mut allowance = Allowance::new(&unit.ir, 2 * unit.ir.size());
-    let plans = choose(unit, scratch, &mut allowance);
+    let extents = Extents::new(&unit.ir);
+    let plans = choose(unit, scratch, &extents, &mut allowance);
     let peeled = peel::choose(&unit.ir, &plans, &mut allowance);
     let (mut copier, mut gates, mut offset_params) = (Copier::default(), Vec::new(), Vec::new());
     let feeders = if plans.is_empty() { EntitySet::new() } else { scratch.solver.facts.guarded.feeders(&unit.ir) };
     for plan in plans {
         if unit.journal.permits() {
-            unit.journal.did(Rule::FastCopy, format_args!("{plan}"));
-            gates.push(build::fast_copy(&mut unit.ir, &mut copier, plan, &feeders, &mut offset_params));
+            unit.journal.did(if plan.is_loop { Rule::FastCopy } else { Rule::FastStretch }, format_args!("{plan}"));
+            gates.extend(build::fast_copy(&mut unit.ir, &mut copier, plan, &feeders, &mut offset_params));
         }
     }
     for body in peeled {
@@ -73,58 +75,35 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     remove_dead_code(unit);
 }
 
-/// The plans for the loops that get a copy.
-fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, allowance: &mut Allowance) -> Vec<Plan> {
-    let ir = &unit.ir;
-    let headers = innermost_with_tag_tests(ir);
-    if headers.is_empty() {
+/// The plans for the extents that get a copy.
+fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, extents: &Extents, allowance: &mut Allowance) -> Vec<Plan> {
+    let (ir, facts) = (&unit.ir, &mut scratch.solver.facts);
+    if extents.iter().len() == 0 {
         return Vec::new();
     }
-    scratch.solver.facts.reset(ir, Effort::Ranges);
-    let mut plans = Vec::new();
-    for region in ir.regions().into_iter().filter(|region| headers.contains(region.start)) {
+    facts.reset(ir, Effort::Ranges);
+    facts.keeps_loads = true;
+    let sites = Sites::new(ir);
+    let (mut evidence, mut plans) = (Evidence::gather(unit, &sites), Vec::new());
+    for extent in extents.iter() {
+        let name = extent::describe(extent.start, extent.is_loop);
         if !ir.is_within(allowance.budget) {
-            unit.journal.limit(format_args!("{region} and cooler ones are not copied"));
+            unit.journal.limit(format_args!("{name} and cooler code is not copied"));
             break;
         }
-        let plan = if !scratch.solver.facts.guarded.trusts_branches_in(region.start) {
+        let plan = if !facts.guarded.trusts_branches_in(extent.start) {
             Err("it has a Spectre guard, so nothing may be learnt from its branches")
-        } else if !Copier::can_copy_loop(ir, region.start) {
+        } else if !extent.can_be_copied(ir) {
             Err("it has a second entry, or a handler whose address is taken")
         } else {
-            trace::choose(ir, &mut scratch.solver.facts, region.start)
+            let trace = trace::choose(ir, facts, extent, &sites, &mut evidence);
+            Plan::new(ir, facts, extent, trace)
         };
         match plan {
             Ok(plan) if allowance.spend(ir, &plan.copies(ir)) => plans.push(plan),
-            Ok(_) => unit.journal.limit(format_args!("{region} is not copied, for its size")),
-            Err(reason) => unit.journal.declined(format_args!("{region} is not copied: {reason}")),
+            Ok(_) => unit.journal.limit(format_args!("{name} is not copied, for its size")),
+            Err(reason) => unit.journal.declined(format_args!("{name} is not copied: {reason}")),
         }
     }
     plans
-}
-
-/// The loops with a tag test in front of a slow call, and no such loop inside them.
-fn innermost_with_tag_tests(ir: &Ir<'_>) -> EntitySet<Block> {
-    let loops = ir.loops();
-    let mut has_test = EntitySet::new();
-    // An arm that was counted needs no call to be known for rare.
-    let counted = ir.blocks().iter().copied().filter(|&block| ir.count(block).is_some());
-    for block in ir.unordered(Kind::Call).map(|call| ir.block_of(call)).chain(counted) {
-        if let Some(header) = ir.hot_loop_round_cold(block)
-            && !has_test.contains(header)
-            && is_behind_tag_test(ir, block)
-        {
-            has_test.insert(header);
-        }
-    }
-    let (mut chosen, mut holds_another) = (EntitySet::new(), EntitySet::new());
-    for &header in loops.headers.iter().rev() {
-        if has_test.contains(header) && !holds_another.contains(header) {
-            chosen.insert(header);
-        }
-        if has_test.contains(header) || holds_another.contains(header) {
-            holds_another.extend(loops.parent(header));
-        }
-    }
-    chosen
 }

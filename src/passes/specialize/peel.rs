@@ -31,7 +31,7 @@ pub(super) fn choose(ir: &Ir<'_>, copied: &[Plan], allowance: &mut Allowance) ->
         }
     }
     for plan in copied {
-        checks[plan.header] = 0;
+        checks[ir.region_of(plan.start)] = 0;
     }
     let mut bodies = Vec::new();
     for &header in loops.headers.iter().filter(|&&header| checks[header] > 0) {

@@ -17,27 +17,33 @@ enum Floats {
 }
 
 #[derive(Clone, Copy)]
-struct Scheme {
+pub struct Scheme {
     floats: Floats,
     integer_tag: u64,
-    marks_cold: bool,
+    pub marks_cold: bool,
 }
 
 /// A payload, and a tag that is zero unless the scheme keeps it apart.
-type Boxed = [Value; 2];
+pub type Boxed = [Value; 2];
+
+impl Scheme {
+    pub fn invent(random: &mut Rng) -> Self {
+        let tag = random.u64(0xfff9..=0xfffe);
+        let (floats, integer_tag) = match random.u8(..7) {
+            0 | 1 => (Floats::Below(tag << 48), tag + random.u64(..2)),
+            2 => (Floats::NotAllOf(0x7ffc << 48), random.u64(0x7ffc..=0x7fff)),
+            3 => (Floats::OtherTopByte(0x7f), 0x7f03),
+            4 => (Floats::Offset(1 << random.u32(48..50)), 0xfffe),
+            5 => (Floats::Apart(random.u64(2..9)), random.u64(..2)),
+            _ => (Floats::Absent, 0),
+        };
+        Self { floats, integer_tag, marks_cold: random.u32(..3) == 0 }
+    }
+}
 
 impl Generator<'_> {
     pub fn boxed_statement(&mut self) {
-        let tag = self.random.u64(0xfff9..=0xfffe);
-        let (floats, integer_tag) = match self.random.u8(..7) {
-            0 | 1 => (Floats::Below(tag << 48), tag + self.random.u64(..2)),
-            2 => (Floats::NotAllOf(0x7ffc << 48), self.random.u64(0x7ffc..=0x7fff)),
-            3 => (Floats::OtherTopByte(0x7f), 0x7f03),
-            4 => (Floats::Offset(1 << self.random.u32(48..50)), 0xfffe),
-            5 => (Floats::Apart(self.random.u64(2..9)), self.random.u64(..2)),
-            _ => (Floats::Absent, 0),
-        };
-        let scheme = Scheme { floats, integer_tag, marks_cold: self.one_in(3) };
+        let scheme = Scheme::invent(&mut self.random);
         let variables = [(); 3].map(|()| [I64; 2].map(|ty| self.b.declare_var(ty)));
         for variable in variables {
             let value = self.any_box(scheme, None);
@@ -80,14 +86,14 @@ impl Generator<'_> {
         self.b.switch_to_block(exit);
     }
 
-    fn assign(&mut self, variable: [Variable; 2], value: Boxed) {
+    pub fn assign(&mut self, variable: [Variable; 2], value: Boxed) {
         for (part, value) in variable.into_iter().zip(value) {
             self.b.def_var(part, value);
         }
     }
 
     /// A float, an integer, or any word of the input, which may have any tag or be either kind of NaN.
-    fn any_box(&mut self, scheme: Scheme, index: Option<Value>) -> Boxed {
+    pub fn any_box(&mut self, scheme: Scheme, index: Option<Value>) -> Boxed {
         let mut address = self.buffer;
         if let Some(index) = index {
             let offset = self.b.ins().ishl_imm_u(index, 3);
@@ -125,7 +131,7 @@ impl Generator<'_> {
         }
     }
 
-    fn box_float(&mut self, scheme: Scheme, float: Value) -> Boxed {
+    pub fn box_float(&mut self, scheme: Scheme, float: Value) -> Boxed {
         let bits = self.b.ins().bitcast(I64, MemFlagsData::new(), float);
         match scheme.floats {
             Floats::Offset(offset) => [self.b.ins().iadd_imm_u(bits, offset as i64), self.exactly(I64, 0)],
@@ -134,7 +140,7 @@ impl Generator<'_> {
         }
     }
 
-    fn box_integer(&mut self, scheme: Scheme, integer: Value) -> Boxed {
+    pub fn box_integer(&mut self, scheme: Scheme, integer: Value) -> Boxed {
         let wide = self.b.ins().uextend(I64, integer);
         match scheme.floats {
             Floats::Apart(_) => [wide, self.exactly(I64, scheme.integer_tag.into())],
@@ -146,7 +152,7 @@ impl Generator<'_> {
         }
     }
 
-    fn is_float(&mut self, scheme: Scheme, [word, tag]: Boxed) -> Value {
+    pub fn is_float(&mut self, scheme: Scheme, [word, tag]: Boxed) -> Value {
         let (condition, tested, bound) = match scheme.floats {
             Floats::Below(bound) => (IntCC::UnsignedLessThan, word, bound),
             Floats::NotAllOf(mask) => (IntCC::NotEqual, self.b.ins().band_imm_u(word, mask as i64), mask),
@@ -162,7 +168,7 @@ impl Generator<'_> {
         self.b.ins().icmp_imm_u(condition, tested, bound as i64)
     }
 
-    fn is_integer(&mut self, scheme: Scheme, [word, tag]: Boxed) -> Value {
+    pub fn is_integer(&mut self, scheme: Scheme, [word, tag]: Boxed) -> Value {
         let tag = match scheme.floats {
             Floats::Absent => return self.b.ins().band_imm_u(word, 1),
             Floats::Apart(_) => tag,
@@ -189,7 +195,16 @@ impl Generator<'_> {
         }
     }
 
-    fn dynamic_operation(&mut self, scheme: Scheme, a: Boxed, b: Boxed) -> Boxed {
+    /// Calls a helper that is recursive, or one that is small enough for any slow path.
+    pub fn slow_call(&mut self, word: Value) -> Value {
+        if self.one_in(4) {
+            return self.call(callees::SWAP, [word, self.buffer]);
+        }
+        let call = self.b.ins().call(self.helper, &[self.buffer; 2]);
+        self.b.inst_results(call)[0]
+    }
+
+    pub fn dynamic_operation(&mut self, scheme: Scheme, a: Boxed, b: Boxed) -> Boxed {
         let [integers, slow, merge] = [(); 3].map(|()| self.b.create_block());
         let result = [I64; 2].map(|ty| self.b.append_block_param(merge, ty));
         self.require([a, b], integers, |generator, operand| generator.is_float(scheme, operand));
@@ -222,8 +237,7 @@ impl Generator<'_> {
         if scheme.marks_cold {
             self.b.set_cold_block(slow);
         }
-        let call = self.b.ins().call(self.helper, &[self.buffer; 2]);
-        let float = self.b.inst_results(call)[0];
+        let float = self.slow_call(a[0]);
         let float = self.b.ins().bitcast(F64, MemFlagsData::new(), float);
         let boxed = self.box_float(scheme, float);
         self.b.ins().jump(merge, &boxed.map(Into::into));

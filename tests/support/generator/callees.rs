@@ -9,6 +9,8 @@ pub const CHECKED: &str = "checked";
 pub const LOOK_UP: &str = "look_up";
 /// Stores the word in the state, under a region of its own naming.
 pub const SET: &str = "set";
+/// The same, for another word of the buffer and with no region.
+pub const SWAP: &str = "swap";
 
 /// Two data objects of a module. A function knows each by a number of its own, in the order of first mention.
 pub const OBJECTS: [(&str, &[u8]); 2] = [("u1:0", b"the first object"), ("u1:1", b"and another one.")];
@@ -41,7 +43,13 @@ pub fn callees() -> Vec<Function> {
         b.ins().store(flags, word, buffer, STATE);
         old
     });
-    vec![helper::helper(), pause, checked, look_up, set]
+    let swap = callee(SWAP, |b, word, buffer| {
+        const PLACE: i32 = 440;
+        let old = b.ins().load(I64, MemFlagsData::trusted(), buffer, PLACE);
+        b.ins().store(MemFlagsData::trusted(), word, buffer, PLACE);
+        old
+    });
+    vec![helper::helper(), pause, checked, look_up, set, swap]
 }
 
 fn callee(name: &str, body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value) -> Value) -> Function {

@@ -5,7 +5,8 @@ use Opcode::*;
 
 impl Generator<'_> {
     pub fn idiom_statement(&mut self) {
-        let value = match self.random.u8(..8) {
+        let value = match self.random.u8(..9) {
+            8 => self.checked_sum(),
             0 => self.high_word(),
             6 => self.small_product(),
             1 => self.checked_product(),
@@ -74,6 +75,21 @@ impl Generator<'_> {
         let (sign, condition) = (self.b.ins().sshr_imm_u(low, amount), self.pick(&[IntCC::Equal, IntCC::NotEqual]));
         let flag = self.b.ins().icmp(condition, high, sign);
         self.b.ins().select(flag, low, a)
+    }
+
+    fn checked_sum(&mut self) -> Value {
+        let [a, b, other] = [(); 3].map(|()| self.get(self.word));
+        let (sum, slipped) = (self.op(Iadd, &[a, b]), if self.one_in(8) { other } else { b });
+        let differences = [self.op(Bxor, &[sum, a]), self.op(Bxor, &[slipped, sum])];
+        let (both, amount) = (self.op(Band, &differences), self.or_slip(i64::from(self.word.bits()) - 1));
+        let overflows = match self.one_in(2) {
+            true => self.b.ins().sshr_imm_u(both, amount),
+            false => self.b.ins().icmp_imm_s(IntCC::SignedLessThan, both, 0),
+        };
+        self.only_if(overflows, |generator| {
+            generator.update(I32, |generator, old| generator.b.ins().iadd_imm_u(old, 1))
+        });
+        sum
     }
 
     fn bit_field(&mut self) -> Value {

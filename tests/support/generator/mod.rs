@@ -10,6 +10,7 @@ mod hazards;
 mod helper;
 mod idioms;
 mod memory;
+mod programs;
 mod scalars;
 mod state;
 mod vectors;
@@ -18,6 +19,7 @@ mod waits;
 use super::compat::*;
 pub use callees::{callees, data};
 pub use hazards::GUARDED_BRANCH;
+pub use programs::program;
 pub use waits::{BUSY, REQUEST};
 
 use clif_fold::UndefLanes;
@@ -102,7 +104,7 @@ pub fn new_function(name: &str) -> Function {
 }
 
 fn import(b: &mut FunctionBuilder<'_>, name: &str) -> FuncRef {
-    let (name, signature) = (ExternalName::testcase(name), b.import_signature(b.func.signature.clone()));
+    let (name, signature) = (ExternalName::testcase(name), b.import_signature(new_function(name).signature.clone()));
     b.import_function(ExtFuncData { name, signature, colocated: true, patchable: false })
 }
 

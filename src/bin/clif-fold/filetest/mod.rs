@@ -239,8 +239,7 @@ fn fold_all(
     isa: &OwnedTargetIsa,
     matches: &mut Matches,
 ) -> Result<Vec<Function>> {
-    let mut manager =
-        selection.manager(std::slice::from_ref(isa), &section.read_only()).verify_each(true).everywhere(true);
+    let mut manager = selection.manager(std::slice::from_ref(isa), section).verify_each(true).everywhere(true);
     let inliner = selection.inliner(section);
     let mut functions = Vec::new();
     for unit in &section.units {

@@ -61,6 +61,9 @@ impl Unit<'_> {
         let undef = UndefLanes::from_comments(&self.func, &self.details.comments);
         let mut hints = Hints::new().undef(undef.map_err(|error| (error.entity(), error.to_string()))?);
         hints = hints.name(self.func.name.to_string().trim_start_matches('%'));
+        if let Some(name) = self.func.name.get_user() {
+            hints = hints.reference(name.clone());
+        }
         for comment in &self.details.comments {
             for param in annotations::noalias(&self.func, comment.text).map_err(|cause| (comment.entity, cause))? {
                 hints = hints.noalias(param);

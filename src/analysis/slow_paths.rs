@@ -1,7 +1,7 @@
 //! Weighs whether a block with a call is a slow path.
 
-use crate::analysis::invariance::is_invariant;
-use crate::analysis::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests, uses_payload};
+use super::invariance::is_invariant;
+use super::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests, uses_payload};
 use crate::host::{Access, Inspect};
 use crate::ir::{Edge, Ir, Kind};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -13,16 +13,18 @@ use std::cell::LazyCell;
 /// A slow path hands its work to the callee, so it has few instructions and few ways in.
 const LARGEST_SLOW_PATH: usize = 64;
 const MOST_ENTRIES: usize = 64;
+/// A call, a load, a constant, a comparison, an extension and a branch.
+const LARGEST_CHECK: usize = 6;
 /// How many blocks are followed, along a slow path or the fast path beside it.
 const LOOK_AHEAD: usize = 4;
 
 /// `if (x & 7) y = f(x)` may be a tag test, or ordinary code. A JIT tests a tag at every operation, so a faint sign counts
-/// only beside another in its region.
+/// only beside another in its region, or if the callee is the helper of another slow path.
 const NO_SIGN: u32 = 0;
 const FAINT_SIGN: u32 = 1;
 const CLEAR_SIGN: u32 = 2;
 
-pub(super) enum Evidence {
+pub(crate) enum Evidence {
     TagTest,
     Poll,
     /// A poll for null or for a limit, whose callee can end the loop. It raises an error, or suspends the function.
@@ -30,7 +32,7 @@ pub(super) enum Evidence {
     Weak,
 }
 
-pub(super) struct Judge<'a, 'u> {
+pub(crate) struct Judge<'a, 'u> {
     calls: &'a [Inst],
     ir: &'a Ir<'u>,
     has_call: EntitySet<Block>,
@@ -42,6 +44,24 @@ struct Detour {
     start: Block,
     call: Inst,
     entries: SmallVec<[Edge; 4]>,
+}
+
+/// The blocks that `cold-blocks` will take for slow paths, for those who must know before it has run.
+pub(crate) fn find(ir: &Ir<'_>) -> EntitySet<Block> {
+    let mut slow = EntitySet::new();
+    for (block, evidence) in Judge::new(ir, &ir.all(Kind::Call)).verdicts() {
+        if !matches!(evidence, Evidence::Weak) {
+            slow.insert(block);
+        }
+    }
+    for &block in &ir.blocks()[1..] {
+        let only_slow_paths_reach =
+            !ir.loops().is_header(block) && ir.predecessors(block).all(|from| slow.contains(from));
+        if ir.is_out_of_line(block) || only_slow_paths_reach || passes_error_on(ir, block) {
+            slow.insert(block);
+        }
+    }
+    slow
 }
 
 impl<'a, 'u> Judge<'a, 'u> {
@@ -65,6 +85,7 @@ impl<'a, 'u> Judge<'a, 'u> {
             if ir.opcode(call).is_call()
                 && seen.insert(block)
                 && !ir.is_out_of_line(block)
+                && !ir.is_restart(call)
                 && let Some(detour) = self.detour(call)
             {
                 let sign = self.sign_of_tag_test(&detour);
@@ -73,12 +94,18 @@ impl<'a, 'u> Judge<'a, 'u> {
             }
         }
         let casts = LazyCell::new(|| ir.count_by_region(Kind::Cast));
-        let mut verdicts = Vec::new();
+        let (mut verdicts, mut helpers) = (Vec::new(), EntitySet::new());
+        for (detour, sign) in &detours {
+            if *sign > NO_SIGN && signs[ir.region_of(detour.start)] >= CLEAR_SIGN {
+                helpers.extend(ir.callee(detour.call));
+            }
+        }
         for (detour, sign) in detours {
             let region = ir.region_of(detour.start);
             let is_boxed = || signs[region] >= CLEAR_SIGN || casts[region] > 0;
             let is_poll = self.is_poll(&detour);
-            if sign > NO_SIGN && signs[region] >= CLEAR_SIGN {
+            let is_helper = ir.callee(detour.call).is_some_and(|callee| helpers.contains(callee));
+            if sign > NO_SIGN && (signs[region] >= CLEAR_SIGN || is_helper) {
                 verdicts.push((detour.start, Evidence::TagTest));
             } else if is_poll && !may_be_hook(ir, detour.entries[0]) && self.may_fail(&detour) {
                 verdicts.push((detour.start, Evidence::FailedCheck));
@@ -104,8 +131,19 @@ impl<'a, 'u> Judge<'a, 'u> {
         if self.ir.loops().is_header(start) || ir.incoming(start).len() > MOST_ENTRIES {
             return None;
         }
-        let entries: SmallVec<[Edge; 4]> =
-            ir.incoming(start).iter().copied().filter(|&edge| !ir.is_out_of_line(ir[edge].from)).collect();
+        let mut entries = SmallVec::<[Edge; 4]>::new();
+        for &edge in ir.incoming(start) {
+            match *ir.incoming(ir[edge].from) {
+                // A test that has folded leaves an empty block.
+                [earlier] if ir.block_size(ir[edge].from) == 1 && ir.outgoing(ir[edge].from).len() == 1 => {
+                    entries.push(earlier)
+                }
+                _ => entries.push(edge),
+            }
+        }
+        entries.retain(|&mut edge| {
+            !ir.is_out_of_line(ir[edge].from) && (ir[edge].to == start || !ir.is_out_of_line(ir[edge].to))
+        });
         let is_avoidable = |edge: &Edge| {
             self.other_arm(*edge).is_some_and(|other| {
                 let rejoins_there = ir.incoming(other).len() > 1;
@@ -273,4 +311,21 @@ fn polled_address(ir: &Ir<'_>, condition: Value) -> Option<Value> {
         }
     }
     None
+}
+
+/// Whether the block only returns a constant, and is reached only when a flag in memory is found set after a call.
+pub(crate) fn passes_error_on(ir: &Ir<'_>, block: Block) -> bool {
+    let is_check = |&edge: &Edge| {
+        let (from, branch) = (ir[edge].from, ir[edge].branch);
+        let latest = || ir.insts(from).rev().take(LARGEST_CHECK);
+        ir.opcode(branch) == Opcode::Brif
+            && latest().any(|inst| ir.opcode(inst).is_call())
+            && polled_address(ir, ir.arg(branch, 0)).is_some()
+    };
+    let last = ir.terminator(block);
+    ir.opcode(last) == Opcode::Return
+        && block != ir.entry()
+        && ir.block_size(block) <= 1 + ir.args(last).len()
+        && ir.args(last).all(|result| ir.is_literal(result))
+        && ir.incoming(block).iter().all(is_check)
 }

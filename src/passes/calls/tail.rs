@@ -1,0 +1,131 @@
+//! Turns a function's tail calls of itself into a loop.
+
+use crate::Hints;
+use crate::analysis::observed::slot_accesses;
+use crate::bodies::loop_needs_promises;
+use crate::host::{Flags, Inspect};
+use crate::ir::{Ir, Kind};
+use crate::rule::Rule;
+use crate::unit::{Unit, is_own_name};
+use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, Opcode, Value};
+
+/// A call costs about as much as so many loads, which Cranelift could have merged by their promises.
+const MOST_PROMISES: usize = 16;
+/// How many merges may lie between a call and its `return`.
+const MOST_MERGES: usize = 4;
+
+pub(crate) fn has_tail_call_of_itself(func: &Function, hints: &Hints) -> bool {
+    let is_own = |callee| is_own_name(func, hints, callee);
+    let mut last_insts = func.layout.blocks().filter_map(|block| func.layout.last_inst(block));
+    func.signature.call_conv.supports_tail_calls()
+        && last_insts.any(|inst| func.opcode(inst) == Opcode::ReturnCall && func.callee(inst).is_some_and(is_own))
+}
+
+pub(super) fn run(unit: &mut Unit<'_>) {
+    let calls = tail_calls(unit);
+    if calls.is_empty() {
+        return;
+    }
+    let ir = &unit.ir;
+    let has_promise = |&inst: &Inst| {
+        ir.data(inst)
+            .memflags()
+            .map(|flags| Flags::of(&ir.dfg, flags))
+            .is_some_and(|flags| flags != flags.without_promises())
+    };
+    let promises: Vec<Inst> = ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(has_promise).collect();
+    let is_understood =
+        |&inst: &Inst| ir.data(inst).memflags().is_some_and(|flags| Flags::of(&ir.dfg, flags).is_understood());
+    if promises.len() > MOST_PROMISES
+        || !promises.iter().all(is_understood)
+        || !promises.is_empty() && loop_needs_promises(ir)
+    {
+        unit.journal.declined(format_args!("its tail calls stay: a loop could not keep its promises about memory"));
+        return;
+    }
+    if !unit.journal.permits() {
+        return;
+    }
+    for inst in promises {
+        unit.ir.withdraw_promises(inst);
+    }
+    unit.noalias.clear();
+    make_loop(&mut unit.ir, &calls);
+    unit.journal.did(Rule::TailCallLoop, format_args!("{} tail calls of itself become a loop", calls.len()));
+}
+
+fn tail_calls(unit: &Unit<'_>) -> Vec<Inst> {
+    let ir = &unit.ir;
+    let mut calls: Vec<Inst> = ir.blocks().iter().map(|&block| ir.terminator(block)).collect();
+    calls.retain(|&inst| ir.opcode(inst) == Opcode::ReturnCall && unit.calls_itself(inst));
+    // A plain call has a frame of its own in a stack trace, as an inlined one would have had.
+    if unit.inlining.is_some() {
+        let mut plain = ir.all(Kind::Call);
+        plain.retain(|&call| ir.opcode(call) == Opcode::Call && unit.calls_itself(call) && is_only_returned(ir, call));
+        if !plain.is_empty() && !needs_its_frames(ir) {
+            calls.extend(plain);
+        }
+    }
+    let params: Vec<Value> = ir.params(ir.entry()).collect();
+    calls.retain(|&call| {
+        let mut args = ir.signature.params.iter().zip(ir.args(call).zip(&params));
+        args.all(|(abi, (arg, &param))| {
+            abi.purpose == ArgumentPurpose::Normal || abi.purpose == ArgumentPurpose::VMContext && arg == param
+        })
+    });
+    if ir.is_pinned(ir.entry()) { Vec::new() } else { calls }
+}
+
+/// Whether nothing follows the call but the return of its results.
+fn is_only_returned(ir: &Ir<'_>, call: Inst) -> bool {
+    let (mut results, mut next) = (ir.results(call).to_vec(), ir.layout.next_inst(call).expect("a call ends no block"));
+    for _ in 0..MOST_MERGES {
+        match ir.opcode(next) {
+            Opcode::Return => return ir.operands(next) == results,
+            Opcode::Jump => {
+                let edge = ir.edge_from(ir.block_of(next), 0);
+                let params = ir.dfg.block_params(ir[edge].to);
+                for result in &mut results {
+                    let passed = ir.edge_args(edge).position(|arg| arg == Some(*result));
+                    *result = passed.map_or(*result, |index| params[index]);
+                }
+                if ir.retreats(edge) {
+                    return false;
+                }
+                next = ir.first_inst(ir[edge].to);
+            }
+            _ => return false,
+        }
+    }
+    false
+}
+
+/// Whether a callee may look at its caller's frame, or the depth of the stack may be what ends the recursion.
+fn needs_its_frames(ir: &Ir<'_>) -> bool {
+    let mut insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
+    ir.stack_limit.is_some()
+        || ir.has_any(Kind::FrameAddress)
+        || !ir.dynamic_stack_slots.is_empty()
+        || slot_accesses(ir).values().any(|slot| slot.observed.is_some())
+        || insts.any(|inst| matches!(ir.opcode(inst), Opcode::GetReturnAddress | Opcode::StackSwitch))
+}
+
+fn make_loop(ir: &mut Ir<'_>, calls: &[Inst]) {
+    let (entry, runs) = (ir.entry(), ir.count(ir.entry()));
+    let repeats: f64 = calls.iter().map(|&call| ir.heat().block(ir.block_of(call)) * ir.calls()).sum();
+    let header = ir.split_block(ir.first_inst(entry));
+    for (index, param) in ir.params(entry).collect::<Vec<_>>().into_iter().enumerate() {
+        let variable = ir.append_param(header, ir.ty(param));
+        ir.replace_uses(param, variable);
+        ir.set_use(ir.arg_use(ir.edge_from(entry, 0), index), param);
+    }
+    for &call in calls {
+        let (block, args) = (ir.block_of(call), ir.operands(call).to_vec());
+        if ir.terminator(block) != call {
+            ir.erase(ir.terminator(block));
+        }
+        ir.erase_call(call);
+        ir.at_end(block, call).jump(header, &args);
+    }
+    ir.set_count(entry, runs.map(|runs| (runs - repeats).max(1.0)));
+}

@@ -1,0 +1,97 @@
+//! Value numbering for a fast copy, with loads: common subexpression elimination (CSE).
+//!
+//! Each operation of a baseline JIT finds its object again, and loads its shape again. Cranelift merges some of that, but only
+//! after the last chance to fold the tests of it. One forward walk does it here, since merging two loads can show that two
+//! addresses are equal, and so on. Nothing that is loaded passes a loop's header.
+
+use super::fields::is_field;
+use crate::analysis::locations::Location;
+use crate::analysis::observed::Effect;
+use crate::analysis::waits::Waits;
+use crate::host::{Access, Inspect, Map};
+use crate::ir::Ir;
+use crate::rule::Rule;
+use crate::transform::remove_dead_code;
+use crate::unit::Unit;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
+
+/// Each access is compared with so many of the latest.
+const MOST_KNOWN: usize = 24;
+
+/// Places, each with the value that it holds.
+type Known = Vec<(Location, Value)>;
+
+pub(super) fn run(unit: &mut Unit<'_>) {
+    let waits = Waits::new(&unit.ir);
+    let mut blocks = unit.ir.blocks().to_vec();
+    blocks.retain(|&block| !unit.ir.heat().is_cold(block));
+    // What makes a load a barrier may itself be merged.
+    let mut barriers = EntitySet::new();
+    barriers
+        .extend(blocks.iter().flat_map(|&block| unit.ir.insts(block)).filter(|&inst| waits.is_barrier(&unit.ir, inst)));
+    let (mut computed, mut at_end) = (Map::default(), SecondaryMap::<Block, Known>::new());
+    for block in blocks {
+        let mut known = known_on_entry(&unit.ir, block, &at_end);
+        let mut next = Some(unit.ir.first_inst(block));
+        while let Some(inst) = next {
+            next = unit.ir.layout.next_inst(inst);
+            match Effect::of(&unit.ir, inst) {
+                _ if barriers.contains(inst) => known.clear(),
+                Effect::None if unit.ir.is_pure(inst) => merge_operation(unit, inst, &mut computed),
+                Effect::None | Effect::Trap => {}
+                Effect::Access(location, access) => merge_access(unit, inst, location, access, &mut known),
+                Effect::Anything => known.clear(),
+            }
+        }
+        at_end[block] = known;
+    }
+    remove_dead_code(unit);
+}
+
+/// A block that has not been walked leaves nothing known. That covers the cold ones, and the ends of a loop.
+fn known_on_entry(ir: &Ir<'_>, block: Block, at_end: &SecondaryMap<Block, Known>) -> Known {
+    let mut earlier = ir.predecessors(block).map(|from| &at_end[from]);
+    let mut known = earlier.next().cloned().unwrap_or_default();
+    for other in earlier {
+        known.retain(|entry| other.contains(entry));
+    }
+    known
+}
+
+fn merge_operation(unit: &mut Unit<'_>, inst: Inst, computed: &mut Map<(InstructionData, Type), Inst>) {
+    let ir = &mut unit.ir;
+    let first = computed.entry((*ir.data(inst), ir.ty(ir.result(inst)))).or_insert(inst);
+    if *first == inst || !ir.dominators().dominates(ir.block_of(*first), ir.block_of(inst)) {
+        *first = inst;
+    } else if unit.journal.permits() {
+        for index in 0..ir.results(inst).len() {
+            ir.replace_uses(ir.results(inst)[index], ir.results(*first)[index]);
+        }
+        unit.journal.count(Rule::Repeat);
+    }
+}
+
+fn merge_access(unit: &mut Unit<'_>, inst: Inst, location: Location, access: Access, known: &mut Known) {
+    if access.stored.is_some() {
+        known.retain(|&(other, _)| !location.may_overlap(other));
+    }
+    if !is_field(unit, &access) {
+        return;
+    }
+    let ir = &mut unit.ir;
+    if let Some(&(_, value)) = known.iter().find(|&&(other, value)| other == location && ir.ty(value) == access.ty) {
+        if unit.journal.permits() {
+            if let Some(source) = ir.def_by(ir.uncast(value), Opcode::Load) {
+                ir.note_forwarded(source, Some(inst));
+            }
+            ir.replace_by(inst, value);
+            unit.journal.count(Rule::Repeat);
+        }
+        return;
+    }
+    if known.len() == MOST_KNOWN {
+        known.remove(0);
+    }
+    known.push((location, access.stored.unwrap_or_else(|| ir.result(inst))));
+}

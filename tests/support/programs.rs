@@ -1,0 +1,160 @@
+//! The oracle for whole programs: with the passes on every function, one must do what it does on stock Cranelift.
+
+use super::compat::legalized;
+use super::differential::{Tally, ensure_equal, input, input_seeds, manager};
+use super::disturbances::settle_nans;
+use super::generator::{callees, program};
+use super::native::Loaded;
+use super::{SSE2, host, isa, link, panics, profiles};
+use anyhow::{Context, Result, bail};
+use clif_fold::cranelift_codegen::ir::{Function, Opcode};
+use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::{Hints, Inliner, Pass, Profile, Profiler};
+use fastrand::Rng;
+
+/// One program in so many is run again with counters, to see which of its side exits are taken.
+const COVERED_EVERY: u64 = 16;
+
+pub struct Checker {
+    isas: Vec<OwnedTargetIsa>,
+    helpers: Vec<Function>,
+}
+
+impl Checker {
+    pub fn new() -> Self {
+        panics::install_hook();
+        let mut isas = Vec::new();
+        for (level, nans, target) in
+            [("speed", false, &*host()), ("speed", true, &*host()), ("speed", false, SSE2), ("none", true, SSE2)]
+        {
+            let settings = format!(
+                "enable_verifier=false preserve_frame_pointers opt_level={level} enable_nan_canonicalization={nans}"
+            );
+            isas.push(isa(&settings, target));
+        }
+        Self { isas, helpers: callees() }
+    }
+
+    pub fn check(&self, seed: u64, tally: &mut Tally) -> Result<()> {
+        let isa = &self.isas[Rng::with_seed(!seed).usize(..self.isas.len())];
+        let before: Vec<Function> = program(seed).into_iter().map(|func| legalized(func, &**isa)).collect();
+        let outcome = panics::catch(|| self.fold_and_compare(&before, isa, seed, tally)).flatten();
+        outcome.with_context(|| format!("whole program {seed} fails:\n{}", text_of(&before)))
+    }
+
+    fn fold_and_compare(&self, before: &[Function], isa: &OwnedTargetIsa, seed: u64, tally: &mut Tally) -> Result<()> {
+        tally.add("whole programs", 1);
+        let Ok(stock) = self.load(before, isa, |_| {}) else {
+            tally.add("whole programs that did not compile before", 1);
+            return Ok(());
+        };
+        let after = self.fold(before, isa, seed, tally)?;
+        let ours = self.load(&after, isa, |_| {}).context("it no longer compiles")?;
+        if let Err(difference) = compare(&stock, &ours, seed, tally) {
+            // Only the NaNs of arithmetic may differ. With canonicalisation not even those do.
+            if isa.flags().enable_nan_canonicalization() {
+                return Err(difference.context(text_of(&after)));
+            }
+            let [stock, ours] = [before, &after].map(|side| self.load(side, isa, settle_nans));
+            compare(&stock?, &ours?, seed, tally).with_context(|| text_of(&after))?;
+        }
+        if seed.is_multiple_of(COVERED_EVERY) {
+            self.note_side_exits(&after, isa, seed, tally)?;
+        }
+        Ok(())
+    }
+
+    /// Most programs get all the passes, with inlining. Some get a few, a profile, or a limit on their steps.
+    fn fold(&self, before: &[Function], isa: &OwnedTargetIsa, seed: u64, tally: &mut Tally) -> Result<Vec<Function>> {
+        let (mut random, mut inliner) = (Rng::with_seed(seed ^ 77), Inliner::new());
+        let everything = random.u8(..8) != 0;
+        let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|_| everything || random.bool()).collect();
+        let limit = if random.u8(..10) == 0 { random.usize(..60) } else { usize::MAX };
+        let mut passes = manager(isa).only(passes).rewrite_limit(limit).verify_each(cfg!(debug_assertions));
+        if random.u8(..4) == 0 {
+            let profile = self.train(before, isa, input_seeds(seed).take(2))?;
+            passes.use_profile(match random.u8(..4) {
+                0 => profiles::stale(&profile),
+                1 => profiles::random(&profile, &mut random),
+                _ => profile,
+            });
+        }
+        let inlines = random.u8(..3) != 0;
+        for func in before.iter().chain(&self.helpers) {
+            let name = &func.name.to_string()[1..];
+            passes.add_target(name, None);
+            if inlines {
+                inliner.add_named(name, &legalized(func.clone(), &**isa));
+            }
+        }
+        let mut after = before.to_vec();
+        for func in &mut after {
+            let report = if inlines { passes.run_inlining(func, &Hints::new(), &inliner) } else { passes.run(func) };
+            if let Some(fault) = report.fault() {
+                bail!("{fault}");
+            }
+            clif_fold::cranelift_codegen::verify_function(func, &**isa).context("the result does not verify")?;
+            report.rules().for_each(|(rule, count)| tally.add(rule, count));
+        }
+        Ok(after)
+    }
+
+    fn load(&self, functions: &[Function], isa: &OwnedTargetIsa, edit: fn(&mut Function)) -> Result<Loaded> {
+        let mut functions: Vec<Function> = functions.iter().chain(&self.helpers).cloned().collect();
+        functions.iter_mut().for_each(edit);
+        Loaded::new(&**isa, functions)
+    }
+
+    fn train(
+        &self,
+        functions: &[Function],
+        isa: &OwnedTargetIsa,
+        inputs: impl Iterator<Item = u64>,
+    ) -> Result<Profile> {
+        let (profiler, mut passes, mut counting) = (Profiler::new(), manager(isa), functions.to_vec());
+        for (position, func) in counting.iter_mut().enumerate() {
+            passes.instrument(func, &Hints::new().reference(link::name_by_position(position)), &profiler)?;
+        }
+        let loaded = self.load(&counting, isa, |_| {})?;
+        for (mut buffer, n) in inputs.map(input) {
+            _ = loaded.call(0, &mut buffer, n);
+        }
+        Ok(profiler.profile())
+    }
+
+    /// A side exit is a cold block that does nothing but pass values on, from a branch that has run.
+    fn note_side_exits(&self, after: &[Function], isa: &OwnedTargetIsa, seed: u64, tally: &mut Tally) -> Result<()> {
+        let mut idle = manager(isa).rewrite_limit(0).explain(true);
+        idle.use_profile(self.train(after, isa, input_seeds(seed))?);
+        for func in after {
+            let report = idle.run(&mut func.clone());
+            let has_run = |block| report.counts().get(block).is_some_and(|count| count > 0);
+            for block in func.layout.blocks().filter(|&block| has_run(block) && !func.layout.is_cold(block)) {
+                for exit in func.block_successors(block).filter(|&exit| func.layout.is_cold(exit)) {
+                    let opcodes = || func.layout.block_insts(exit).map(|inst| func.dfg.insts[inst].opcode());
+                    if opcodes().all(|opcode| !opcode.is_call()) && opcodes().any(|opcode| opcode == Opcode::Jump) {
+                        tally.add("side exits in the sample", 1);
+                        tally.add("side exits in the sample that were taken", has_run(exit).into());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn compare(stock: &Loaded, ours: &Loaded, program: u64, tally: &mut Tally) -> Result<()> {
+    for seed in input_seeds(program) {
+        let [before, after] = [stock, ours].map(|loaded| {
+            let (mut buffer, n) = input(seed);
+            (loaded.call(0, &mut buffer, n), buffer)
+        });
+        tally.add("runs of whole programs that returned", before.0.is_ok().into());
+        ensure_equal(&before, &after, seed)?;
+    }
+    Ok(())
+}
+
+fn text_of(functions: &[Function]) -> String {
+    functions.iter().map(Function::to_string).collect()
+}
