@@ -12,18 +12,56 @@ use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Type};
+use std::sync::OnceLock;
 
 /// The largest body that is kept, by [`size_of`]. Of one this large, only the start is ever inlined.
 const LARGEST: usize = 1500;
 /// So many operands, block arguments or table entries count as one more instruction.
 const ITEMS_PER_INSTRUCTION: usize = 8;
 
-pub(crate) type Bodies = Map<Base, Body>;
+#[derive(Default)]
+pub(crate) struct Bodies(Map<Base, Kept>);
+
+/// A function as the front end wrote it. Most are never called by name, so it is looked into only when one is.
+pub(crate) struct Kept {
+    written: Function,
+    body: OnceLock<Option<Body>>,
+}
+
+impl Kept {
+    /// `None` if it is too large, or would not do the same in another frame.
+    pub fn new(func: &Function) -> Option<Self> {
+        (is_small(func) && is_movable(func)).then(|| Self { written: func.clone(), body: OnceLock::new() })
+    }
+}
+
+impl Bodies {
+    /// Returns the one that it had.
+    pub fn replace(&mut self, name: Base, kept: Option<Kept>) -> Option<Kept> {
+        match kept {
+            Some(kept) => self.0.insert(name, kept),
+            None => self.0.remove(&name),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// With the map's own copy of the name.
+    pub fn get(&self, name: &Base) -> Option<(&Base, &Body)> {
+        let (name, kept) = self.0.get_key_value(name)?;
+        Some((name, kept.body.get_or_init(|| Body::new(&kept.written)).as_ref()?))
+    }
+
+    /// How a profile knows the function. Its body has the same blocks.
+    pub fn written(&self, name: &Base) -> &Function {
+        &self.0[name].written
+    }
+}
 
 pub(crate) struct Body {
     pub func: Function,
-    /// As the front end wrote it, which is how a profile knows it. `func` has the same blocks.
-    pub written: Function,
     /// In reverse postorder.
     pub blocks: Vec<Block>,
     pub notes: SecondaryMap<Block, Notes>,
@@ -51,16 +89,12 @@ pub(crate) struct Notes {
 }
 
 impl Body {
-    /// `None` if it is too large, or would not do the same in another frame, or would be slower there.
-    pub fn new(func: &Function) -> Option<Self> {
-        if !is_small(func)
-            || !is_movable(func)
-            || version::count_legacy_instructions(func) > 0
-            || limits::exhausted(func).is_some()
-        {
+    /// `None` if it would not do the same in another frame, or would be slower there.
+    fn new(func: &Function) -> Option<Self> {
+        if version::count_legacy_instructions(func) > 0 || limits::exhausted(func).is_some() {
             return None;
         }
-        let (written, mut func) = (func.clone(), func.clone());
+        let mut func = func.clone();
         let (mut ir, _) = Ir::new(&mut func, Tables::default(), &BlockCounts::default());
         let blocks = ir.blocks().to_vec();
         if !blocks.iter().flat_map(|&block| ir.insts(block)).all(|inst| can_be_imported(&ir, inst)) {
@@ -81,7 +115,6 @@ impl Body {
         let may_fail_to_lower = Target::unknown().may_fail_to_lower(&func);
         Some(Self {
             func,
-            written,
             blocks,
             notes,
             frame_bytes,

@@ -1,6 +1,6 @@
 //! The public face of inlining.
 
-use crate::bodies::{Bodies, Body};
+use crate::bodies::{Bodies, Kept};
 use crate::hints::Base;
 use crate::schedule::INLINED;
 use crate::{Hints, PassManager};
@@ -41,7 +41,7 @@ pub struct Inliner {
 
 impl std::fmt::Debug for Inliner {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Inliner").field("bodies", &self.bodies.len()).finish()
+        f.debug_struct("Inliner").field("bodies", &self.bodies.count()).finish()
     }
 }
 
@@ -56,20 +56,12 @@ impl Inliner {
     /// A body that is large, or that depends on having a frame of its own, is not kept. Before Cranelift 0.134,
     /// neither is one that still needs `Context::legalize`.
     pub fn add(&mut self, name: UserExternalName, body: &Function) {
-        self.remember(Base::User(name), Body::new(body));
+        self.bodies.replace(Base::User(name), Kept::new(body));
     }
 
     /// The same, for the function that CLIF text spells `%name`.
     pub fn add_named(&mut self, name: &str, body: &Function) {
-        self.remember(Base::Named(name.to_owned()), Body::new(body));
-    }
-
-    /// Returns the body that it had.
-    pub(crate) fn remember(&mut self, name: Base, body: Option<Body>) -> Option<Body> {
-        match body {
-            Some(body) => self.bodies.insert(name, body),
-            None => self.bodies.remove(&name),
-        }
+        self.bodies.replace(Base::Named(name.to_owned()), Kept::new(body));
     }
 
     /// Inlines into the context's verified function, and says at how many calls. Run the passes afterwards.

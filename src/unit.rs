@@ -47,7 +47,7 @@ pub(crate) struct Room {
 impl Inlining<'_> {
     pub fn has_body_for_any_callee(&self, func: &Function) -> bool {
         let mut names = func.dfg.ext_funcs.values().filter_map(|callee| Base::of_symbol(func, &callee.name));
-        names.any(|name| self.bodies.contains_key(&name))
+        names.any(|name| self.bodies.get(&name).is_some())
     }
 }
 

@@ -4,7 +4,7 @@
 mod bypass;
 mod deferred;
 
-use crate::bodies::Body;
+use crate::bodies::Kept;
 use crate::hints::Base;
 use crate::host::version;
 use crate::{Hints, Inliner, PassManager, Profile, Profiler, Report};
@@ -250,7 +250,7 @@ impl<M: Module> FoldingModule<M> {
     }
 
     /// Returns the body to inline, as [`Self::fold`] does.
-    fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> ModuleResult<Option<Body>> {
+    fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> ModuleResult<Option<Kept>> {
         let unsupported = |cause: String| ModuleError::Compilation(CodegenError::Unsupported(cause));
         // `Module` cannot be asked where its code will run. A JIT's is never position-independent.
         if self.inner.isa().flags().is_pic() || std::any::type_name::<M>().contains("ObjectModule") {
@@ -264,14 +264,14 @@ impl<M: Module> FoldingModule<M> {
         Ok(body)
     }
 
-    fn body_of(&self, func: &mut Function) -> Option<Body> {
+    fn body_of(&self, func: &mut Function) -> Option<Kept> {
         self.inliner.as_ref()?;
         version::legalize(func, self.inner.isa());
-        Body::new(func)
+        Kept::new(func)
     }
 
     /// Returns the body that later callers may inline.
-    fn fold(&mut self, id: FuncId, context: &mut Context, hints: &Hints) -> ModuleResult<Option<Body>> {
+    fn fold(&mut self, id: FuncId, context: &mut Context, hints: &Hints) -> ModuleResult<Option<Kept>> {
         // It is there for the function's own calls, and for others only once the definition has succeeded.
         let body = self.body_of(&mut context.func);
         let earlier = self.remember(id, body);
@@ -295,7 +295,7 @@ impl<M: Module> FoldingModule<M> {
         Ok(body)
     }
 
-    fn note_definition(&mut self, id: FuncId, body: Option<Body>) {
+    fn note_definition(&mut self, id: FuncId, body: Option<Kept>) {
         self.bypasses.define(id);
         self.remember(id, body);
         let declaration = self.inner.declarations().get_function_decl(id);
@@ -305,8 +305,8 @@ impl<M: Module> FoldingModule<M> {
     }
 
     /// Returns the body that the inliner had.
-    fn remember(&mut self, id: FuncId, body: Option<Body>) -> Option<Body> {
-        self.inliner.as_mut()?.remember(Base::User(name_of(id)), body)
+    fn remember(&mut self, id: FuncId, body: Option<Kept>) -> Option<Kept> {
+        self.inliner.as_mut()?.bodies.replace(Base::User(name_of(id)), body)
     }
 
     fn declare_callees(&mut self, func: &Function) {

@@ -49,7 +49,7 @@ pub(super) fn test_usual_targets(unit: &mut Unit<'_>) {
         let ir = &mut unit.ir;
         let Some(signature) = signature_of(ir, usual.call).filter(|_| ir.is_placed(usual.call)) else { continue };
         let block = ir.block_of(usual.call);
-        let has_body = unit.inlining.is_some_and(|inlining| inlining.bodies.contains_key(&usual.target));
+        let has_body = unit.inlining.is_some_and(|inlining| inlining.bodies.get(&usual.target).is_some());
         // A function that has no near callee may lie far from the others.
         let is_near = ir.dfg.ext_funcs.values().any(|callee| callee.colocated);
         if can_branch_round(ir, usual.call) && (is_near || has_body) && unit.journal.permits() {
@@ -77,7 +77,7 @@ fn can_branch_round(ir: &Ir<'_>, call: Inst) -> bool {
 fn gains(unit: &Unit<'_>, target: FuncRef) -> bool {
     let callee = &unit.ir.dfg.ext_funcs[target];
     let name = Base::of_symbol(&unit.ir, &callee.name);
-    callee.colocated || unit.inlining.zip(name).is_some_and(|(inlining, name)| inlining.bodies.contains_key(&name))
+    callee.colocated || unit.inlining.zip(name).is_some_and(|(inlining, name)| inlining.bodies.get(&name).is_some())
 }
 
 /// All the functions that the call can reach, if they are known and few.

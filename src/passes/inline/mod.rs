@@ -22,9 +22,10 @@ use crate::ir::{Imports, Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Room, Unit};
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use cut::{Cut, Cuts, Share};
 use smallvec::SmallVec;
+use std::cell::LazyCell;
 
 /// A body of this size costs about as much as its call, and is inlined at any call that is not cold.
 const TINY: usize = 40;
@@ -39,6 +40,8 @@ const LARGEST_WITH_LOOP: usize = 120;
 const LARGEST_RECURSIVE: usize = 160;
 /// What even the smallest caller may grow by.
 const GROWTH_FLOOR: usize = 2000;
+/// Enough for the slow paths of a short function. All those of a long one would add a tenth to its compile time.
+const HELPERS_GROWTH: usize = 200;
 /// How many levels of calls are followed. Accessors that call accessors go two or three deep.
 const DEPTH: usize = 4;
 /// A call that runs less often than this, beside its loop or function, may hardly run at all.
@@ -95,13 +98,18 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
 
 /// Takes the smallest bodies into the paths that are slow only by a guess, which may well be wrong.
 pub(crate) fn helpers(unit: &mut Unit<'_>) {
-    let (ir, slow) = (&unit.ir, slow_paths::find(&unit.ir));
+    // They have not been marked if `cold-blocks` has not run.
+    let (ir, slow) = (&unit.ir, LazyCell::new(|| slow_paths::find(&unit.ir)));
     let mut calls = ir.all(Kind::Call);
     calls.retain(|&call| {
         let block = ir.block_of(call);
         let is_guessed = ir.count(block).is_none() && !ir.layout.is_cold(block) && !ir.heat().is_surely_cold(block);
-        is_guessed && (slow.contains(block) || ir.is_fallback(block))
+        is_guessed && (ir.heat().is_cold(block) || slow.contains(block))
     });
+    drop(slow);
+    if let Some(room) = &mut unit.inlining_room {
+        room.size = room.size.min(HELPERS_GROWTH);
+    }
     inline_all(unit, calls, Stage::Helpers);
 }
 
@@ -164,9 +172,9 @@ fn replace<'a>(unit: &mut Unit<'_>, candidate: Candidate<'a>, callee: &mut Calle
 }
 
 impl Callee {
-    fn new(options: &Options, name: &Base, body: &Body) -> Self {
+    fn new(options: &Options, name: &Base, body: &Body, written: &Function) -> Self {
         let found =
-            options.profile.as_ref().map(|it| it.find(&body.written, options.symbols.of_base(name), &options.symbols));
+            options.profile.as_ref().map(|it| it.find(written, options.symbols.of_base(name), &options.symbols));
         let counts = found.and_then(Result::ok).map(|found| found.counts);
         let func = &body.func;
         let insts = body.blocks.iter().flat_map(|&block| func.layout.block_insts(block));
@@ -192,7 +200,7 @@ fn judge<'a>(
     let (ir, call) = (&unit.ir, site.call);
     let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { return None };
     let declared = &ir.dfg.ext_funcs[func_ref];
-    let (name, body) = inlining.bodies.get_key_value(&Base::of_symbol(ir, &declared.name)?)?;
+    let (name, body) = inlining.bodies.get(&Base::of_symbol(ir, &declared.name)?)?;
     if !ir.is_placed(call)
         || declared.patchable
         || ir.dfg.signatures[declared.signature] != body.func.signature
@@ -201,7 +209,8 @@ fn judge<'a>(
     {
         return None;
     }
-    let callee = callees.entry(name).or_insert_with(|| Callee::new(unit.options, name, body));
+    let callee =
+        callees.entry(name).or_insert_with(|| Callee::new(unit.options, name, body, inlining.bodies.written(name)));
     if callee.is_barred {
         return None;
     }
