@@ -1,7 +1,8 @@
 //! A small dynamically typed language, compiled without and with the passes.
 //!
 //! Its values are NaN-boxed in 64-bit integers, so stock Cranelift moves each float to a float register and back
-//! round every operation. The tiered version counts first, and compiles again with that profile. Run it with `cargo demo`, or name a program file after `--`.
+//! round every operation. The tiered version counts first, and compiles again with that profile.
+//! Run it with `cargo demo`, or name a program file after `--`.
 
 #[path = "jit/boxed.rs"]
 mod boxed;
@@ -9,6 +10,8 @@ mod boxed;
 mod compiler;
 #[path = "../src/bin/clif-fold/hot_loop.rs"]
 mod hot_loop;
+#[path = "jit/machine_code.rs"]
+mod machine_code;
 #[path = "jit/parser.rs"]
 mod parser;
 #[path = "jit/plain.rs"]
@@ -21,27 +24,31 @@ mod runtime;
 mod tiered;
 
 use anyhow::{Context, Result, ensure};
-use compiler::{Compiled, Tier};
+use machine_code::{Tier, compile};
 use ratio::{Ratio, median};
 use std::time::{Duration, Instant};
 use tiered::Tiered;
 
 const HEADLINE: (&str, i32) = (include_str!("jit/programs/sum.txt"), 100_000);
-const PROGRAMS: [(&str, &str, i32); 5] = [
+const PROGRAMS: [(&str, &str, i32); 7] = [
     ("n-body", include_str!("jit/programs/n_body.txt"), 10_000),
     ("spectral-norm", include_str!("jit/programs/spectral_norm.txt"), 150),
     ("mandelbrot", include_str!("jit/programs/mandelbrot.txt"), 150),
     ("prefix-sums", include_str!("jit/programs/prefix_sums.txt"), 10_000),
     ("mixed-types", include_str!("jit/programs/mixed_types.txt"), 3_000),
+    ("fibonacci", include_str!("jit/programs/fibonacci.txt"), 28),
+    ("particles", include_str!("jit/programs/particles.txt"), 5_000),
 ];
+const VERSIONS: usize = 5;
 const ROUNDS: usize = 30;
 const HEADLINE_ROUNDS: usize = 1000;
 
 struct Race {
-    /// Boxed on stock Cranelift, boxed with the passes, and with plain `f64` and the passes, which is the limit.
-    versions: [Compiled; 3],
-    /// Theirs, and then those of the version that tiers up.
-    seconds: [Vec<f64>; 4],
+    /// Without and with the passes.
+    inner_loops: [String; 2],
+    /// Boxed on stock Cranelift, with the passes, and with inlining too; with plain `f64`, the passes and inlining; and boxed,
+    /// tiering up.
+    seconds: [Vec<f64>; VERSIONS],
     result: f64,
 }
 
@@ -49,13 +56,14 @@ impl Race {
     fn run(source: &str, n: i32, rounds: usize) -> Result<Self> {
         let program = parser::parse(source)?;
         let versions = [
-            compiler::compile::<boxed::Boxed>(&program, Tier::Stock)?,
-            compiler::compile::<boxed::Boxed>(&program, Tier::Guessed)?,
-            compiler::compile::<plain::Plain>(&program, Tier::Guessed)?,
+            compile::<boxed::Boxed>(&program, Tier::Stock)?,
+            compile::<boxed::Boxed>(&program, Tier::Guessed)?,
+            compile::<boxed::Boxed>(&program, Tier::Inlined)?,
+            compile::<plain::Plain>(&program, Tier::Inlined)?,
         ];
         let mut tiered = Tiered::new(&program)?;
-        let (mut seconds, mut results) = (<[Vec<f64>; 4]>::default(), [0.0; 4]);
-        for index in (0..rounds).flat_map(|_| 0..4) {
+        let (mut seconds, mut results) = (<[Vec<f64>; VERSIONS]>::default(), [0.0; VERSIONS]);
+        for index in (0..rounds).flat_map(|_| 0..VERSIONS) {
             let start = Instant::now();
             results[index] = match versions.get(index) {
                 Some(version) => version.call(n),
@@ -67,14 +75,14 @@ impl Race {
             results.iter().all(|result| result.to_bits() == results[0].to_bits()),
             "the results differ: {results:?}"
         );
-        Ok(Self { versions, seconds, result: results[0] })
+        Ok(Self { inner_loops: [0, 1].map(|index| versions[index].inner_loop()), seconds, result: results[0] })
     }
 
     fn speedup(&self) -> Ratio {
         Ratio::of(&self.seconds[0], &self.seconds[1])
     }
 
-    fn times(&self) -> [Duration; 4] {
+    fn times(&self) -> [Duration; VERSIONS] {
         self.seconds.each_ref().map(|seconds| Duration::from_secs_f64(median(seconds)))
     }
 }
@@ -92,8 +100,8 @@ fn main() -> Result<()> {
         .context("the second argument is `n`, an integer")?;
     let race = Race::run(source, n, if path.is_some() { ROUNDS } else { HEADLINE_ROUNDS })?;
     println!("{source}");
-    println!("Inner loop without the passes:\n{}\n", race.versions[0].inner_loop());
-    println!("Inner loop with the passes:\n{}\n", race.versions[1].inner_loop());
+    println!("Inner loop without the passes:\n{}\n", race.inner_loops[0]);
+    println!("Inner loop with the passes:\n{}\n", race.inner_loops[1]);
     println!("The results are equal: {}", race.result);
     println!("Speed-up: {}, from {:.2?} to {:.2?}", race.speedup(), race.times()[0], race.times()[1]);
     if path.is_some() {
@@ -101,22 +109,20 @@ fn main() -> Result<()> {
     }
 
     println!(
-        "\n{:<15}{:>10}{:>10}{:>10}{:>11}{:>20}{:>13}  equal result",
-        "Whole programs", "stock", "passes", "tiered", "plain f64", "gain", "tiered gain"
+        "\n{:<15}{:>10}{:>11}{:>20}{:>15}{:>9}  equal result",
+        "Whole programs", "stock", "plain f64", "gain", "with inlining", "tiered"
     );
-    let mut products = [1.0; 2];
+    let mut products = [1.0; 3];
     for (name, source, n) in PROGRAMS {
         let race = Race::run(source, n, ROUNDS)?;
-        let [stock, ours, plain, tiered] = race.times();
-        let (gain, tiered_gain) = (race.speedup(), Ratio::of(&race.seconds[0], &race.seconds[3]).median);
-        println!(
-            "{name:<15}{stock:>10.2?}{ours:>10.2?}{tiered:>10.2?}{plain:>11.2?}{gain:>20}{tiered_gain:>12.2}x  {}",
-            race.result
-        );
-        products = [products[0] * gain.median, products[1] * tiered_gain];
+        let [stock, _, _, plain, _] = race.times();
+        let [gain, inlined, tiered] = [1, 2, 4].map(|version| Ratio::of(&race.seconds[0], &race.seconds[version]));
+        products = [products[0] * gain.median, products[1] * inlined.median, products[2] * tiered.median];
+        let (inlined, tiered, result) = (inlined.median, tiered.median, race.result);
+        println!("{name:<15}{stock:>10.2?}{plain:>11.2?}{gain:>20}{inlined:>14.2}x{tiered:>8.2}x  {result}");
     }
-    let [gain, tiered_gain] = products.map(|product: f64| product.powf(1.0 / PROGRAMS.len() as f64));
-    println!("{:<56}{gain:>7.2}x{tiered_gain:>24.2}x", "geometric mean");
+    let [gain, inlined, tiered] = products.map(|product: f64| product.powf(1.0 / PROGRAMS.len() as f64));
+    println!("{:<36}{gain:>7.2}x{inlined:>26.2}x{tiered:>8.2}x", "geometric mean");
     Ok(())
 }
 
@@ -135,7 +141,33 @@ mod tests {
         assert!(result(PROGRAMS[2].1, 40) > 300.0);
         assert_eq!(result(PROGRAMS[3].1, 1), 160.0);
         assert_eq!(result(PROGRAMS[4].1, 1), 82_283.875);
+        assert_eq!(result(PROGRAMS[5].1, 20), 6765.0);
         assert_eq!(result(HEADLINE.0, 1000), 500.0);
+    }
+
+    #[test]
+    fn particles_fall_as_they_do_in_rust() {
+        let (mut particles, mut total): (Vec<(f64, f64)>, f64) = ((1..=50).map(|i| (i.into(), 0.0)).collect(), 0.0);
+        for index in (0..200).flat_map(|_| 0..50) {
+            let (height, speed) = &mut particles[index];
+            *speed -= 9.75 / 128.0;
+            *height += *speed / 128.0;
+            if *height < 0.0 {
+                (*height, *speed) = (-*height, -*speed);
+            }
+            total = total + *height + (0.5 * *speed * *speed + 9.75 * *height);
+        }
+        assert_eq!(result(PROGRAMS[6].1, 200), total);
+    }
+
+    #[test]
+    fn a_field_is_found_in_a_record_of_another_shape() {
+        let source = "record A(x, y); record B(y, z, x);
+            fn grow(r) { r.x = r.x + r.y; return r.x; }
+            let a = A(1, 2); let b = B(0.5, 0, 4.0); let s = 0;
+            for i in 0..n { s = grow(a) + grow(b); }
+            return s;";
+        assert_eq!(result(source, 10), 21.0 + 9.0);
     }
 
     #[test]

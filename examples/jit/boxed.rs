@@ -2,7 +2,7 @@
 
 use crate::compiler::{Code, Values};
 use crate::parser::{Arithmetic, Relation};
-use crate::runtime::{self, ARRAY_TAG, INTEGER_TAG};
+use crate::runtime::{self, INTEGER_TAG};
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
 use clif_fold::cranelift_codegen::ir::{Block, InstBuilder, Type, Value, types};
 
@@ -45,8 +45,8 @@ impl Values for Boxed {
         code.bitcast(types::I64, float)
     }
 
-    fn from_array(code: &mut Code<'_>, pointer: Value) -> Value {
-        code.builder.ins().bor_imm_s(pointer, ARRAY_TAG.cast_signed())
+    fn from_object(code: &mut Code<'_>, pointer: Value, tag: u64) -> Value {
+        code.builder.ins().bor_imm_s(pointer, tag.cast_signed())
     }
 
     fn to_integer(code: &mut Code<'_>, value: Value) -> Value {
@@ -71,10 +71,10 @@ impl Values for Boxed {
         code.builder.append_block_param(done, types::F64)
     }
 
-    fn to_array(code: &mut Code<'_>, value: Value) -> Value {
-        let not_array = lacks_tag(code, value, ARRAY_TAG);
-        code.fail_if(not_array);
-        code.builder.ins().bxor_imm_s(value, ARRAY_TAG.cast_signed())
+    fn to_object(code: &mut Code<'_>, value: Value, tag: u64) -> Value {
+        let is_other = lacks_tag(code, value, tag);
+        code.fail_if(is_other);
+        code.builder.ins().bxor_imm_s(value, tag.cast_signed())
     }
 
     fn arithmetic(code: &mut Code<'_>, operator: Arithmetic, operands: [Value; 2]) -> Value {

@@ -1,17 +1,15 @@
-//! From a program to machine code. How values are represented is left to a [`Values`].
+//! From a function to CLIF. How values are represented is left to a [`Values`].
 
-use crate::parser::{Arithmetic, Builtin, Condition, Expression, Program, Relation, Statement};
-use crate::runtime;
-use anyhow::{Context as _, Result, anyhow};
+use crate::parser::{Arithmetic, Builtin, Condition, Expression, Function, Program, Relation, Statement};
+use crate::runtime::{self, ARRAY_TAG, RECORD_TAG};
+use anyhow::{Context as _, Result, ensure};
 use clif_fold::cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use clif_fold::cranelift_codegen::ir::{
     AbiParam, Block, InstBuilder, MemFlagsData, Signature, TrapCode, Type, Value, types,
 };
-use clif_fold::cranelift_codegen::settings::{self, Configurable};
-use clif_fold::{Hints, PassManager, Profile, Profiler};
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_frontend::{FunctionBuilder, Variable};
+use cranelift_jit::JITModule;
+use cranelift_module::{FuncOrDataId, Module};
 use std::collections::HashMap;
 use std::marker::PhantomData;
 
@@ -19,10 +17,10 @@ pub trait Values {
     const TYPE: Type;
     fn from_integer(code: &mut Code<'_>, integer: Value) -> Value;
     fn from_float(code: &mut Code<'_>, float: Value) -> Value;
-    fn from_array(code: &mut Code<'_>, pointer: Value) -> Value;
+    fn from_object(code: &mut Code<'_>, pointer: Value, tag: u64) -> Value;
     fn to_integer(code: &mut Code<'_>, value: Value) -> Value;
     fn to_float(code: &mut Code<'_>, value: Value) -> Value;
-    fn to_array(code: &mut Code<'_>, value: Value) -> Value;
+    fn to_object(code: &mut Code<'_>, value: Value, tag: u64) -> Value;
     fn arithmetic(code: &mut Code<'_>, operator: Arithmetic, operands: [Value; 2]) -> Value;
     /// Ends the block with a branch to the first target if the relation holds.
     fn compare(code: &mut Code<'_>, relation: Relation, operands: [Value; 2], targets: [Block; 2]);
@@ -79,6 +77,8 @@ impl Code<'_> {
 
 struct Translator<'a, V> {
     code: Code<'a>,
+    program: &'a Program,
+    module: &'a mut JITModule,
     locals: HashMap<String, Variable>,
     values: PhantomData<V>,
 }
@@ -101,7 +101,7 @@ impl<V: Values> Translator<'_, V> {
     /// The address that the element lies eight bytes after.
     fn element(&mut self, array: &str, index: &Expression) -> Result<Value> {
         let (array, index) = (self.local(array)?, self.integer(index)?);
-        let pointer = V::to_array(&mut self.code, array);
+        let pointer = V::to_object(&mut self.code, array, ARRAY_TAG);
         let builder = &mut self.code.builder;
         let (index, length) = (
             builder.ins().uextend(types::I64, index),
@@ -111,6 +111,48 @@ impl<V: Values> Translator<'_, V> {
         self.code.fail_if(out_of_range);
         let offset = self.code.builder.ins().ishl_imm_u(index, 3);
         Ok(self.code.builder.ins().iadd(pointer, offset))
+    }
+
+    /// The field's address. The code expects the first record that has such a field, and asks the runtime about any other.
+    fn field(&mut self, record: &str, name: &str) -> Result<Value> {
+        let mut records = self.program.records.iter();
+        let found = records.find_map(|shape| Some((shape, shape.fields.iter().position(|field| field == name)?)));
+        let (shape, index) = found.with_context(|| format!("no record has a field `{name}`"))?;
+        let record = self.local(record)?;
+        let pointer = V::to_object(&mut self.code, record, RECORD_TAG);
+        let [slow, done] = [(); 2].map(|()| self.code.builder.create_block());
+        let own = self.code.builder.ins().load(types::I64, MemFlagsData::trusted(), pointer, 0);
+        let is_other = self.code.builder.ins().icmp_imm_s(IntCC::NotEqual, own, std::ptr::from_ref(shape) as i64);
+        self.code.leave_if(is_other, slow);
+        let address = self.code.builder.ins().iadd_imm_s(pointer, 8 * (index as i64 + 1));
+        self.code.builder.ins().jump(done, &[address.into()]);
+
+        self.code.builder.switch_to_block(slow);
+        let name = self.code.builder.ins().iconst(types::I64, std::ptr::from_ref(&shape.fields[index]) as i64);
+        let address = self.code.call(runtime::find_field as *const (), &[pointer, name]);
+        self.code.builder.ins().jump(done, &[address.into()]);
+        self.code.builder.switch_to_block(done);
+        Ok(self.code.builder.append_block_param(done, types::I64))
+    }
+
+    fn call(&mut self, name: &str, args: &[Expression]) -> Result<Value> {
+        let args = args.iter().map(|arg| self.expression(arg)).collect::<Result<Vec<Value>>>()?;
+        if let Some(FuncOrDataId::Func(id)) = self.module.get_name(name) {
+            let count = self.module.declarations().get_function_decl(id).signature.params.len();
+            ensure!(args.len() == count, "`{name}` takes {count} arguments");
+            let callee = self.module.declare_func_in_func(id, self.code.builder.func);
+            let call = self.code.builder.ins().call(callee, &args);
+            return Ok(self.code.builder.inst_results(call)[0]);
+        }
+        let shape = self.program.records.iter().find(|record| record.name == name);
+        let shape = shape.with_context(|| format!("`{name}` is not defined"))?;
+        ensure!(args.len() == shape.fields.len(), "`{name}` has {} fields", shape.fields.len());
+        let shape = self.code.builder.ins().iconst(types::I64, std::ptr::from_ref(shape) as i64);
+        let pointer = self.code.call(runtime::new_record as *const (), &[shape]);
+        for (offset, arg) in (8..).step_by(8).zip(args) {
+            self.code.builder.ins().store(MemFlagsData::trusted(), arg, pointer, offset);
+        }
+        Ok(V::from_object(&mut self.code, pointer, RECORD_TAG))
     }
 
     fn expression(&mut self, expression: &Expression) -> Result<Value> {
@@ -128,6 +170,11 @@ impl<V: Values> Translator<'_, V> {
                 let address = self.element(array, index)?;
                 self.code.builder.ins().load(V::TYPE, MemFlagsData::trusted(), address, 8)
             }
+            Expression::Field(record, name) => {
+                let address = self.field(record, name)?;
+                self.code.builder.ins().load(V::TYPE, MemFlagsData::trusted(), address, 0)
+            }
+            Expression::Call(name, args) => self.call(name, args)?,
             Expression::Arithmetic(operator, operands) => {
                 let operands = [self.expression(&operands[0])?, self.expression(&operands[1])?];
                 V::arithmetic(&mut self.code, *operator, operands)
@@ -136,7 +183,7 @@ impl<V: Values> Translator<'_, V> {
                 let length = self.integer(length)?;
                 let length = self.code.builder.ins().uextend(types::I64, length);
                 let pointer = self.code.call(runtime::new_array as *const (), &[length]);
-                V::from_array(&mut self.code, pointer)
+                V::from_object(&mut self.code, pointer, ARRAY_TAG)
             }
             Expression::Builtin(builtin, operand) => {
                 let operand = self.expression(operand)?;
@@ -189,6 +236,18 @@ impl<V: Values> Translator<'_, V> {
                 let (value, address) = (self.expression(value)?, self.element(array, index)?);
                 self.code.builder.ins().store(MemFlagsData::trusted(), value, address, 8);
             }
+            Statement::SetField(record, name, value) => {
+                let (value, address) = (self.expression(value)?, self.field(record, name)?);
+                self.code.builder.ins().store(MemFlagsData::trusted(), value, address, 0);
+            }
+            Statement::Return(value) => {
+                let mut value = self.expression(value)?;
+                if self.code.builder.func.signature.returns[0].value_type != V::TYPE {
+                    value = V::to_float(&mut self.code, value);
+                }
+                self.code.builder.ins().return_(&[value]);
+                self.code.builder.switch_to_block(end);
+            }
             Statement::If(condition, then, otherwise) => {
                 self.condition(condition, first)?;
                 self.statements(then)?;
@@ -222,81 +281,32 @@ impl<V: Values> Translator<'_, V> {
     }
 }
 
-fn translate<V: Values>(mut builder: FunctionBuilder<'_>, program: &Program, module: &JITModule) -> Result<()> {
+/// The program's own body takes an `i32` and returns an `f64`. The functions that it calls must have been declared.
+pub fn translate<'a, V: Values>(
+    mut builder: FunctionBuilder<'a>,
+    function: &Function,
+    program: &'a Program,
+    module: &'a mut JITModule,
+) -> Result<()> {
     let [entry, type_error] = [(); 2].map(|()| builder.create_block());
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
-    let n = builder.block_params(entry)[0];
-    let mut translator =
-        Translator::<V> { code: Code { builder, type_error }, locals: HashMap::new(), values: PhantomData };
-    let n = V::from_integer(&mut translator.code, n);
-    translator.assign("n", n);
-    translator.statements(&program.body)?;
-    let result = translator.expression(&program.result)?;
+    let params = builder.block_params(entry).to_vec();
+    let code = Code { builder, type_error };
+    let mut translator = Translator::<V> { code, program, module, locals: HashMap::new(), values: PhantomData };
+    for (name, mut value) in function.params.iter().zip(params) {
+        if translator.code.builder.func.dfg.value_type(value) != V::TYPE {
+            value = V::from_integer(&mut translator.code, value);
+        }
+        translator.assign(name, value);
+    }
+    translator.statements(&function.body)?;
 
-    let mut code = translator.code;
-    let result = V::to_float(&mut code, result);
-    code.builder.ins().return_(&[result]);
+    let Translator { mut code, module, .. } = translator;
     code.builder.switch_to_block(type_error);
     code.call(runtime::type_error as *const (), &[]);
     code.builder.ins().trap(TrapCode::unwrap_user(1));
     code.builder.seal_all_blocks();
     code.builder.finalize(module.target_config());
     Ok(())
-}
-
-/// What is done to a function before Cranelift compiles it.
-pub enum Tier<'a> {
-    Stock,
-    /// The passes, with their own guesses.
-    Guessed,
-    Counting(&'a Profiler),
-    Profiled(Profile),
-}
-
-pub struct Compiled {
-    entry: extern "C" fn(i32) -> f64,
-    listing: String,
-}
-
-pub fn compile<V: Values>(program: &Program, tier: Tier<'_>) -> Result<Compiled> {
-    let mut flags = settings::builder();
-    flags.set("opt_level", "speed")?;
-    let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?.finish(settings::Flags::new(flags))?;
-    let mut module = JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()));
-    let mut context = module.make_context();
-    context.func.signature.params.push(AbiParam::new(types::I32));
-    context.func.signature.returns.push(AbiParam::new(types::F64));
-    translate::<V>(FunctionBuilder::new(&mut context.func, &mut FunctionBuilderContext::new()), program, &module)?;
-
-    let mut passes = PassManager::new(module.isa());
-    match tier {
-        Tier::Stock => {}
-        Tier::Guessed => _ = passes.run(&mut context.func),
-        Tier::Counting(profiler) => passes.instrument(&mut context.func, &Hints::new(), profiler)?,
-        Tier::Profiled(profile) => {
-            passes.use_profile(profile);
-            passes.run(&mut context.func);
-        }
-    }
-
-    let id = module.declare_anonymous_function(&context.func.signature)?;
-    context.set_disasm(true);
-    module.define_function(id, &mut context)?;
-    module.finalize_definitions()?;
-    // SAFETY: this is the function's signature, and a dropped `JITModule` leaves its code in place.
-    let entry =
-        unsafe { std::mem::transmute::<*const u8, extern "C" fn(i32) -> f64>(module.get_finalized_function(id)) };
-    Ok(Compiled { entry, listing: context.compiled_code().and_then(|code| code.vcode.clone()).unwrap_or_default() })
-}
-
-impl Compiled {
-    pub fn call(&self, n: i32) -> f64 {
-        (self.entry)(n)
-    }
-
-    /// The path that floats take round the first loop: the shortest cycle through float arithmetic.
-    pub fn inner_loop(&self) -> String {
-        crate::hot_loop::hot_loop(&self.listing, &[]).unwrap_or_default()
-    }
 }

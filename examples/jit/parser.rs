@@ -1,4 +1,4 @@
-//! The language: numbers, arrays, locals, `if`, `while` and `for`. A program reads `n` and returns a number.
+//! The language: numbers, arrays, records, functions, locals, `if`, `while` and `for`. A program reads `n` and returns a number.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -30,6 +30,9 @@ pub enum Expression {
     Float(f64),
     Local(String),
     Element(String, Box<Self>),
+    Field(String, String),
+    /// Of a function, or of a record's name, which makes one.
+    Call(String, Vec<Self>),
     Arithmetic(Arithmetic, Box<[Self; 2]>),
     Builtin(Builtin, Box<Self>),
 }
@@ -40,24 +43,54 @@ pub type Condition = Vec<(Relation, [Expression; 2])>;
 pub enum Statement {
     Assign(String, Expression),
     SetElement(String, Expression, Expression),
+    SetField(String, String, Expression),
+    Return(Expression),
     If(Condition, Vec<Self>, Vec<Self>),
     While(Condition, Vec<Self>),
     For(String, [Expression; 2], Vec<Self>),
 }
 
-pub struct Program {
+pub struct Function {
+    pub name: String,
+    pub params: Vec<String>,
+    /// The last statement returns.
     pub body: Vec<Statement>,
-    pub result: Expression,
+}
+
+pub struct Record {
+    pub name: String,
+    pub fields: Vec<String>,
+}
+
+pub struct Program {
+    pub records: Vec<Record>,
+    /// The last is the program's own body.
+    pub functions: Vec<Function>,
 }
 
 pub fn parse(source: &str) -> Result<Program> {
     let mut parser = Parser(source.lines().flat_map(|line| tokens(line.split('#').next().unwrap_or(""))).collect());
     parser.0.reverse();
-    let body = parser.statements_until("return")?;
-    let result = parser.sum()?;
-    parser.expect(";")?;
-    ensure!(parser.0.is_empty(), "nothing may follow `return`");
-    Ok(Program { body, result })
+    let (mut records, mut functions, mut body) = (Vec::new(), Vec::new(), Vec::new());
+    while !parser.0.is_empty() {
+        if parser.accept("record") {
+            records.push(Record { name: parser.name()?, fields: parser.list(Parser::name)? });
+            parser.expect(";")?;
+        } else if parser.accept("fn") {
+            functions.push(Function {
+                name: parser.name()?,
+                params: parser.list(Parser::name)?,
+                body: parser.block()?,
+            });
+        } else {
+            body.push(parser.statement()?);
+        }
+    }
+    functions.push(Function { name: "the program".to_owned(), params: vec!["n".to_owned()], body });
+    for Function { name, body, .. } in &functions {
+        ensure!(matches!(body.last(), Some(Statement::Return(_))), "{name} must end with `return`");
+    }
+    Ok(Program { records, functions })
 }
 
 fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
@@ -93,17 +126,30 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn statements_until(&mut self, end: &str) -> Result<Vec<Statement>> {
-        let mut statements = Vec::new();
-        while !self.accept(end) {
-            statements.push(self.statement()?);
+    fn name(&mut self) -> Result<String> {
+        self.next().map(str::to_owned)
+    }
+
+    /// In brackets, with commas.
+    fn list<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect("(")?;
+        let mut items = Vec::new();
+        while !self.accept(")") {
+            if !items.is_empty() {
+                self.expect(",")?;
+            }
+            items.push(item(self)?);
         }
-        Ok(statements)
+        Ok(items)
     }
 
     fn block(&mut self) -> Result<Vec<Statement>> {
         self.expect("{")?;
-        self.statements_until("}")
+        let mut statements = Vec::new();
+        while !self.accept("}") {
+            statements.push(self.statement()?);
+        }
+        Ok(statements)
     }
 
     fn statement(&mut self) -> Result<Statement> {
@@ -114,6 +160,7 @@ impl<'a> Parser<'a> {
                 self.block()?,
                 if self.accept("else") { self.block()? } else { Vec::new() },
             ),
+            "return" => Statement::Return(self.sum_then(";")?),
             "while" => Statement::While(self.condition()?, self.block()?),
             "for" => {
                 let name = self.next()?.to_owned();
@@ -127,7 +174,11 @@ impl<'a> Parser<'a> {
             }
             name => {
                 self.expect("=")?;
-                Statement::Assign(name.to_owned(), self.sum_then(";")?)
+                let value = self.sum_then(";")?;
+                match name.split_once('.') {
+                    Some((record, field)) => Statement::SetField(record.to_owned(), field.to_owned(), value),
+                    None => Statement::Assign(name.to_owned(), value),
+                }
             }
         })
     }
@@ -189,7 +240,13 @@ impl<'a> Parser<'a> {
             "float" => Builtin::Float,
             "sqrt" => Builtin::Sqrt,
             name if self.accept("[") => return Ok(Expression::Element(name.to_owned(), Box::new(self.sum_then("]")?))),
-            name => return Ok(Expression::Local(name.to_owned())),
+            name if self.0.last() == Some(&"(") => return Ok(Expression::Call(name.to_owned(), self.list(Self::sum)?)),
+            name => {
+                return Ok(match name.split_once('.') {
+                    Some((record, field)) => Expression::Field(record.to_owned(), field.to_owned()),
+                    None => Expression::Local(name.to_owned()),
+                });
+            }
         };
         Ok(Expression::Builtin(builtin, Box::new(self.atom()?)))
     }

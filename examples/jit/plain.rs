@@ -17,7 +17,7 @@ impl Values for Plain {
         float
     }
 
-    fn from_array(code: &mut Code<'_>, pointer: Value) -> Value {
+    fn from_object(code: &mut Code<'_>, pointer: Value, _: u64) -> Value {
         code.bitcast(types::F64, pointer)
     }
 
@@ -38,7 +38,7 @@ impl Values for Plain {
         value
     }
 
-    fn to_array(code: &mut Code<'_>, value: Value) -> Value {
+    fn to_object(code: &mut Code<'_>, value: Value, _: u64) -> Value {
         code.bitcast(types::I64, value)
     }
 

@@ -2,11 +2,12 @@
 //!
 //! A float is its own bits. Everything else is a NaN that arithmetic never produces, with a tag in the top 16 bits.
 
-use crate::parser::{Arithmetic, Relation};
+use crate::parser::{Arithmetic, Record, Relation};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 pub const INTEGER_TAG: u64 = 0xfff9 << 48;
 pub const ARRAY_TAG: u64 = 0xfffa << 48;
+pub const RECORD_TAG: u64 = 0xfffb << 48;
 
 /// Loops poll this, so that a host could stop them or collect garbage.
 pub static INTERRUPT: AtomicU8 = AtomicU8::new(0);
@@ -45,6 +46,20 @@ pub extern "C" fn new_array(length: u64) -> u64 {
     let mut words = vec![0; length as usize + 1];
     words[0] = length;
     words.leak().as_mut_ptr() as u64
+}
+
+/// Its shape, which is the address of its declaration, and then its fields. Records live as long as the process.
+pub extern "C" fn new_record(shape: &Record) -> u64 {
+    let mut words = vec![0; shape.fields.len() + 1];
+    words[0] = std::ptr::from_ref(shape) as u64;
+    words.leak().as_mut_ptr() as u64
+}
+
+/// The address of a field, in a record of another shape than the code expects.
+#[expect(clippy::ptr_arg, reason = "compiled code passes one word")]
+pub extern "C" fn find_field(record: &&Record, name: &String) -> u64 {
+    let Some(index) = record.fields.iter().position(|field| field == name) else { type_error() };
+    std::ptr::from_ref(record) as u64 + 8 * (index as u64 + 1)
 }
 
 pub extern "C" fn handle_interrupt() -> u64 {

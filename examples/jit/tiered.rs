@@ -1,18 +1,18 @@
-//! A function that runs with counters at first, and is compiled again once it is hot.
+//! A program that runs with counters at first, and is compiled again once it is hot.
 
 use crate::boxed::Boxed;
-use crate::compiler::{Compiled, Tier, compile};
+use crate::machine_code::{Compiled, Tier, compile};
 use crate::parser::Program;
 use anyhow::Result;
 use clif_fold::Profiler;
 
-/// A function is hot when it has run about as long as compiling it again would take.
+/// A program is hot when it has run about as long as compiling it again would take.
 const HOT_INSTRUCTIONS: u64 = 1_000_000;
 
 pub struct Tiered<'a> {
     program: &'a Program,
-    code: Compiled,
-    /// `None` once the function has been compiled again.
+    code: Compiled<'a>,
+    /// `None` once the program has been compiled again.
     profiler: Option<Profiler>,
 }
 

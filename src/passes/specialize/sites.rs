@@ -141,12 +141,18 @@ impl Sites {
     }
 }
 
-/// Whether the block computes nothing that outlives its branch, but for a cast.
+/// Whether the block computes nothing that outlives its branch, but to unbox an operand that has passed its test.
 fn only_tests(ir: &Ir<'_>, block: Block) -> bool {
+    use Opcode::*;
+    let unboxes = |inst| match ir.opcode(inst) {
+        Bitcast | Ireduce | Sextend | Uextend => true,
+        Band | Bxor | Iadd | Isub | Ishl | Sshr | Ushr | Rotl | Rotr => ir.is_literal(ir.arg(inst, 1)),
+        _ => false,
+    };
     let is_for_test = |inst| {
         let Some(result) = ir.only_result(inst) else { return ir.opcode(inst).is_branch() };
         let is_read_here = || ir.uses(result).next().is_some_and(|user| ir.block_of(user.inst) == block);
-        ir.is_literal(result) || ir.opcode(inst) == Opcode::Bitcast || ir.is_pure(inst) && is_read_here()
+        ir.is_literal(result) || unboxes(inst) || ir.is_pure(inst) && is_read_here()
     };
     ir.params(block).next().is_none()
         && !ir.loops().is_header(block)
