@@ -79,6 +79,8 @@ pub(crate) struct Body {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Notes {
     pub size: usize,
+    /// See [`work_of`].
+    pub work: usize,
     /// How many of its instructions get a copy of the call's stack map or debug tags.
     pub observers: usize,
     /// Whether a caller could tell that it has run, other than by a trap.
@@ -155,6 +157,16 @@ fn is_small(func: &Function) -> bool {
     size > 0
 }
 
+/// Roughly how many simple instructions take as long.
+pub(crate) fn work_of(ir: &Ir<'_>, inst: Inst) -> usize {
+    use Opcode::*;
+    const DIVISION: usize = 12;
+    match ir.opcode(inst) {
+        Fdiv | Sqrt | Udiv | Sdiv | Urem | Srem => DIVISION,
+        _ => usize::from(ir.inst_literal(inst).is_none()),
+    }
+}
+
 fn take_notes(ir: &Ir<'_>) -> SecondaryMap<Block, Notes> {
     let (mut all, slow, slots) = (SecondaryMap::<Block, Notes>::new(), slow_paths::find(ir), slot_accesses(ir));
     let mut private = EntitySet::new();
@@ -166,6 +178,7 @@ fn take_notes(ir: &Ir<'_>) -> SecondaryMap<Block, Notes> {
         for inst in ir.insts(block) {
             let is_observer = ir.opcode(inst).is_safepoint() || ir.debug_tags.has(inst);
             notes.size += size_of(ir, inst);
+            notes.work += work_of(ir, inst);
             notes.observers += usize::from(is_observer);
             notes.has_effect |= is_observer
                 || match Effect::of(ir, inst) {

@@ -174,6 +174,9 @@ impl<'a, 'u> Judge<'a, 'u> {
             }
             tests.extend(own);
         }
+        if self.is_cache_miss(detour, &tests) {
+            return FAINT_SIGN;
+        }
         // With no float or checked arithmetic in sight, the callee must be given the value that failed the test.
         tests.retain(|test| self.is_handed_over(detour, test.subject));
         let results = ir.results(detour.call).len();
@@ -187,6 +190,21 @@ impl<'a, 'u> Judge<'a, 'u> {
             TagPlace::Apart | TagPlace::LowBits => FAINT_SIGN,
         };
         if self.is_small(detour) { tests.iter().map(sign_of).max().unwrap_or(NO_SIGN) } else { NO_SIGN }
+    }
+
+    /// An inline cache compares a word of an object with the shape that it expects, and asks the runtime about any other.
+    fn is_cache_miss(&self, detour: &Detour, tests: &[TagTest]) -> bool {
+        let (ir, [entry], [test]) = (self.ir, &detour.entries[..], tests) else { return false };
+        let Some(compare) = ir.def_by(ir.arg(ir[*entry].branch, 0), Opcode::Icmp) else { return false };
+        let miss = if ir[*entry].slot == 0 { IntCC::NotEqual } else { IntCC::Equal };
+        let Some(shape) = ir.def(test.subject).and_then(|load| Access::of(ir, load)) else { return false };
+        ir.data(compare).cond_code() == Some(miss)
+            && ir.literal(ir.arg(compare, 1)).is_some_and(|expected| expected != 0)
+            && !self.is_handed_over(detour, test.subject)
+            && self.is_handed_over(detour, shape.address)
+            && !ir.results(detour.call).is_empty()
+            && self.rejoins(detour)
+            && self.is_small(detour)
     }
 
     fn is_small(&self, detour: &Detour) -> bool {

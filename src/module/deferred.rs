@@ -11,7 +11,8 @@ pub(super) struct Deferred {
     pub is_on: bool,
     /// In the order of their definitions.
     pub callers: VecDeque<Caller>,
-    pub waiting: EntitySet<FuncId>,
+    /// All that have ever been held back.
+    pub accepted: EntitySet<FuncId>,
     /// An error that came up where none could be returned.
     pub error: Option<ModuleError>,
 }

@@ -113,11 +113,11 @@ impl<M: Module> FoldingModule<M> {
     ///
     /// # Errors
     ///
-    /// The first that `define_function` would have returned for them. The others are compiled all the same.
+    /// The first that `define_function` would have returned for them. The others are compiled all the same. One that
+    /// has failed cannot be defined again, since its callers may have inlined it.
     pub fn define_deferred(&mut self) -> ModuleResult<()> {
         while let Some(Caller { id, func, hints }) = self.deferred.callers.pop_front() {
             let mut context = Context::for_function(func);
-            self.deferred.waiting.remove(id);
             if let Err(error) =
                 self.define_now(id, &mut context, hints, |inner, context| inner.define_function(id, context))
             {
@@ -129,8 +129,12 @@ impl<M: Module> FoldingModule<M> {
         self.deferred.error.take().map_or(Ok(()), Err)
     }
 
-    fn prepare_to_lend(&mut self) {
+    fn catch_up(&mut self) {
         self.deferred.error = self.define_deferred().err();
+    }
+
+    fn prepare_to_lend(&mut self) {
+        self.catch_up();
         self.bypasses.begin(self.inner.declarations());
     }
 
@@ -139,12 +143,13 @@ impl<M: Module> FoldingModule<M> {
     ///
     /// This is for a JIT: the code holds addresses of this process. In an `ObjectModule`, defining a function then fails.
     pub fn collect_profile(&mut self) -> Profiler {
-        self.deferred.error = self.define_deferred().err();
+        self.catch_up();
         self.profiler.get_or_insert_default().clone()
     }
 
     /// Has the passes go by `profile` in the functions that are defined from now on. Those get no counters.
     pub fn use_profile(&mut self, profile: Profile) {
+        self.catch_up();
         self.profiler = None;
         self.passes.use_profile(profile);
     }
@@ -155,8 +160,9 @@ impl<M: Module> FoldingModule<M> {
         self.inner
     }
 
-    /// The pass manager, to describe read-only data to.
+    /// The pass manager, to describe read-only data to. Functions that have been held back are compiled first.
     pub fn passes_mut(&mut self) -> &mut PassManager {
+        self.catch_up();
         &mut self.passes
     }
 
@@ -201,13 +207,13 @@ impl<M: Module> FoldingModule<M> {
         self.remember(id, body);
         self.last_report = None;
         self.deferred.callers.push_back(Caller { id, func: context.func.clone(), hints });
-        self.deferred.waiting.insert(id);
+        self.deferred.accepted.insert(id);
         Ok(())
     }
 
-    /// The inner module does not know yet that it has such a function.
+    /// The inner module may not know that it has such a function.
     fn refuse_if_deferred(&self, id: FuncId) -> ModuleResult<()> {
-        if self.deferred.waiting.contains(id) {
+        if self.deferred.accepted.contains(id) {
             let name = self.inner.declarations().get_function_decl(id).linkage_name(id);
             return Err(ModuleError::DuplicateDefinition(name.into_owned()));
         }

@@ -2,15 +2,18 @@
 
 use crate::Hints;
 use crate::analysis::observed::slot_accesses;
-use crate::bodies::loop_needs_promises;
+use crate::bodies::{loop_needs_promises, work_of};
 use crate::host::{Flags, Inspect};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::unit::{Unit, is_own_name};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, Opcode, Value};
 
 /// A call costs about as much as so many loads, which Cranelift could have merged by their promises.
 const MOST_PROMISES: usize = 16;
+/// About what a call costs.
+const MOST_HOISTED_WORK: usize = 16;
 /// How many merges may lie between a call and its `return`.
 const MOST_MERGES: usize = 4;
 
@@ -43,6 +46,10 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         unit.journal.declined(format_args!("its tail calls stay: a loop could not keep its promises about memory"));
         return;
     }
+    if hoisted_work(ir, &calls) > MOST_HOISTED_WORK {
+        unit.journal.declined(format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"));
+        return;
+    }
     if !unit.journal.permits() {
         return;
     }
@@ -73,7 +80,27 @@ fn tail_calls(unit: &Unit<'_>) -> Vec<Inst> {
             abi.purpose == ArgumentPurpose::Normal || abi.purpose == ArgumentPurpose::VMContext && arg == param
         })
     });
-    if ir.is_pinned(ir.entry()) { Vec::new() } else { calls }
+    // Each call checks the stack's limit, which a runtime may move in order to interrupt.
+    if ir.is_pinned(ir.entry()) || ir.stack_limit.is_some() { Vec::new() } else { calls }
+}
+
+/// The work that Cranelift would move in front of the loop, where a call that returns at once does it too.
+fn hoisted_work(ir: &Ir<'_>, calls: &[Inst]) -> usize {
+    let (mut invariants, mut total) = (EntitySet::new(), 0);
+    for (index, param) in ir.params(ir.entry()).enumerate() {
+        if calls.iter().all(|&call| ir.arg(call, index) == param) {
+            invariants.insert(param);
+        }
+    }
+    for &block in ir.blocks() {
+        for inst in ir.insts(block).filter(|&inst| ir.floats_freely(inst)) {
+            if ir.args(inst).all(|arg| invariants.contains(arg)) {
+                invariants.extend(ir.results(inst).iter().copied());
+                total += if block == ir.entry() { 0 } else { work_of(ir, inst) };
+            }
+        }
+    }
+    total
 }
 
 /// Whether nothing follows the call but the return of its results.
@@ -100,11 +127,10 @@ fn is_only_returned(ir: &Ir<'_>, call: Inst) -> bool {
     false
 }
 
-/// Whether a callee may look at its caller's frame, or the depth of the stack may be what ends the recursion.
+/// Whether a callee may look at its caller's frame.
 fn needs_its_frames(ir: &Ir<'_>) -> bool {
     let mut insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
-    ir.stack_limit.is_some()
-        || ir.has_any(Kind::FrameAddress)
+    ir.has_any(Kind::FrameAddress)
         || !ir.dynamic_stack_slots.is_empty()
         || slot_accesses(ir).values().any(|slot| slot.observed.is_some())
         || insts.any(|inst| matches!(ir.opcode(inst), Opcode::GetReturnAddress | Opcode::StackSwitch))

@@ -8,6 +8,7 @@
 //!
 //! A sum overflows exactly if its sign differs from that of both addends.
 
+use crate::analysis::invariance::may_be_hoisted;
 use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::rule::Rule;
@@ -18,7 +19,8 @@ use cranelift_codegen::ir::{Inst, Opcode, Value, types};
 pub(super) fn of_sum(unit: &mut Unit<'_>, both: Inst) {
     let ir = &unit.ir;
     let Some((add, branch)) = checked_sum(ir, both).zip(branch_on_sign(ir, ir.result(both))) else { return };
-    if ir.block_of(add) != ir.block_of(branch) || !unit.journal.permits() {
+    // Cranelift hoists no instruction that has two results, nor what is computed from one.
+    if ir.block_of(add) != ir.block_of(branch) || may_be_hoisted(ir, add) || !unit.journal.permits() {
         return;
     }
     let ir = &mut unit.ir;

@@ -20,6 +20,10 @@ use cranelift_codegen::ir::{Block, Opcode};
 
 /// A boxed comparison and a return take up to this many instructions, with their constants.
 const LARGEST_START: usize = 80;
+/// The call does again all that a body had done when it was given up. This much may be lost where that is rare, and this much
+/// where it is not.
+const MOST_WORK_AT_SLOW_PATH: usize = 128;
+const MOST_WORK_IN_START: usize = 24;
 /// An edge is left out if it was counted in under this share of the calls.
 const RARE_SHARE: f64 = 1.0 / 32.0;
 /// A start is worth its tests if this share of the counted calls return from it.
@@ -69,19 +73,20 @@ struct Cutter<'a> {
     body: &'a Body,
     counts: Option<&'a BlockCounts>,
     edge_counts: Map<(Block, u32), u64>,
+    /// The most that is done on a usual way to the end of each block.
+    work: SecondaryMap<Block, usize>,
 }
 
 fn usual_paths(cutter: &Cutter<'_>) -> Cut {
     let body = cutter.body;
     let (mut blocks, mut exits) = (Vec::new(), Set::default());
-    // For each block that is reached, whether some way there has had an effect.
+    // For each block that is reached, whether some way there has had an effect, or done much.
     let mut after_effect = SecondaryMap::<Block, Option<bool>>::new();
     after_effect[body.blocks[0]] = Some(false);
     for &block in &body.blocks {
         let notes = body.notes[block];
-        let Some(is_late) = after_effect[block].map(|is_late| is_late || notes.has_effect || notes.is_header) else {
-            continue;
-        };
+        let Some(was_late) = after_effect[block] else { continue };
+        let is_late = was_late || notes.has_effect || notes.is_header || cutter.work[block] > MOST_WORK_AT_SLOW_PATH;
         blocks.push(block);
         for (slot, to) in (0..).zip(body.func.destination_blocks(block)) {
             if !is_late && cutter.is_rare(block, slot, to) && !cutter.only_traps(to) && !cutter.has_side_entries() {
@@ -101,7 +106,9 @@ fn start(cutter: &Cutter<'_>) -> Option<Cut> {
     let (mut reached, mut returns) = (EntitySet::new(), EntitySet::new());
     reached.insert(body.blocks[0]);
     for &block in &body.blocks {
-        if reached.contains(block) && !body.notes[block].has_effect && !body.notes[block].is_header {
+        let notes = body.notes[block];
+        let is_quick = cutter.work[block] <= MOST_WORK_IN_START || cutter.returns(block);
+        if reached.contains(block) && !notes.has_effect && !notes.is_header && is_quick {
             ways.push(block);
             reached.extend(cutter.usual_successors(block));
         }
@@ -128,7 +135,15 @@ fn start(cutter: &Cutter<'_>) -> Option<Cut> {
 impl<'a> Cutter<'a> {
     fn new(body: &'a Body, counts: Option<&'a BlockCounts>) -> Self {
         let edges = counts.iter().flat_map(|counts| &counts.edges);
-        Self { body, counts, edge_counts: edges.map(|&(block, slot, count)| ((block, slot), count)).collect() }
+        let edge_counts = edges.map(|&(block, slot, count)| ((block, slot), count)).collect();
+        let (cutter, mut work) = (Self { body, counts, edge_counts, work: SecondaryMap::new() }, SecondaryMap::new());
+        for &block in &body.blocks {
+            work[block] += body.notes[block].work;
+            for to in cutter.usual_successors(block) {
+                work[to] = usize::max(work[to], work[block]);
+            }
+        }
+        Self { work, ..cutter }
     }
 
     fn calls(&self) -> f64 {

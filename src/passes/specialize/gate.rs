@@ -41,7 +41,8 @@ pub(super) fn make_test(ir: &mut Ir<'_>, gate: Block, origin: Inst, arms: [(Bloc
 
 impl Gate {
     /// The function must be in SSA form again.
-    pub fn connect_count(&self, ir: &mut Ir<'_>, ssa: &mut Ssa) {
+    pub fn connect_count(mut self, ir: &mut Ir<'_>, ssa: &mut Ssa) {
+        self.side_exits.retain(|&block| ir.layout.is_block_inserted(block));
         let loops = ir.loops();
         let outermost = match loops.parent(self.block) {
             Some(outer) if loops.is_natural(outer) && loops.body(outer).len() <= LARGEST_OUTER_LOOP * self.size => {

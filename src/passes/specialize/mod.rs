@@ -65,6 +65,8 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     copier.repair(&mut unit.ir);
     let mut ssa = Ssa::default();
+    // A stretch's copy may have shown that a loop is never reached.
+    gates.retain(|gate| unit.ir.layout.is_block_inserted(gate.block));
     for gate in gates {
         gate.connect_count(&mut unit.ir, &mut ssa);
     }
