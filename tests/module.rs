@@ -220,3 +220,48 @@ fn a_call_that_returns_twice_is_known_by_its_symbol() {
     };
     assert!(keeps_slot("vfork") && keeps_slot("__sigsetjmp") && !keeps_slot("getpid"));
 }
+
+fn declare(module: &mut impl Module, names: [&str; 2]) -> [FuncId; 2] {
+    let signature = cranelift_reader::parse_functions(SEVEN).unwrap().remove(0).signature.clone();
+    names.map(|name| module.declare_function(name, Linkage::Local, &signature).unwrap())
+}
+
+#[test]
+fn a_caller_that_is_held_back_inlines_a_later_callee() {
+    let mut module = FoldingModule::new(jit()).inlining(Inliner::new()).deferring(true);
+    let [_, caller] = declare(&mut module, ["callee", "caller"]);
+    define_text(&mut module, "caller", Linkage::Local, CALLER).unwrap();
+    assert_eq!(define_text(&mut module, "caller", Linkage::Local, EIGHT), None);
+    define_text(&mut module, "callee", Linkage::Local, SEVEN).unwrap();
+    module.finalize_definitions().unwrap();
+    assert!(module.last_report().unwrap().rules().any(|(rule, count)| rule == "inline-call" && count == 1));
+    // SAFETY: this is the function's signature.
+    let run =
+        unsafe { std::mem::transmute::<*const u8, extern "C" fn() -> i32>(module.get_finalized_function(caller)) };
+    assert_eq!((run(), module.bypassed()), (7, 0));
+}
+
+#[test]
+fn a_late_failure_is_reported_and_final() {
+    let mut module = FoldingModule::new(jit()).inlining(Inliner::new()).deferring(true);
+    declare(&mut module, ["callee", "caller"]);
+    define_text(&mut *module, "caller", Linkage::Local, EIGHT).unwrap();
+    define_text(&mut module, "caller", Linkage::Local, CALLER).unwrap();
+    // This compiles it, since what is set from here on is not meant for it.
+    module.passes_mut();
+    assert!(module.last_report().is_some());
+    assert!(matches!(module.define_deferred(), Err(ModuleError::DuplicateDefinition(_))));
+    assert_eq!(define_text(&mut module, "caller", Linkage::Local, SEVEN), None);
+}
+
+#[test]
+fn a_function_is_inlined_into_itself() {
+    let text = "function %f(i64) -> i64 {\nfn0 = colocated u0:0(i64) -> i64\nblock0(v0: i64):\nbrif v0, block1, block2
+        block1:\nv1 = iconst.i64 1\nv2 = isub v0, v1\nv3 = call fn0(v2)\nv4 = imul v3, v0\nreturn v4
+        block2:\nv5 = iconst.i64 1\nreturn v5\n}";
+    let products = |linkage| {
+        let mut module = FoldingModule::new(object()).inlining(Inliner::new());
+        define_text(&mut module, "factorial", linkage, text).unwrap().matches("imul").count()
+    };
+    assert_eq!((products(Linkage::Local), products(Linkage::Preemptible)), (2, 1));
+}

@@ -370,3 +370,27 @@ fn code_that_would_run_elsewhere_gets_no_counters() {
     let outcome = PassManager::new(&*support::isa("", "s390x")).instrument(&mut func, &Hints::new(), &Profiler::new());
     assert!(outcome.unwrap_err().to_string().contains("cannot run in this process"));
 }
+
+#[test]
+fn only_a_usual_target_is_tested_for() {
+    let text = |runs: &str| {
+        format!(
+            "test run\ntarget x86_64
+            function %negate(i64) -> i64 {{\nblock0(v0: i64):\nv1 = ineg v0\nreturn v1\n}}
+            function %invert(i64) -> i64 {{\nblock0(v0: i64):\nv1 = bnot v0\nreturn v1\n}}
+            function %apply(i64, i64) -> i64 {{\nsig0 = (i64) -> i64\nblock0(v0: i64, v1: i64):
+            v2 = call_indirect sig0, v0(v1)\nreturn v2\n}}
+            function %choose(i64) -> i64 {{\nfn0 = colocated %negate(i64) -> i64\nfn1 = colocated %invert(i64) -> i64
+            fn2 = colocated %apply(i64, i64) -> i64\nblock0(v0: i64):\nv1 = func_addr.i64 fn0\nv2 = func_addr.i64 fn1
+            v3 = select v0, v1, v2\nv4 = call fn2(v3, v0)\nreturn v4\n}}\n{runs}"
+        )
+    };
+    let [negate, invert] = ["; run: %choose(5) == -5\n", "; run: %choose(0) == -1\n"];
+    for (others, is_tested) in [(1, true), (20, false)] {
+        let folder = Folder::with(&[("a.clif", &text(&(negate.repeat(20) + &invert.repeat(others))))]);
+        folder.output("profile a.clif -o p");
+        let remarks = folder.output("opt a.clif --inline --profile p --explain -o b.clif");
+        assert_eq!(remarks.contains("tests for %negate"), is_tested, "{remarks}");
+        folder.output("test b.clif --passes none");
+    }
+}

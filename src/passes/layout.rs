@@ -8,7 +8,8 @@
 //! brif v2, block_body, block_exit           brif v3, block_exit, block_body
 //! ```
 //!
-//! With a profile, the usual arm of any other branch is made the one that falls through.
+//! With a profile, the usual arm of any other branch is made the one that falls through. So is the arm that stays in a
+//! fast copy.
 //!
 //! It is sound because the condition and the destinations are both swapped. It costs one look at each block of a loop.
 

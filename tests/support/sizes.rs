@@ -5,7 +5,7 @@ use clif_fold::cranelift_codegen::ir::Function;
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 27] = [
+pub const SHAPES: [Shape; 29] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -25,6 +25,8 @@ pub const SHAPES: [Shape; 27] = [
     ("loops with one initial value", 40_000, shared_start),
     ("loop of guarded operations", 10_000, guarded_loop),
     ("many guarded loops", 10_000, guarded_loops),
+    ("guarded operations in no loop", 10_000, guarded_stretch),
+    ("indirect calls in one block", 40_000, indirect_calls),
     ("dispatch by constants", 40_000, dispatch),
     ("nest of dispatch loops", 20_000, dispatch_nest),
     ("variables across guarded operations", 10_000, variables_across_merges),
@@ -38,7 +40,7 @@ pub const SHAPES: [Shape; 27] = [
 /// `v0` is a pointer, `v1` an `i64`, `v2` an `f64`, `v3` an `i32` and `v4` an `i8x16`. Bodies number from `v10`.
 pub fn build(shape: Shape, n: usize) -> Function {
     let header = format!(
-        "function %f(i64, i64, f64, i32, i8x16) -> i64 system_v {{\nss0 = explicit_slot {}\nfn0 = %poll()\n",
+        "function %f(i64, i64, f64, i32, i8x16) -> i64 system_v {{\nss0 = explicit_slot {}\nsig0 = ()\nfn0 = %poll sig0\n",
         8 * n
     );
     super::parse(&format!("{header}block0(v0: i64, v1: i64, v2: f64, v3: i32, v4: i8x16):\n{}}}", shape.2(n))).remove(0)
@@ -288,6 +290,15 @@ const TAG: &str = "v9 = iconst.i64 0xfff9_0000_0000_0000\njump block1(v1)\n";
 fn guarded_loop(n: usize) -> String {
     let (operations, latch) = (each(0..n, |i| guarded(i, &format!("jump block{}(SUM)", 3 * i + 4))), 3 * n + 1);
     format!("{TAG}{operations}block{latch}(v8: i64):\nbrif v3, block1(v8), block{0}\nblock{0}:\nreturn v8\n", latch + 1)
+}
+
+fn guarded_stretch(n: usize) -> String {
+    let operations = each(0..n, |i| guarded(i, &format!("jump block{}(SUM)", 3 * i + 4)));
+    format!("{TAG}{operations}block{}(v8: i64):\nreturn v8\n", 3 * n + 1)
+}
+
+fn indirect_calls(n: usize) -> String {
+    format!("v10 = func_addr.i64 fn0\n{}return v1\n", "call_indirect sig0, v10()\n".repeat(n))
 }
 
 fn guarded_loops(n: usize) -> String {

@@ -6,9 +6,11 @@
 //!     v2 = call fn0(v1)     ; fn0 doubles    =>        v2 = iadd v1, v1
 //! ```
 //!
-//! It is sound because a body is copied whole, without the promises about memory that hold only within it; a body that
-//! needs a frame of its own is never kept. It costs a step for each instruction that it copies, and a caller grows by at
-//! most twice its size and [`GROWTH_FLOOR`].
+//! Bodies are as the front end wrote them, so the caller's fast copy takes them in. [`cut`] may leave a part of one out.
+//!
+//! It is sound because a copy is left only by a return, or for the call itself before any effect. It has none of the promises
+//! about memory that hold only within the body, and a body that needs a frame of its own is never kept. It costs a step for each
+//! instruction that it copies, and a caller grows by at most twice its size and [`GROWTH_FLOOR`].
 
 mod cut;
 

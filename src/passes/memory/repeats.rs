@@ -38,7 +38,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
             next = unit.ir.layout.next_inst(inst);
             match Effect::of(&unit.ir, inst) {
                 _ if barriers.contains(inst) => known.clear(),
-                Effect::None if unit.ir.is_pure(inst) && !unit.ir.results(inst).is_empty() => merge_operation(unit, inst, &mut computed),
+                Effect::None if unit.ir.is_pure(inst) && !unit.ir.results(inst).is_empty() => {
+                    merge_operation(unit, inst, &mut computed)
+                }
                 Effect::None | Effect::Trap => {}
                 Effect::Access(location, access) => merge_access(unit, inst, location, access, &mut known),
                 Effect::Anything => known.clear(),

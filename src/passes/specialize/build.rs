@@ -1,4 +1,4 @@
-//! Makes a loop's fast copy, its guards, and the way back into it.
+//! Makes a fast copy and its guards, and for a loop the way back into it.
 //!
 //! ```text
 //! gate(args):      backing off? -> original(args)

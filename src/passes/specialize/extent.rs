@@ -1,8 +1,8 @@
 //! Divides a function into the parts that can each get one copy. Each has a single entry.
 //!
-//! A loop that tests tags is copied whole, unless it holds another that does. What is left of the outer loops and of the
-//! function's body falls into acyclic stretches, from one loop to the next. A stretch's copy and its original share the loops
-//! on either side, so the code after a side exit is fast again from the next of those.
+//! A loop that tests tags is copied whole, unless it holds another that does, or makes a call that is no slow path. The rest
+//! falls into acyclic stretches, from one loop's header or exit to the next. A stretch's copy and its original share the code on
+//! either side, so the code after a side exit is fast again from the next of those.
 
 use crate::analysis::tag_tests::is_behind_tag_test;
 use crate::host::Inspect;

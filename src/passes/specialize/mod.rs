@@ -1,4 +1,4 @@
-//! `specialize`: a fast copy of each loop that tests tags, with side exits into the original.
+//! `specialize`: a fast copy of the code that tests tags, with side exits into the original.
 //!
 //! In a baseline JIT every operation tests its operands and then merges with a slow path, after which nothing is known.
 //! In a copy that slow paths only leave, each tag is tested once, and `retype` finds plain float webs. This is type
@@ -11,13 +11,14 @@
 //!        x = y + y  <-------'                     jump fast
 //! ```
 //!
-//! [`trace`] chooses the path, and a [`class`] for the values that it tests. [`plan`] places the guards that establish each
-//! class, and proves which tests they decide. [`build`] makes the copy, without those. The original is the *fallback*: no
-//! later pass tunes it, so a wrong guess runs much as the input did. A loop with invariant trapping checks and no tags has
-//! its first iteration [`peel`]ed instead.
+//! Each [`extent`], a loop or a stretch of other code, is copied by itself. [`trace`] chooses the path through its [`sites`], by
+//! counts or [`evidence`], and a [`class`] for the values that it tests. [`plan`] places the guards that establish each class,
+//! and proves which tests they decide. [`build`] makes the copy, without those. The original is the *fallback*: no later pass
+//! tunes it, so a wrong guess runs much as the input did. A loop with invariant trapping checks and no tags has its first
+//! iteration [`peel`]ed instead.
 //!
 //! It is sound because a guard only chooses between the copy and the same point of the original, and a test is left out
-//! only on the strength of guards. It costs a few walks of each loop with a slow path, and the repair of SSA form.
+//! only on the strength of guards. It costs a few walks of each extent with a slow path, and the repair of SSA form.
 
 mod build;
 mod class;
