@@ -160,7 +160,7 @@ fn is_small(func: &Function) -> bool {
 /// Roughly how many simple instructions take as long.
 pub(crate) fn work_of(ir: &Ir<'_>, inst: Inst) -> usize {
     use Opcode::*;
-    const DIVISION: usize = 12;
+    const DIVISION: usize = 25;
     match ir.opcode(inst) {
         Fdiv | Sqrt | Udiv | Sdiv | Urem | Srem => DIVISION,
         _ => usize::from(ir.inst_literal(inst).is_none()),

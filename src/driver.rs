@@ -56,6 +56,7 @@ pub(crate) struct Record<'a> {
 enum Stop {
     Fault(Fault),
     Broken(Broken),
+    SlowTailLoop,
 }
 
 impl Run<'_> {
@@ -106,18 +107,25 @@ impl Run<'_> {
         if self.record.profile == Some(ProfileMatch::NeverRan) || !self.is_worthwhile(func, journal, &rows) {
             return Ok(());
         }
-        let input = func.clone();
+        let (input, mut keeps_tail_calls) = (func.clone(), false);
         loop {
             let (journal_before, passes_before) = (journal.clone(), self.record.passes.clone());
-            let broken = match self.attempt(func, &input, journal, &rows) {
+            let broken = match self.attempt(func, &input, journal, &rows, keeps_tail_calls) {
                 Ok(()) => return Ok(()),
                 Err(Stop::Fault(fault)) => return Err(fault),
-                Err(Stop::Broken(broken)) => broken,
+                Err(Stop::Broken(broken)) => Some(broken),
+                Err(Stop::SlowTailLoop) => None,
             };
             let has_inlined = INLINED.iter().any(|&rule| journal.by_rule[rule as usize] > 0);
             func.clone_from(&input);
             *journal = journal_before;
             self.record.forget_rewrites_since(&passes_before);
+            let Some(broken) = broken else {
+                journal
+                    .declined(format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"));
+                keeps_tail_calls = true;
+                continue;
+            };
             match &mut self.inlining {
                 Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {
                     journal.declined(format_args!("only bodies with few slots are inlined: {}", broken.reason()));
@@ -237,6 +245,7 @@ impl Run<'_> {
         input: &Function,
         journal: &mut Journal,
         rows: &[&Row],
+        keeps_tail_calls: bool,
     ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
         let usual_targets = self.usual_targets(func);
@@ -244,6 +253,7 @@ impl Run<'_> {
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
         unit.inlining = self.inlining;
         unit.usual_targets = usual_targets;
+        unit.keeps_tail_calls = keeps_tail_calls;
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
@@ -251,6 +261,9 @@ impl Run<'_> {
             unit.journal.count_cleanup(Rule::UnreachableBlock, unreachable);
             let mut reliances = Reliances::record(input, &mut unit, &mut self.scratch.forwarder);
             outcome = self.on_unit(&mut unit, &mut reliances, rows).map_err(Stop::Fault);
+            if outcome.is_ok() && !keeps_tail_calls && passes::calls::hoists_too_much(&unit) {
+                outcome = Err(Stop::SlowTailLoop);
+            }
             if outcome.is_ok() && self.record.rewrites() + unit.journal.cleanups > rewrites_before {
                 outcome = reliances.restore(&mut unit).map_err(Stop::Broken);
             }

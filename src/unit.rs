@@ -67,6 +67,8 @@ pub(crate) struct Unit<'a> {
     pub judged_calls: EntitySet<Inst>,
     /// What a profile says of the input's indirect calls.
     pub usual_targets: Vec<UsualTarget>,
+    /// Set when a loop has been tried in their place, and would be slower.
+    pub keeps_tail_calls: bool,
     pub journal: &'a mut Journal,
 }
 
@@ -91,6 +93,7 @@ impl<'a> Unit<'a> {
             inlining_room: None,
             judged_calls: EntitySet::new(),
             usual_targets: Vec::new(),
+            keeps_tail_calls: false,
             journal,
         }
     }

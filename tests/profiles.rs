@@ -394,3 +394,24 @@ fn only_a_usual_target_is_tested_for() {
         folder.output("test b.clif --passes none");
     }
 }
+
+#[test]
+fn the_work_on_usual_targets_is_in_proportion() {
+    let work = |calls: usize| {
+        let text = format!(
+            "function %idle() {{\nblock0:\nreturn\n}}
+            function %many() {{\nsig0 = ()\nfn0 = colocated %idle()\nblock0:\nv0 = func_addr.i64 fn0\nv1 = bor v0, v0
+            {}return\n}}\n; print: %many()\n",
+            "call_indirect sig0, v1()\n".repeat(calls)
+        );
+        let folder = Folder::with(&[("a.clif", &text)]);
+        folder.output("profile a.clif -o p");
+        let mut passes = PassManager::new(&*support::isa("", support::AVX2)).only([clif_fold::Pass::Calls]);
+        passes.use_profile(Profile::read(folder.0.path().join("p")).unwrap());
+        passes.add_target("idle", None);
+        let report = passes.run(&mut support::parse(&text).remove(1));
+        assert!(report.rules().any(|rule| rule == ("usual-target", calls)));
+        report.work()
+    };
+    assert!(work(800) <= 16 * work(100));
+}

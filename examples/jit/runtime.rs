@@ -56,7 +56,6 @@ pub extern "C" fn new_record(shape: &Record) -> u64 {
 }
 
 /// The address of a field, in a record of another shape than the code expects.
-#[expect(clippy::ptr_arg, reason = "compiled code passes one word")]
 pub extern "C" fn find_field(record: &&Record, name: &String) -> u64 {
     let Some(index) = record.fields.iter().position(|field| field == name) else { type_error() };
     std::ptr::from_ref(record) as u64 + 8 * (index as u64 + 1)

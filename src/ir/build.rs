@@ -315,7 +315,7 @@ impl At<'_, '_> {
         for (index, context) in (0..).zip(ir.current_contexts(original)) {
             ir.set_use(super::Use { inst: copy, place: super::Place::Context(index) }, rename(context));
         }
-        if data.opcode().is_call() {
+        if data.opcode().is_safepoint() {
             for entry in ir.dfg.user_stack_map_entries(original).unwrap_or_default().to_vec() {
                 ir.func.dfg.append_user_stack_map_entry(copy, entry);
             }

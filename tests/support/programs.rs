@@ -113,7 +113,8 @@ impl Checker {
     ) -> Result<Profile> {
         let (profiler, mut passes, mut counting) = (Profiler::new(), manager(isa), functions.to_vec());
         for (position, func) in counting.iter_mut().enumerate() {
-            passes.instrument(func, &Hints::new().reference(link::name_by_position(position)), &profiler)?;
+            let hints = Hints::new().name(&func.name.to_string()[1..]).reference(link::name_by_position(position));
+            passes.instrument(func, &hints, &profiler)?;
         }
         let loaded = self.load(&counting, isa, |_| {})?;
         for (mut buffer, n) in inputs.map(input) {

@@ -467,7 +467,8 @@ impl Facts {
             if let Some(relation) = self.relation_shown_by(ir, block, scope, *value, fact) {
                 findings.push(Finding::Relation(relation));
             }
-            if !has_other_reader(ir, *value) && !(self.keeps_loads && ir.def_by(*value, Opcode::Load).is_some()) {
+            let is_kept = has_other_reader(ir, *value) || self.keeps_loads && ir.def_by(*value, Opcode::Load).is_some();
+            if !is_kept {
                 continue;
             }
             let earlier = findings.iter().rev().find_map(|finding| match finding {

@@ -20,7 +20,7 @@
 mod tail;
 mod targets;
 
-pub(crate) use tail::has_tail_call_of_itself;
+pub(crate) use tail::{has_tail_call_of_itself, hoists_too_much};
 pub(crate) use targets::run as known_targets;
 
 use crate::unit::Unit;
@@ -29,5 +29,7 @@ use crate::unit::Unit;
 pub(crate) fn run(unit: &mut Unit<'_>) {
     targets::run(unit);
     targets::test_usual_targets(unit);
-    tail::run(unit);
+    if !unit.keeps_tail_calls {
+        tail::run(unit);
+    }
 }

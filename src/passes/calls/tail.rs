@@ -1,19 +1,19 @@
 //! Turns a function's tail calls of itself into a loop.
 
 use crate::Hints;
+use crate::analysis::invariance::Hoisting;
 use crate::analysis::observed::slot_accesses;
 use crate::bodies::{loop_needs_promises, work_of};
 use crate::host::{Flags, Inspect};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::unit::{Unit, is_own_name};
-use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, Opcode, Value};
 
 /// A call costs about as much as so many loads, which Cranelift could have merged by their promises.
 const MOST_PROMISES: usize = 16;
 /// About what a call costs.
-const MOST_HOISTED_WORK: usize = 16;
+const MOST_HOISTED_WORK: usize = 24;
 /// How many merges may lie between a call and its `return`.
 const MOST_MERGES: usize = 4;
 
@@ -44,10 +44,6 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         || !promises.is_empty() && loop_needs_promises(ir)
     {
         unit.journal.declined(format_args!("its tail calls stay: a loop could not keep its promises about memory"));
-        return;
-    }
-    if hoisted_work(ir, &calls) > MOST_HOISTED_WORK {
-        unit.journal.declined(format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"));
         return;
     }
     if !unit.journal.permits() {
@@ -84,23 +80,23 @@ fn tail_calls(unit: &Unit<'_>) -> Vec<Inst> {
     if ir.is_pinned(ir.entry()) || ir.stack_limit.is_some() { Vec::new() } else { calls }
 }
 
-/// The work that Cranelift would move in front of the loop, where a call that returns at once does it too.
-fn hoisted_work(ir: &Ir<'_>, calls: &[Inst]) -> usize {
-    let (mut invariants, mut total) = (EntitySet::new(), 0);
-    for (index, param) in ir.params(ir.entry()).enumerate() {
-        if calls.iter().all(|&call| ir.arg(call, index) == param) {
-            invariants.insert(param);
-        }
+/// Whether Cranelift would move much work in front of the loop, where a call that returns at once does it too. Only the result
+/// of all the passes shows that.
+pub(crate) fn hoists_too_much(unit: &Unit<'_>) -> bool {
+    if unit.journal.by_rule[Rule::TailCallLoop as usize] == 0 {
+        return false;
     }
-    for &block in ir.blocks() {
-        for inst in ir.insts(block).filter(|&inst| ir.floats_freely(inst)) {
-            if ir.args(inst).all(|arg| invariants.contains(arg)) {
-                invariants.extend(ir.results(inst).iter().copied());
-                total += if block == ir.entry() { 0 } else { work_of(ir, inst) };
+    let (ir, loops, mut hoisting, mut work) = (&unit.ir, unit.ir.loops(), Hoisting::default(), 0);
+    // Every other loop is inside this one, or after it.
+    let Some(&header) = ir.blocks().iter().find(|&&block| loops.is_header(block)) else { return false };
+    for &block in ir.blocks().iter().filter(|&&block| loops.contains(header, block)) {
+        for inst in ir.insts(block) {
+            if hoisting.visit(ir, inst).is_some_and(|home| !loops.contains(header, home)) && block != header {
+                work += work_of(ir, inst);
             }
         }
     }
-    total
+    work > MOST_HOISTED_WORK
 }
 
 /// Whether nothing follows the call but the return of its results.

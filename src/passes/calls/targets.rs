@@ -45,14 +45,16 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
 }
 
 pub(super) fn test_usual_targets(unit: &mut Unit<'_>) {
-    for usual in std::mem::take(&mut unit.usual_targets).into_iter().rev() {
+    let mut targets = std::mem::take(&mut unit.usual_targets);
+    targets.retain(|usual| unit.ir.is_placed(usual.call) && can_branch_round(&unit.ir, usual.call));
+    // A function that has no near callee may lie far from the others.
+    let is_near = unit.ir.dfg.ext_funcs.values().any(|callee| callee.colocated);
+    for usual in targets.into_iter().rev() {
         let ir = &mut unit.ir;
-        let Some(signature) = signature_of(ir, usual.call).filter(|_| ir.is_placed(usual.call)) else { continue };
+        let Some(signature) = signature_of(ir, usual.call) else { continue };
         let block = ir.block_of(usual.call);
         let has_body = unit.inlining.is_some_and(|inlining| inlining.bodies.get(&usual.target).is_some());
-        // A function that has no near callee may lie far from the others.
-        let is_near = ir.dfg.ext_funcs.values().any(|callee| callee.colocated);
-        if can_branch_round(ir, usual.call) && (is_near || has_body) && unit.journal.permits() {
+        if (is_near || has_body) && unit.journal.permits() {
             let target = ir.import_function(&usual.target, signature, is_near);
             call_directly_if_equal(ir, usual.call, target, Some(usual.share));
             let name = usual.target;
