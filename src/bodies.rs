@@ -18,6 +18,8 @@ use std::sync::OnceLock;
 const LARGEST: usize = 1500;
 /// So many operands, block arguments or table entries count as one more instruction.
 const ITEMS_PER_INSTRUCTION: usize = 8;
+/// About what a call costs.
+const MOST_WORK_PUT_OFF: usize = 12;
 
 #[derive(Default)]
 pub(crate) struct Bodies(Map<Base, Kept>);
@@ -103,7 +105,7 @@ impl Body {
             return None;
         }
         let notes = take_notes(&ir);
-        if loop_needs_promises(&ir) {
+        if needs_promises(&ir) {
             return None;
         }
         merge_repeats(&mut ir, &blocks);
@@ -161,8 +163,12 @@ fn is_small(func: &Function) -> bool {
 pub(crate) fn work_of(ir: &Ir<'_>, inst: Inst) -> usize {
     use Opcode::*;
     const DIVISION: usize = 25;
+    const CHECKED_CONVERSION: usize = 10;
+    const SLOW_FLOAT_OPERATION: usize = 4;
     match ir.opcode(inst) {
         Fdiv | Sqrt | Udiv | Sdiv | Urem | Srem => DIVISION,
+        FcvtToUint | FcvtToUintSat | FcvtToSint | FcvtToSintSat | FcvtFromUint => CHECKED_CONVERSION,
+        Fma | Ceil | Floor | Trunc | Nearest | Fmin | Fmax => SLOW_FLOAT_OPERATION,
         _ => usize::from(ir.inst_literal(inst).is_none()),
     }
 }
@@ -224,11 +230,41 @@ fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
         ir.opcode(inst),
         GetFramePointer | GetStackPointer | GetReturnAddress | GetExceptionHandlerAddress | StackSwitch
     );
-    !needs_own_frame && ir.data(inst).memflags().is_none_or(|flags| Flags::of(&ir.dfg, flags).is_understood())
+    !needs_own_frame && can_outlast_call(ir, inst)
+}
+
+/// Whether an instruction does the same once its call is a part of a longer one, and it has lost its promises. Cranelift takes a
+/// thread-local address for a constant of the call, though a coroutine may go on in another thread.
+pub(crate) fn can_outlast_call(ir: &Ir<'_>, inst: Inst) -> bool {
+    ir.opcode(inst) != Opcode::TlsValue
+        && ir.data(inst).memflags().is_none_or(|flags| Flags::of(&ir.dfg, flags).is_understood())
+}
+
+/// Whether the function would be slower without its promises about memory.
+pub(crate) fn needs_promises(ir: &Ir<'_>) -> bool {
+    loop_needs_promises(ir) || work_put_off_by_promises(ir) > MOST_WORK_PUT_OFF
+}
+
+/// Cranelift makes a `can_move` load, and what it is computed from, only in the blocks that use it.
+fn work_put_off_by_promises(ir: &Ir<'_>) -> usize {
+    let (mut put_off, mut feeds_load, mut work) = (EntitySet::new(), EntitySet::new(), 0);
+    for &block in ir.blocks().iter().rev() {
+        for inst in ir.insts(block).rev().filter(|&inst| ir.floats_freely(inst)) {
+            let mut users = ir.uses(ir.result(inst)).map(|user| user.inst);
+            if users.all(|user| ir.block_of(user) != block || put_off.contains(user)) {
+                put_off.insert(inst);
+                if !ir.is_pure(inst) || feeds_load.contains(ir.result(inst)) {
+                    feeds_load.extend(ir.args(inst));
+                    work += work_of(ir, inst);
+                }
+            }
+        }
+    }
+    work
 }
 
 /// Whether Cranelift saves a load in one of the body's loops by promises that a copy loses: `can_move`, or regions.
-pub(crate) fn loop_needs_promises(ir: &Ir<'_>) -> bool {
+fn loop_needs_promises(ir: &Ir<'_>) -> bool {
     if ir.loops().headers.is_empty() {
         return false;
     }

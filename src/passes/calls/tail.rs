@@ -3,7 +3,7 @@
 use crate::Hints;
 use crate::analysis::invariance::Hoisting;
 use crate::analysis::observed::slot_accesses;
-use crate::bodies::{loop_needs_promises, work_of};
+use crate::bodies::{can_outlast_call, needs_promises, work_of};
 use crate::host::{Flags, Inspect};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
@@ -36,12 +36,11 @@ pub(super) fn run(unit: &mut Unit<'_>) {
             .map(|flags| Flags::of(&ir.dfg, flags))
             .is_some_and(|flags| flags != flags.without_promises())
     };
-    let promises: Vec<Inst> = ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(has_promise).collect();
-    let is_understood =
-        |&inst: &Inst| ir.data(inst).memflags().is_some_and(|flags| Flags::of(&ir.dfg, flags).is_understood());
+    let insts = || ir.blocks().iter().flat_map(|&block| ir.insts(block));
+    let promises: Vec<Inst> = insts().filter(has_promise).collect();
     if promises.len() > MOST_PROMISES
-        || !promises.iter().all(is_understood)
-        || !promises.is_empty() && loop_needs_promises(ir)
+        || !insts().all(|inst| can_outlast_call(ir, inst))
+        || !promises.is_empty() && needs_promises(ir)
     {
         unit.journal.declined(format_args!("its tail calls stay: a loop could not keep its promises about memory"));
         return;
@@ -91,7 +90,7 @@ pub(crate) fn hoists_too_much(unit: &Unit<'_>) -> bool {
     let Some(&header) = ir.blocks().iter().find(|&&block| loops.is_header(block)) else { return false };
     for &block in ir.blocks().iter().filter(|&&block| loops.contains(header, block)) {
         for inst in ir.insts(block) {
-            if hoisting.visit(ir, inst).is_some_and(|home| !loops.contains(header, home)) && block != header {
+            if hoisting.visit(ir, inst).is_some_and(|home| !loops.contains(header, home)) {
                 work += work_of(ir, inst);
             }
         }

@@ -24,6 +24,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     let mut plans = Vec::new();
     for call in ir.all(Kind::Call).into_iter().chain(tail_calls) {
         if let Some(targets) = targets_of(ir, call)
+            && targets.iter().all(|&to| can_call(unit, ir.dfg.ext_funcs[to].colocated))
             && (targets.len() == 1 || can_branch_round(ir, call) && targets.iter().all(|&to| gains(unit, to)))
         {
             plans.push((call, targets));
@@ -49,6 +50,9 @@ pub(super) fn test_usual_targets(unit: &mut Unit<'_>) {
     targets.retain(|usual| unit.ir.is_placed(usual.call) && can_branch_round(&unit.ir, usual.call));
     // A function that has no near callee may lie far from the others.
     let is_near = unit.ir.dfg.ext_funcs.values().any(|callee| callee.colocated);
+    if !can_call(unit, is_near) {
+        return;
+    }
     for usual in targets.into_iter().rev() {
         let ir = &mut unit.ir;
         let Some(signature) = signature_of(ir, usual.call) else { continue };
@@ -69,6 +73,11 @@ fn signature_of(ir: &Ir<'_>, call: Inst) -> Option<SigRef> {
         InstructionData::CallIndirect { sig_ref, .. } => Some(sig_ref),
         _ => None,
     }
+}
+
+/// Pulley takes a direct call of a far function for a call of the host.
+fn can_call(unit: &Unit<'_>, is_near: bool) -> bool {
+    is_near || !unit.target.any_pulley()
 }
 
 fn can_branch_round(ir: &Ir<'_>, call: Inst) -> bool {

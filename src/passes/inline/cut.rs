@@ -20,9 +20,9 @@ use cranelift_codegen::ir::{Block, Opcode};
 
 /// A boxed comparison and a return take up to this many instructions, with their constants.
 const LARGEST_START: usize = 80;
-/// The call does again all that a body had done when it was given up. This much may be lost where that is rare, and this much
-/// where it is not.
-const MOST_WORK_AT_SLOW_PATH: usize = 96;
+/// The call does again all that a body had done when it was given up. This much may be lost where that is guessed to be
+/// rare, and this much where it is not.
+const MOST_WORK_AT_SLOW_PATH: usize = 72;
 const MOST_WORK_IN_START: usize = 24;
 /// An edge is left out if it was counted in under this share of the calls.
 const RARE_SHARE: f64 = 1.0 / 32.0;
@@ -86,7 +86,8 @@ fn usual_paths(cutter: &Cutter<'_>) -> Cut {
     for &block in &body.blocks {
         let notes = body.notes[block];
         let Some(was_late) = after_effect[block] else { continue };
-        let is_late = was_late || notes.has_effect || notes.is_header || cutter.work[block] > MOST_WORK_AT_SLOW_PATH;
+        let risks_much = cutter.counts.is_none() && cutter.work[block] > MOST_WORK_AT_SLOW_PATH;
+        let is_late = was_late || notes.has_effect || notes.is_header || risks_much;
         blocks.push(block);
         for (slot, to) in (0..).zip(body.func.destination_blocks(block)) {
             if !is_late && cutter.is_rare(block, slot, to) && !cutter.only_traps(to) && !cutter.has_side_entries() {
