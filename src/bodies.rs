@@ -162,7 +162,8 @@ fn is_small(func: &Function) -> bool {
 /// Roughly how many simple instructions take as long.
 pub(crate) fn work_of(ir: &Ir<'_>, inst: Inst) -> usize {
     use Opcode::*;
-    const DIVISION: usize = 25;
+    // It takes over a dozen cycles, in each of which about four simple ones run.
+    const DIVISION: usize = 50;
     const CHECKED_CONVERSION: usize = 10;
     const SLOW_FLOAT_OPERATION: usize = 4;
     match ir.opcode(inst) {

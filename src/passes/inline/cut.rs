@@ -22,8 +22,8 @@ use cranelift_codegen::ir::{Block, Opcode};
 const LARGEST_START: usize = 80;
 /// The call does again all that a body had done when it was given up. This much may be lost where that is guessed to be
 /// rare, and this much where it is not.
-const MOST_WORK_AT_SLOW_PATH: usize = 72;
-const MOST_WORK_IN_START: usize = 24;
+const MOST_WORK_AT_SLOW_PATH: usize = 128;
+const MOST_WORK_IN_START: usize = 48;
 /// An edge is left out if it was counted in under this share of the calls.
 const RARE_SHARE: f64 = 1.0 / 32.0;
 /// A start is worth its tests if this share of the counted calls return from it.

@@ -22,9 +22,9 @@ const CALLS_PER_TEST: usize = 5;
 /// out those of WrenLift's n-body, which gain nothing.
 const FREE_BRANCHES: usize = 8;
 const KEPT_PER_THREE_SAVED: usize = 2;
-/// A short stretch may keep more. This admits one that keeps two types for every number, and gains 1.15x from its objects alone.
-const KEPT_PER_THREE_SAVED_IN_SHORT_STRETCH: usize = 9;
-const MOST_KEPT_IN_SHORT_STRETCH: usize = 48;
+/// A stretch may keep more, unless it is a long iteration of a loop. This admits one that keeps two types for every number, and gains 1.15x from its objects alone.
+const KEPT_PER_THREE_SAVED_IN_STRETCH: usize = 9;
+const MOST_KEPT_IN_SHORT_ITERATION: usize = 48;
 /// Any copy is taken to repay its size in so many counted iterations. One of those that WrenLift's n-body would get broke even
 /// at 750,000.
 const ITERATIONS_THAT_REPAY: f64 = 1e6;
@@ -136,8 +136,8 @@ impl Plan {
         let saved = trace.decided + self.on_entry.len() + self.within.len();
         let has_run_long = ir.count(self.start).is_some_and(|count| count >= ITERATIONS_THAT_REPAY);
         let kept = branches.saturating_sub(saved);
-        let is_short = !self.is_loop && kept <= MOST_KEPT_IN_SHORT_STRETCH;
-        let kept_per_three_saved = if is_short { KEPT_PER_THREE_SAVED_IN_SHORT_STRETCH } else { KEPT_PER_THREE_SAVED };
+        let is_like_loop = self.is_loop || ir.loops().is_header(self.start) && kept > MOST_KEPT_IN_SHORT_ITERATION;
+        let kept_per_three_saved = if is_like_loop { KEPT_PER_THREE_SAVED } else { KEPT_PER_THREE_SAVED_IN_STRETCH };
         if !has_run_long && kept > FREE_BRANCHES + saved * kept_per_three_saved / 3 {
             return Err("a copy would keep too many of its branches to repay its size");
         }
