@@ -189,8 +189,8 @@ impl PassManager {
     /// Lets an indirect call test for this function, and call it directly, where a profile says that it is the usual target.
     /// `FoldingModule` does this itself, for what it has defined.
     ///
-    /// The function must be defined by the time that the callers are linked. `name` is how CLIF refers to it, or `None` for
-    /// `%symbol`.
+    /// The function must be defined by the time that the callers are linked, and be as near to them as their `colocated` callees.
+    /// `name` is how CLIF refers to it, or `None` for `%symbol`.
     pub fn add_target(&mut self, symbol: &str, name: Option<UserExternalName>) {
         let name = name.map_or_else(|| Base::Named(symbol.to_owned()), Base::User);
         self.options.symbols.add_target(profile::spelt(symbol), name);

@@ -86,6 +86,7 @@ immediates! {
     band_imm_s = band_imm,
     band_imm_u = band_imm,
     bor_imm_u = bor_imm,
+    bxor_imm_u = bxor_imm,
     iadd_imm_s = iadd_imm,
     iadd_imm_u = iadd_imm,
     imul_imm_u = imul_imm,
