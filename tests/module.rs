@@ -9,7 +9,7 @@ use clif_fold::{FoldingModule, Inliner};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::*;
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use std::sync::Mutex;
+use std::cell::RefCell;
 
 fn jit() -> JITModule {
     JITModule::new(JITBuilder::new(default_libcall_names()).unwrap())
@@ -21,7 +21,10 @@ fn define(module: &mut impl Module, name: &str) {
     module.define_function(id, &mut Context::for_function(func)).unwrap();
 }
 
-struct Warnings(Mutex<Vec<String>>);
+/// The logger is the process's, and other tests cause warnings too.
+struct Warnings;
+
+thread_local!(static WARNINGS: RefCell<Vec<String>> = RefCell::default());
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
@@ -29,7 +32,7 @@ impl log::Log for Warnings {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        self.0.lock().unwrap().push(record.args().to_string());
+        WARNINGS.with_borrow_mut(|warnings| warnings.push(record.args().to_string()));
     }
 
     fn flush(&self) {}
@@ -37,8 +40,7 @@ impl log::Log for Warnings {
 
 #[test]
 fn a_helper_that_takes_the_inner_module_is_noticed() {
-    static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
-    log::set_logger(&WARNINGS).unwrap();
+    log::set_logger(&Warnings).unwrap();
     log::set_max_level(log::LevelFilter::Warn);
     let helper = |module: &mut JITModule| define(module, "behind_its_back");
 
@@ -46,14 +48,14 @@ fn a_helper_that_takes_the_inner_module_is_noticed() {
     define(&mut module, "folded");
     module.declare_function("imported", Linkage::Import, &module.make_signature()).unwrap();
     module.finalize_definitions().unwrap();
-    assert_eq!((module.bypassed(), WARNINGS.0.lock().unwrap().len()), (0, 0));
+    assert_eq!((module.bypassed(), WARNINGS.take().len()), (0, 0));
 
     helper(&mut module);
     define(&mut module, "folded_too");
     module.finalize_definitions().unwrap();
     module.finalize_definitions().unwrap();
     assert_eq!(module.bypassed(), 1);
-    assert!(matches!(&WARNINGS.0.lock().unwrap()[..], [only] if only.contains("behind_its_back")));
+    assert!(matches!(&WARNINGS.take()[..], [only] if only.contains("behind_its_back")));
 }
 
 /// A module that overrides methods which have a default.
