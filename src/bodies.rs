@@ -1,12 +1,14 @@
 //! The functions that may be inlined.
 
 use crate::BlockCounts;
-use crate::analysis::forwarding::{Hazard, Repeat, analyze};
+use crate::analysis::forwarding::{Repeat, analyze};
 use crate::analysis::observed::{Effect, slot_accesses};
+use crate::analysis::promises::{can_outlast_call, needs_promises};
 use crate::analysis::slow_paths;
 use crate::analysis::waits::looks_for_change;
+use crate::analysis::work::work_of;
 use crate::hints::Base;
-use crate::host::{Access, Flags, Inspect, Map, Set, limits, version};
+use crate::host::{Inspect, Map, Set, limits, version};
 use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
@@ -18,8 +20,6 @@ use std::sync::OnceLock;
 const LARGEST: usize = 1500;
 /// So many operands, block arguments or table entries count as one more instruction.
 const ITEMS_PER_INSTRUCTION: usize = 8;
-/// About what a call costs.
-const MOST_WORK_PUT_OFF: usize = 12;
 
 #[derive(Default)]
 pub(crate) struct Bodies(Map<Base, Kept>);
@@ -48,6 +48,10 @@ impl Bodies {
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    pub fn contains(&self, name: &Base) -> bool {
+        self.get(name).is_some()
     }
 
     /// With the map's own copy of the name.
@@ -104,10 +108,10 @@ impl Body {
         if !blocks.iter().flat_map(|&block| ir.insts(block)).all(|inst| can_be_imported(&ir, inst)) {
             return None;
         }
-        let notes = take_notes(&ir);
         if needs_promises(&ir) {
             return None;
         }
+        let notes = take_notes(&ir);
         merge_repeats(&mut ir, &blocks);
         let is_in_loop = |repeat: &Repeat| ir.loops().depth(ir.block_of(repeat.access)) > 0;
         let has_repeats_in_loop =
@@ -157,26 +161,6 @@ fn is_small(func: &Function) -> bool {
         }
     }
     size > 0
-}
-
-/// Roughly how many simple instructions take as long, on the poorest target.
-pub(crate) fn work_of(ir: &Ir<'_>, inst: Inst) -> usize {
-    use Opcode::*;
-    // It takes over a dozen cycles, in each of which about four simple ones run.
-    const DIVISION: usize = 50;
-    const CHECKED_CONVERSION: usize = 10;
-    const SLOW_FLOAT_OPERATION: usize = 4;
-    const LIBRARY_CALL: usize = 25;
-    // Unlike other constants, one that is hoisted has to be kept.
-    const LOAD_AND_SPILL: usize = 2;
-    match ir.opcode(inst) {
-        Fdiv | Sqrt | Udiv | Sdiv | Urem | Srem => DIVISION,
-        FcvtToUint | FcvtToUintSat | FcvtToSint | FcvtToSintSat | FcvtFromUint => CHECKED_CONVERSION,
-        Fmin | Fmax => SLOW_FLOAT_OPERATION,
-        Fma | Ceil | Floor | Trunc | Nearest => LIBRARY_CALL,
-        Vconst => LOAD_AND_SPILL,
-        _ => usize::from(ir.inst_literal(inst).is_none()),
-    }
 }
 
 fn take_notes(ir: &Ir<'_>) -> SecondaryMap<Block, Notes> {
@@ -237,54 +221,6 @@ fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
         GetFramePointer | GetStackPointer | GetReturnAddress | GetExceptionHandlerAddress | StackSwitch
     );
     !needs_own_frame && can_outlast_call(ir, inst)
-}
-
-/// Whether an instruction does the same once its call is a part of a longer one, and it has lost its promises. Cranelift takes a
-/// thread-local address for a constant of the call, though a coroutine may go on in another thread.
-pub(crate) fn can_outlast_call(ir: &Ir<'_>, inst: Inst) -> bool {
-    ir.opcode(inst) != Opcode::TlsValue
-        && ir.data(inst).memflags().is_none_or(|flags| Flags::of(&ir.dfg, flags).is_understood())
-}
-
-/// Whether the function would be slower without its promises about memory.
-pub(crate) fn needs_promises(ir: &Ir<'_>) -> bool {
-    loop_needs_promises(ir) || work_put_off_by_promises(ir) > MOST_WORK_PUT_OFF
-}
-
-/// Cranelift makes a `can_move` load, and what it is computed from, only in the blocks that use it.
-fn work_put_off_by_promises(ir: &Ir<'_>) -> usize {
-    let (mut put_off, mut feeds_load, mut work) = (EntitySet::new(), EntitySet::new(), 0);
-    for &block in ir.blocks().iter().rev() {
-        for inst in ir.insts(block).rev().filter(|&inst| ir.floats_freely(inst)) {
-            let mut users = ir.uses(ir.result(inst)).map(|user| user.inst);
-            if users.all(|user| ir.block_of(user) != block || put_off.contains(user)) {
-                put_off.insert(inst);
-                if !ir.is_pure(inst) || feeds_load.contains(ir.result(inst)) {
-                    feeds_load.extend(ir.args(inst));
-                    work += work_of(ir, inst);
-                }
-            }
-        }
-    }
-    work
-}
-
-/// Whether Cranelift saves a load in one of the body's loops by promises that a copy loses: `can_move`, or regions.
-fn loop_needs_promises(ir: &Ir<'_>) -> bool {
-    if ir.loops().headers.is_empty() {
-        return false;
-    }
-    let is_in_loop = |inst| ir.loops().depth(ir.block_of(inst)) > 0;
-    let mut stores_to_region = false;
-    for inst in ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(|&inst| is_in_loop(inst)) {
-        let Some(access) = Access::of(ir, inst) else { continue };
-        if ir.floats_freely(inst) {
-            return true;
-        }
-        stores_to_region |= access.stored.is_some() && access.flags.region().is_some();
-    }
-    let repeats = analyze(ir, |_| false).repeats;
-    repeats.iter().any(|repeat| is_in_loop(repeat.access) && (stores_to_region || repeat.hazard == Some(Hazard::Loop)))
 }
 
 /// Value numbering, as far as Cranelift is sure to go in the body alone. It may not in a copy, which has lost its promises

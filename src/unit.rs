@@ -47,7 +47,7 @@ pub(crate) struct Room {
 impl Inlining<'_> {
     pub fn has_body_for_any_callee(&self, func: &Function) -> bool {
         let mut names = func.dfg.ext_funcs.values().filter_map(|callee| Base::of_symbol(func, &callee.name));
-        names.any(|name| self.bodies.get(&name).is_some())
+        names.any(|name| self.bodies.contains(&name))
     }
 }
 
@@ -96,6 +96,11 @@ impl<'a> Unit<'a> {
             keeps_tail_calls: false,
             journal,
         }
+    }
+
+    /// Whether a call of that name could be inlined.
+    pub fn has_body(&self, name: &Base) -> bool {
+        self.inlining.is_some_and(|inlining| inlining.bodies.contains(name))
     }
 
     /// Whether the instruction is a direct call of this very function.

@@ -135,9 +135,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         for &edge in ir.incoming(start) {
             match *ir.incoming(ir[edge].from) {
                 // A test that has folded leaves an empty block.
-                [earlier] if ir.block_size(ir[edge].from) == 1 && ir.outgoing(ir[edge].from).len() == 1 => {
-                    entries.push(earlier)
-                }
+                [earlier] if ir.is_relay(ir[edge].from) => entries.push(earlier),
                 _ => entries.push(edge),
             }
         }

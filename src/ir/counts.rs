@@ -51,11 +51,6 @@ impl Ir<'_> {
         Some(self.heat().block(header) / entries.map(|&edge| self.heat().edge(edge)).sum::<f64>())
     }
 
-    /// For a copy that takes only a small part of what its model ran.
-    pub fn forget_count(&mut self, block: Block) {
-        self.set_count(block, None);
-    }
-
     pub fn set_count(&mut self, block: Block, count: Option<f64>) {
         self.priors[block].count = count;
         self.tables.heat.invalidate();

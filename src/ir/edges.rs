@@ -86,6 +86,12 @@ impl Ir<'_> {
         self.tables.edges.len()
     }
 
+    /// Whether the block does nothing but jump.
+    #[inline]
+    pub fn is_relay(&self, block: Block) -> bool {
+        self.block_size(block) == 1 && self.outgoing(block).len() == 1
+    }
+
     /// The other edge of a `brif`.
     pub fn other_arm(&self, edge: Edge) -> Option<Edge> {
         let EdgeData { from, branch, slot, .. } = self[edge];

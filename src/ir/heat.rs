@@ -255,7 +255,7 @@ impl Ir<'_> {
     /// Gives the block Cranelift's mark. Any count that it has is from before it became cold.
     pub fn set_cold(&mut self, block: Block) {
         self.func.layout.set_cold(block);
-        self.forget_count(block);
+        self.set_count(block, None);
     }
 
     /// Gives Cranelift's mark to each block of `changed` that lacks it, and takes it off the others. Their counts stay.

@@ -103,7 +103,7 @@ impl Ir<'_> {
         if let Some((counts, share)) = counts {
             let own = self.count(home);
             self.take_counts(counts, |block| copies[block].expand(), share);
-            self.priors[home].count = own;
+            self.set_count(home, own);
         }
         for &block in &part.slow {
             if let Some(copy) = copies[block].expand().filter(|&copy| copy != home) {

@@ -34,7 +34,8 @@ pub(crate) fn peel(ir: &mut Ir<'_>, copier: &mut Copier, hot: &[Block]) -> Peele
     for edge in into_header {
         ir.redirect(edge, first);
     }
-    ir.forget_count(first);
+    // It takes only a small part of what its model ran.
+    ir.set_count(first, None);
     for &block in hot {
         ir.set_cold(block);
     }

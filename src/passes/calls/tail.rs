@@ -3,7 +3,8 @@
 use crate::Hints;
 use crate::analysis::invariance::Hoisting;
 use crate::analysis::observed::slot_accesses;
-use crate::bodies::{can_outlast_call, needs_promises, work_of};
+use crate::analysis::promises::{can_outlast_call, needs_promises};
+use crate::analysis::work::{CALL_WORK, work_of};
 use crate::host::{Flags, Inspect};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
@@ -12,8 +13,8 @@ use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, Opcode, Value};
 
 /// A call costs about as much as so many loads, which Cranelift could have merged by their promises.
 const MOST_PROMISES: usize = 16;
-/// About what a call costs.
-const MOST_HOISTED_WORK: usize = 24;
+/// A loop that comes round twice has repaid this.
+const MOST_HOISTED_WORK: usize = 2 * CALL_WORK;
 /// How many merges may lie between a call and its `return`.
 const MOST_MERGES: usize = 4;
 

@@ -54,11 +54,10 @@ pub(super) fn test_usual_targets(unit: &mut Unit<'_>) {
         return;
     }
     for usual in targets.into_iter().rev() {
-        let ir = &mut unit.ir;
-        let Some(signature) = signature_of(ir, usual.call) else { continue };
-        let block = ir.block_of(usual.call);
-        let has_body = unit.inlining.is_some_and(|inlining| inlining.bodies.get(&usual.target).is_some());
-        if (is_near || has_body) && unit.journal.permits() {
+        let Some(signature) = signature_of(&unit.ir, usual.call) else { continue };
+        let block = unit.ir.block_of(usual.call);
+        if (is_near || unit.has_body(&usual.target)) && unit.journal.permits() {
+            let ir = &mut unit.ir;
             let target = ir.import_function(&usual.target, signature, is_near);
             call_directly_if_equal(ir, usual.call, target, Some(usual.share));
             let name = usual.target;
@@ -87,8 +86,7 @@ fn can_branch_round(ir: &Ir<'_>, call: Inst) -> bool {
 /// A far call is an indirect one in the machine code.
 fn gains(unit: &Unit<'_>, target: FuncRef) -> bool {
     let callee = &unit.ir.dfg.ext_funcs[target];
-    let name = Base::of_symbol(&unit.ir, &callee.name);
-    callee.colocated || unit.inlining.zip(name).is_some_and(|(inlining, name)| inlining.bodies.get(&name).is_some())
+    callee.colocated || Base::of_symbol(&unit.ir, &callee.name).is_some_and(|name| unit.has_body(&name))
 }
 
 /// All the functions that the call can reach, if they are known and few.

@@ -95,8 +95,7 @@ fn mark_error_paths(unit: &mut Unit<'_>) {
 fn mark_exits(unit: &mut Unit<'_>) {
     for index in 1..unit.ir.blocks().len() {
         let (ir, block) = (&unit.ir, unit.ir.blocks()[index]);
-        let is_empty = ir.block_size(block) == 1 && ir.outgoing(block).len() == 1;
-        if is_empty
+        if ir.is_relay(block)
             && ir.successors(block).all(|to| ir.is_out_of_line(to))
             && ir.predecessors(block).all(|from| ir.outgoing(from).len() > 1)
         {

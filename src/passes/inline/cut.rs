@@ -90,7 +90,8 @@ fn usual_paths(cutter: &Cutter<'_>) -> Cut {
         let is_late = was_late || notes.has_effect || notes.is_header || risks_much;
         blocks.push(block);
         for (slot, to) in (0..).zip(body.func.destination_blocks(block)) {
-            if !is_late && cutter.is_rare(block, slot, to) && !cutter.only_traps(to) && !cutter.has_side_entries() {
+            // Without an edge, the rest of an irreducible loop might be reached only by coming round.
+            if !is_late && cutter.is_rare(block, slot, to) && !cutter.only_traps(to) && !body.has_irreducible_loop {
                 exits.insert((block, slot));
             } else {
                 after_effect[to] = Some(is_late || after_effect[to] == Some(true));
@@ -168,11 +169,6 @@ impl<'a> Cutter<'a> {
     fn usual_successors(&self, block: Block) -> impl Iterator<Item = Block> + '_ {
         let all = (0..).zip(self.body.func.destination_blocks(block));
         all.filter(move |&(slot, to)| !self.is_rare(block, slot, to)).map(|(_, to)| to)
-    }
-
-    /// Without an edge, the rest of such a loop might be reached only by coming round.
-    fn has_side_entries(&self) -> bool {
-        self.body.has_irreducible_loop
     }
 
     fn returns(&self, block: Block) -> bool {

@@ -67,7 +67,7 @@ impl Sites {
         }
         for block in warm().rev() {
             let is_test = !sites.subjects(block).is_empty();
-            let is_relay = ir.block_size(block) == 1 && ir.outgoing(block).len() == 1;
+            let is_relay = ir.is_relay(block);
             if is_test || is_relay {
                 sites.nodes[block].ahead =
                     ir.outgoing(block).map(|arm| sites.kinds_behind(ir, arm)).fold(Kinds::NONE, Kinds::with);
