@@ -33,8 +33,12 @@ pub(crate) struct Kept {
 impl Kept {
     /// `None` if it is too large, or would not do the same in another frame.
     pub fn new(func: &Function) -> Option<Self> {
-        (is_small(func) && is_movable(func)).then(|| Self { written: func.clone(), body: OnceLock::new() })
+        can_be_kept(func).then(|| Self { written: func.clone(), body: OnceLock::new() })
     }
+}
+
+pub(crate) fn can_be_kept(func: &Function) -> bool {
+    is_small(func) && is_movable(func)
 }
 
 impl Bodies {
@@ -99,6 +103,14 @@ pub(crate) struct Notes {
 impl Body {
     /// `None` if it would not do the same in another frame, or would be slower there.
     fn new(func: &Function) -> Option<Self> {
+        Self::unless(func, needs_promises)
+    }
+
+    pub fn even_if_slower(func: &Function) -> Option<Self> {
+        Self::unless(func, |_| false)
+    }
+
+    fn unless(func: &Function, is_refused: fn(&Ir<'_>) -> bool) -> Option<Self> {
         if version::count_legacy_instructions(func) > 0 || limits::exhausted(func).is_some() {
             return None;
         }
@@ -108,7 +120,7 @@ impl Body {
         if !blocks.iter().flat_map(|&block| ir.insts(block)).all(|inst| can_be_imported(&ir, inst)) {
             return None;
         }
-        if needs_promises(&ir) {
+        if is_refused(&ir) {
             return None;
         }
         let notes = take_notes(&ir);
@@ -180,7 +192,7 @@ fn take_notes(ir: &Ir<'_>) -> SecondaryMap<Block, Notes> {
                 || match Effect::of(ir, inst) {
                     Effect::None | Effect::Trap => false,
                     Effect::Access(_, access) => access.stored.is_some() && !private.contains(inst),
-                    Effect::Anything => true,
+                    Effect::Private | Effect::Anything => true,
                 };
         }
     }

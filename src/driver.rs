@@ -12,7 +12,7 @@ use crate::safeguards::{Broken, Reliances, frame, lowering};
 use crate::schedule::{FINISH, FOLDS, INLINED, Row, When};
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Unit};
-use crate::{BlockCounts, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
+use crate::{BlockCounts, CallSite, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::FlagsOrIsa;
@@ -47,6 +47,7 @@ pub(crate) struct Record<'a> {
     pub work: u64,
     pub profile: Option<ProfileMatch>,
     pub counts: BlockCounts,
+    pub calls: Vec<CallSite>,
     verifier: Option<FlagsOrIsa<'a>>,
     /// A wasm32 host may have no clock.
     clock: Option<Instant>,
@@ -117,6 +118,7 @@ impl Run<'_> {
                 Err(Stop::SlowTailLoop) => None,
             };
             let has_inlined = INLINED.iter().any(|&rule| journal.by_rule[rule as usize] > 0);
+            let has_fast_paths = journal.by_rule[Rule::FastPath as usize] > 0;
             func.clone_from(&input);
             *journal = journal_before;
             self.record.forget_rewrites_since(&passes_before);
@@ -141,6 +143,10 @@ impl Run<'_> {
                     journal.declined(format_args!("all memory stays as it is: {}", broken.reason()));
                     rows.retain(|row| !forwards_stores(row));
                 }
+                _ if has_fast_paths => {
+                    journal.declined(format_args!("the calls of helpers stay: {}", broken.reason()));
+                    rows.retain(|row| row.pass != Some(Pass::Helpers));
+                }
                 _ => {
                     journal.declined(format_args!("the function is left alone: {}", broken.reason()));
                     return Ok(());
@@ -162,6 +168,7 @@ impl Run<'_> {
                 Ok(found) => {
                     found.explain(func, journal);
                     self.record.counts = found.counts.clone();
+                    self.record.calls = found.call_sites(func, &self.options.symbols);
                 }
                 Err(ProfileMatch::NeverRan) => journal.counted(format_args!("no pass runs: the function never ran")),
                 Err(ProfileMatch::Changed) => {
@@ -201,6 +208,9 @@ impl Run<'_> {
             return true;
         }
         if passes::calls::has_tail_call_of_itself(func, self.hints) || !self.usual_targets(func).is_empty() {
+            return true;
+        }
+        if passes::helpers::has_work(func, self.options) {
             return true;
         }
         let pass = std::mem::replace(&mut journal.pass, TRIAGE);
@@ -311,10 +321,11 @@ impl Run<'_> {
             }
             self.one_pass(unit, reliances, name_of(row), row.run)?;
             if unit.journal.rewrites > 0 {
-                match row.pass {
-                    Some(pass) => changed_since.iter_mut().for_each(|passes| passes.insert(pass)),
-                    None if has_passes => lowering::scalarize_fragile_operations(unit),
-                    None => {}
+                if let Some(pass) = row.pass {
+                    changed_since.iter_mut().for_each(|passes| passes.insert(pass));
+                }
+                if has_passes && matches!(row.pass, None | Some(Pass::Helpers)) {
+                    lowering::scalarize_fragile_operations(unit);
                 }
             }
             changed_since[own] = PassSet::NONE;
@@ -333,6 +344,7 @@ impl Run<'_> {
         unit.journal.start(name);
         let (made, cleanups) = (unit.ir.dfg.num_insts(), unit.journal.cleanups);
         run(unit, self.scratch);
+        unit.describe_callees();
         remove_dead_code(unit);
         if unit.journal.rewrites > 0 {
             reliances.after_pass(&mut unit.ir);
@@ -365,7 +377,7 @@ impl<'a> Record<'a> {
         let entry = |&name| PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false };
         let passes = names.iter().map(entry).collect();
         let clock = if cfg!(target_arch = "wasm32") { None } else { Some(Instant::now()) };
-        Self { passes, work: 0, profile: None, counts: BlockCounts::default(), verifier, clock }
+        Self { passes, work: 0, profile: None, counts: BlockCounts::default(), calls: Vec::new(), verifier, clock }
     }
 
     fn note(&mut self, journal: &Journal) {

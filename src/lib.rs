@@ -18,9 +18,9 @@
 //! Rewrites keep every bit, trap and memory effect. The one freedom is CLIF's own: the sign and payload of a
 //! NaN that arithmetic produces.
 //!
-//! [`Pass`] lists the passes. [`Hints`] and [`ReadOnlyData`] tell them what CLIF cannot, and a [`Profiler`] where the
-//! time goes. With the `module`
-//! feature, `FoldingModule` adds them to a `JITModule` or `ObjectModule` in one line.
+//! [`Pass`] lists the passes. [`Hints`], [`ReadOnlyData`] and [`Helpers`] tell them what CLIF cannot, and a [`Profiler`]
+//! where the time goes. With the `module` feature,
+//! `FoldingModule` adds them to a `JITModule` or `ObjectModule` in one line.
 //!
 //! This project is independent of the Bytecode Alliance.
 
@@ -29,8 +29,11 @@
 
 mod analysis;
 mod bodies;
+mod clif_text;
 mod driver;
 mod eval;
+mod file_error;
+mod helpers;
 mod hints;
 mod host;
 mod inline;
@@ -60,11 +63,12 @@ mod unit;
 mod whole_file;
 
 pub use cranelift_codegen;
-pub use hints::{BlockCounts, Hints, ReadOnlyData, UndefError, UndefLanes};
+pub use helpers::{Helpers, HelpersError};
+pub use hints::{BlockCounts, HelperEffect, Hints, ReadOnlyData, UndefError, UndefLanes};
 pub use inline::Inliner;
 pub use manager::PassManager;
 #[cfg(feature = "module")]
 pub use module::FoldingModule;
 pub use pass::{Pass, UnknownPass};
 pub use profile::{Profile, ProfileError, ProfileMatch, Profiler};
-pub use report::{Fault, PassReport, Remark, Report};
+pub use report::{CallSite, Fault, PassReport, Remark, Report};

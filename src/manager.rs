@@ -8,7 +8,10 @@ use crate::machine::Target;
 use crate::pass::PassSet;
 use crate::passes::Scratch;
 use crate::unit::{Inlining, Options};
-use crate::{Hints, Inliner, Pass, Profile, ProfileError, Profiler, ReadOnlyData, Report, UndefLanes, profile};
+use crate::{
+    Helpers, HelpersError, Hints, Inliner, Pass, Profile, ProfileError, Profiler, ReadOnlyData, Report, UndefLanes,
+    profile,
+};
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, FlagsOrIsa};
@@ -215,6 +218,27 @@ impl PassManager {
         self.options.profile = Some(profile);
     }
 
+    /// Has every later run go by this description of the runtime, in place of any earlier one.
+    ///
+    /// A numbered callee is known by the symbol that [`declare_function`](Self::declare_function) gives it. So is any function
+    /// or data that a fast path names. See [`Report::helpers_error`].
+    ///
+    /// # Errors
+    ///
+    /// If a fast path does not verify for the ISA, or cannot be inlined.
+    pub fn use_helpers(&mut self, helpers: Helpers) -> Result<(), HelpersError> {
+        for fast_path in helpers.fast_paths() {
+            self.isas.iter().try_for_each(|isa| fast_path.prepare(&**isa)).map_err(HelpersError)?;
+        }
+        self.options.helpers = helpers;
+        Ok(())
+    }
+
+    #[cfg(feature = "module")]
+    pub(crate) fn has_helpers(&self) -> bool {
+        !self.options.helpers.is_empty()
+    }
+
     /// Rewrites `func`, which must be verified CLIF.
     ///
     /// The result may have value aliases, which Cranelift resolves. If its `Context` already holds a control-flow
@@ -250,6 +274,8 @@ impl PassManager {
 
     fn run_all(&mut self, func: &mut Function, hints: &Hints, inlining: Option<Inlining<'_>>) -> Report {
         self.options.cold_calls_are_free = self.selected.contains(Pass::ColdCalls);
+        let helpers_error = self.options.helpers.check(func, &self.options.symbols).err().map(HelpersError);
+        helpers_error.iter().for_each(|error| log::error!("{error}"));
         let mut journal = Journal::new(self.explain, self.rewrite_limit);
         let names = |last: bool| {
             let passes = Pass::ALL.iter().filter(move |&&pass| (pass == Pass::Sweep) == last);
@@ -279,7 +305,7 @@ impl PassManager {
         if let Some(fault) = &fault {
             log::error!("{fault}");
         }
-        let Record { mut passes, work, profile, counts, .. } = run.record;
+        let Record { mut passes, work, profile, counts, calls, .. } = run.record;
         if let Some(fault) = &fault {
             passes.truncate(
                 passes.iter().position(|report| Some(report.name) == fault.pass).map_or(0, |index| index + 1),
@@ -290,7 +316,19 @@ impl PassManager {
             self.tables = Tables::default();
             self.scratch.release();
         }
-        Report { passes, by_rule, remarks: remarks.unwrap_or_default(), fault, work, steps, last_step, profile, counts }
+        Report {
+            passes,
+            by_rule,
+            remarks: remarks.unwrap_or_default(),
+            fault,
+            work,
+            steps,
+            last_step,
+            profile,
+            counts,
+            calls,
+            helpers_error,
+        }
     }
 }
 

@@ -46,12 +46,15 @@ pub enum Pass {
     Memory,
     /// Makes indirect calls direct, and a function's tail calls of itself a loop.
     Calls,
+    /// Inlines the fast paths of a runtime's helpers, and leaves out the calls that their effects make needless.
+    Helpers,
 }
 
 impl Pass {
     /// Every pass, in the order in which they first run.
     pub const ALL: &'static [Self] = &[
         Self::Calls,
+        Self::Helpers,
         Self::Freeze,
         Self::Slots,
         Self::Thread,
@@ -85,6 +88,7 @@ impl Pass {
             Self::Specialize => "specialize",
             Self::Idioms => "idioms",
             Self::Calls => "calls",
+            Self::Helpers => "helpers",
             Self::Memory => "memory",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",

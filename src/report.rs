@@ -1,7 +1,8 @@
 //! What a run of the passes did.
 
 use crate::rule::Rule;
-use crate::{BlockCounts, ProfileMatch};
+use crate::{BlockCounts, HelpersError, ProfileMatch};
+use cranelift_codegen::ir::Block;
 use std::fmt;
 use std::time::Duration;
 
@@ -26,6 +27,24 @@ pub struct Report {
     pub(crate) last_step: Option<(&'static str, Rule)>,
     pub(crate) profile: Option<ProfileMatch>,
     pub(crate) counts: BlockCounts,
+    pub(crate) calls: Vec<CallSite>,
+    pub(crate) helpers_error: Option<HelpersError>,
+}
+
+/// A call of the input, with how often the profile has seen it made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallSite {
+    /// The callee's symbol, or where that is not known, words for people.
+    pub callee: String,
+    /// The block of the input that has the call.
+    pub block: Block,
+    /// Never zero.
+    pub count: u64,
+}
+
+impl CallSite {
+    pub(crate) const CONSTANT_ADDRESS: &str = "(a constant address, which has no symbol to describe)";
 }
 
 /// One pass's part of a [`Report`].
@@ -110,6 +129,17 @@ impl Report {
     /// [`PassManager::explain`](crate::PassManager::explain) is on and the function is [counted](ProfileMatch::Counted).
     pub fn counts(&self) -> &BlockCounts {
         &self.counts
+    }
+
+    /// The calls that the profile has seen made. Empty when [`counts`](Self::counts) is.
+    pub fn calls(&self) -> &[CallSite] {
+        &self.calls
+    }
+
+    /// The first helper that the function imports with another signature than its description has. The passes have taken it for
+    /// any other callee.
+    pub fn helpers_error(&self) -> Option<&HelpersError> {
+        self.helpers_error.as_ref()
     }
 
     /// The verifier failure that stopped the run. The function is then as the faulty pass left it.

@@ -47,6 +47,8 @@ pub(crate) const FOLDS: &[Row] = {
         row(Calls, Always, |unit, _| passes::calls::run(unit)),
         // Every other pass does better with the bodies in sight.
         inlining(Always, |unit, _| passes::inline::run(unit)),
+        // So it does with the fast paths, and a call of `memcpy` would keep its slots in memory.
+        row(Helpers, Always, |unit, _| passes::helpers::open(unit)),
         // Dead code would count as a user of a value, and towards the size of its region.
         row(Sweep, Always, |unit, _| remove_unneeded_values(unit)),
         // Before any user of an undefined lane is folded, so that all its users see one value.
@@ -57,18 +59,29 @@ pub(crate) const FOLDS: &[Row] = {
         row(Thread, Always, passes::thread::dispatch_loops),
         // Later passes match on masks, shift amounts and lane numbers only where those are constants.
         row(Constants, Always, passes::constants::run),
+        // A variable that a loop only passes on is no parameter any more, so an object has one name and an argument is invariant.
+        row(Helpers, Always, |unit, _| passes::helpers::remove_calls(unit)),
         // A slot's address may have escaped only by an index that is now constant, or on a path that is now dead.
-        row(Slots, After(&[Constants]), |unit, _| passes::slots::run(unit)),
+        row(Slots, After(&[Constants, Helpers]), |unit, _| passes::slots::run(unit)),
         // With constant offsets folded into the accesses, all those to one field have the same base.
         row(Memory, Always, |unit, _| passes::memory::run(unit)),
         // A stored constant has reached its loads.
-        row(Constants, After(&[Slots, Memory]), passes::constants::run),
+        row(Constants, After(&[Helpers, Slots, Memory]), passes::constants::run),
         // So has a function's address, from a closure in a slot or from an inlined body's caller.
         row(Calls, Always, |unit, _| passes::calls::known_targets(unit)),
         inlining(Fired(&[Rule::KnownTarget, Rule::FewTargets]), |unit, _| passes::inline::run(unit)),
         // The bodies that this has brought in start from the top.
         row(Slots, Fired(INLINED), |unit, _| passes::slots::run(unit)),
         row(Constants, Fired(INLINED), passes::constants::run),
+        // An object that was in a slot, in another object or behind a test of its tag comes to light one level at a time.
+        row(Helpers, After(&[Slots, Constants, Memory]), |unit, _| passes::helpers::remove_calls(unit)),
+        row(Slots, After(&[Helpers]), |unit, _| passes::slots::run(unit)),
+        row(Constants, After(&[Helpers]), passes::constants::run),
+        row(Helpers, After(&[Slots, Constants]), |unit, _| passes::helpers::remove_calls(unit)),
+        // A fast path's tests must be there to be copied.
+        row(Helpers, Always, |unit, _| passes::helpers::open_the_rest(unit)),
+        row(Slots, After(&[Helpers]), |unit, _| passes::slots::run(unit)),
+        row(Constants, After(&[Helpers]), passes::constants::run),
         // `cold-blocks` knows a slow path by the blocks round it, and a folded branch leaves empty ones in between.
         row(Sweep, Fired(&[Rule::FoldBranch]), passes::sweep::run),
         // Every later pass weighs blocks by its guesses.
@@ -85,6 +98,10 @@ pub(crate) const FOLDS: &[Row] = {
         row(Constants, Always, passes::constants::run_with_ranges),
         // The tests that have folded leave chains of small blocks, and every later pass pays for each.
         row(Sweep, Fired(&[Rule::FoldBranch, Rule::FastCopy, Rule::FastStretch]), passes::sweep::run),
+        // In a fast copy, an object no longer meets the results of slow paths.
+        row(Helpers, After(&[Specialize]), |unit, _| passes::helpers::remove_calls(unit)),
+        row(Slots, After(&[Helpers]), |unit, _| passes::slots::run(unit)),
+        row(Constants, After(&[Helpers]), passes::constants::run_with_ranges),
         // Threading takes away the merge of a fast path with its slow path, by which `cold-blocks` knows the two.
         row(Thread, Always, passes::thread::merges),
         // It makes vectors and casts, which `lanes` and `retype` then tidy.

@@ -8,6 +8,7 @@ use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExterna
 #[derive(Default)]
 pub(crate) struct Symbols {
     declared: Map<UserExternalName, String>,
+    numbers: Map<String, UserExternalName>,
     /// The functions that may be called directly, by their symbols as a profile spells them.
     targets: Map<String, Base>,
 }
@@ -15,8 +16,13 @@ pub(crate) struct Symbols {
 impl Symbols {
     pub fn declare(&mut self, name: UserExternalName, symbol: &str) {
         if self.declared.get(&name).is_none_or(|known| known != symbol) {
+            self.numbers.insert(symbol.to_owned(), name.clone());
             self.declared.insert(name, symbol.to_owned());
         }
+    }
+
+    pub fn number_of(&self, symbol: &str) -> Option<&UserExternalName> {
+        self.numbers.get(symbol).filter(|number| self.declared[number] == symbol)
     }
 
     pub fn add_target(&mut self, spelt: String, name: Base) {
@@ -30,11 +36,10 @@ impl Symbols {
     /// The symbol for one of the function's names, where that is known.
     pub fn of<'a>(&'a self, func: &Function, name: &'a ExternalName) -> Option<&'a str> {
         match name {
-            ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
             ExternalName::User(number) => {
                 self.declared.get(func.params.user_named_funcs().get(*number)?).map(String::as_str)
             }
-            _ => None,
+            _ => plain_name(name),
         }
     }
 
@@ -57,5 +62,13 @@ impl Symbols {
         let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
         func.dfg.ext_funcs.values().any(|callee| returns_twice(&callee.name))
             && insts.any(|inst| func.callee(inst).is_some_and(|callee| returns_twice(&func.dfg.ext_funcs[callee].name)))
+    }
+}
+
+/// The symbol that CLIF text spells `%symbol`. The parser fills each gap among a function's declarations with an empty one.
+pub(crate) fn plain_name(name: &ExternalName) -> Option<&str> {
+    match name {
+        ExternalName::TestCase(name) if !name.raw().is_empty() => str::from_utf8(name.raw()).ok(),
+        _ => None,
     }
 }

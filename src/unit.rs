@@ -3,14 +3,14 @@
 use crate::analysis::invariance::hoisted_divisions;
 use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
-use crate::hints::{Base, ReadOnlyMemory};
+use crate::hints::{Base, Effects, ReadOnlyMemory};
 use crate::host::Inspect;
 use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
 use crate::profile::UsualTarget;
 use crate::symbols::Symbols;
-use crate::{Hints, Profile};
+use crate::{Helpers, Hints, Profile};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, UserFuncName};
 
@@ -22,10 +22,17 @@ pub(crate) struct Options {
     pub read_only: ReadOnlyMemory,
     pub symbols: Symbols,
     pub profile: Option<Profile>,
+    pub helpers: Helpers,
     /// Whether a value that lives across a cold call costs the hot path nothing.
     pub cold_calls_are_free: bool,
     /// Whether this run only inlines, for no ISA, and leaves the passes to another.
     pub passes_follow: bool,
+}
+
+impl Options {
+    pub fn effects_of(&self, func: &Function, callee: FuncRef) -> Effects {
+        self.helpers.effects_of(func, callee, &self.symbols)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +70,10 @@ pub(crate) struct Unit<'a> {
     pub inlining: Option<Inlining<'a>>,
     /// `None` until inlining has run.
     pub inlining_room: Option<Room>,
+    /// How many more instructions fast paths may add. `None` until one has been inlined.
+    pub fast_path_room: Option<usize>,
+    /// How many bytes of slots have been made for objects.
+    object_bytes: u32,
     /// The direct calls that inlining has looked at, by their originals.
     pub judged_calls: EntitySet<Inst>,
     /// What a profile says of the input's indirect calls.
@@ -74,12 +85,13 @@ pub(crate) struct Unit<'a> {
 
 impl<'a> Unit<'a> {
     pub fn new(
-        ir: Ir<'a>,
+        mut ir: Ir<'a>,
         target: &'a Target,
         options: &'a Options,
         hints: &'a Hints,
         journal: &'a mut Journal,
     ) -> Self {
+        ir.describe_callees(|func, callee| options.effects_of(func, callee));
         let noalias = Noalias::record(&ir, &hints.noalias);
         let hoisted_in_input = if options.cold_calls_are_free { hoisted_divisions(&ir) } else { EntitySet::new() };
         Self {
@@ -91,11 +103,25 @@ impl<'a> Unit<'a> {
             noalias,
             inlining: None,
             inlining_room: None,
+            fast_path_room: None,
+            object_bytes: 0,
             judged_calls: EntitySet::new(),
             usual_targets: Vec::new(),
             keeps_tail_calls: false,
             journal,
         }
+    }
+
+    /// Must follow whatever declares a new callee, or nothing is known of that.
+    pub fn describe_callees(&mut self) {
+        self.ir.describe_callees(|func, callee| self.options.effects_of(func, callee));
+    }
+
+    /// If so, it counts the slot. Nearly all of them leave the frame again, once their fields are values.
+    pub fn has_room_for_object(&mut self, bytes: u32) -> bool {
+        const MOST_BYTES: u32 = 16 << 10;
+        self.object_bytes = self.object_bytes.saturating_add(bytes);
+        self.object_bytes <= MOST_BYTES
     }
 
     /// Whether a call of that name could be inlined.

@@ -1,11 +1,11 @@
 //! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
 //! through the environment. Each line that it logs is a word, a tab, and the rest.
 
-use clif_fold::{Hints, Inliner, Pass, PassManager, Profile, Profiler, Remark};
+use clif_fold::{CallSite, Helpers, Hints, Inliner, Pass, PassManager, Profile, Profiler, Remark};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{FuncId, Linkage, ModuleDeclarations, ModuleResult};
+use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations, ModuleResult};
 use std::collections::HashSet;
 use std::env::{var, var_os};
 use std::io::Write;
@@ -18,6 +18,10 @@ use std::time::Instant;
 static PROFILE: LazyLock<Option<Profile>> = LazyLock::new(|| {
     let profile = Profile::read(var_os("CLIF_FOLD_TRY_PROFILE")?);
     profile.inspect_err(|error| log(&format!("error\t{error}\n"))).ok()
+});
+static HELPERS: LazyLock<Option<Helpers>> = LazyLock::new(|| {
+    let helpers = Helpers::read(var_os("CLIF_FOLD_TRY_HELPERS")?);
+    helpers.inspect_err(|error| log(&format!("error\t{error}\n"))).ok()
 });
 static PROFILER: LazyLock<Profiler> = LazyLock::new(|| {
     // SAFETY: this is the C library's function, and the handler lives as long as the process.
@@ -45,6 +49,8 @@ struct Folder {
     passes: PassManager,
     inliner: Option<Inliner>,
     defined: HashSet<FuncId>,
+    /// How many of the module's functions, and of its data objects, the passes have been told the symbols of.
+    declared: [usize; 2],
 }
 
 /// Logs a function's lines, and the time since the hook was entered, once the function has been compiled.
@@ -70,12 +76,7 @@ impl Hook {
         let declaration = declarations.get_function_decl(id);
         let file = dump_name(&declaration.linkage_name(id));
         dump("before", &file, &context.func, &[]);
-        for name in context.func.params.user_named_funcs().values().filter(|name| name.namespace == 0) {
-            let callee = declarations.get_function_decl(FuncId::from_u32(name.index));
-            if let Some(symbol) = &callee.name {
-                folder.passes.declare_function(name.clone(), symbol);
-            }
-        }
+        folder.declare_new_symbols(declarations);
         let mut hints = Hints::new().reference(UserExternalName::new(0, id.as_u32()));
         if let Some(name) = &declaration.name {
             hints = hints.name(name);
@@ -118,6 +119,18 @@ impl Hook {
         if let Some(found) = report.profile() {
             entry.lines += &format!("profile\t{}\n", found.name());
         }
+        if let Some(error) = report.helpers_error() {
+            entry.lines += &format!("error\t{error}\n");
+        }
+        if let Some(helpers) = HELPERS.as_ref().filter(|_| var_os("CLIF_FOLD_TRY_EXPLAIN").is_some()) {
+            entry.lines += &format!("unmatched\t{}\n", Vec::from_iter(helpers.unmatched()).join("\t"));
+        }
+        for CallSite { callee, block, count, .. } in report.calls() {
+            if !is_own_function(declarations, callee) {
+                let caller = declaration.linkage_name(id);
+                entry.lines += &format!("call\t{count}\t{}\t{block} of {}\n", callee.escape_debug(), caller.escape_debug());
+            }
+        }
         for remark in report.remarks().iter().filter(|remark| !remark.applied && remark.pass != "profile") {
             entry.lines += &format!("declined\t{remark}\n");
         }
@@ -134,12 +147,36 @@ impl Folder {
         if let Some(profile) = &*PROFILE {
             passes.use_profile(profile.clone());
         }
+        if let Some(Err(error)) = HELPERS.clone().map(|helpers| passes.use_helpers(helpers)) {
+            log(&format!("error\t{error}\n"));
+        }
         Self {
             passes: named_in("CLIF_FOLD_TRY_WITHOUT").into_iter().fold(passes, PassManager::without),
             inliner: var_os("CLIF_FOLD_TRY_INLINE").map(|_| Inliner::new()),
             defined: HashSet::new(),
+            declared: [0; 2],
         }
     }
+
+    fn declare_new_symbols(&mut self, declarations: &ModuleDeclarations) {
+        let now = [declarations.get_functions().size_hint().0, declarations.get_data_objects().size_hint().0];
+        let [functions, data] = std::mem::replace(&mut self.declared, now);
+        for index in functions as u32..now[0] as u32 {
+            if let Some(symbol) = &declarations.get_function_decl(FuncId::from_u32(index)).name {
+                self.passes.declare_function(UserExternalName::new(0, index), symbol);
+            }
+        }
+        for index in data as u32..now[1] as u32 {
+            if let Some(symbol) = &declarations.get_data_decl(DataId::from_u32(index)).name {
+                self.passes.declare_function(UserExternalName::new(1, index), symbol);
+            }
+        }
+    }
+}
+
+fn is_own_function(declarations: &ModuleDeclarations, symbol: &str) -> bool {
+    let Some(FuncOrDataId::Func(id)) = declarations.get_name(symbol) else { return false };
+    declarations.get_function_decl(id).linkage != Linkage::Import
 }
 
 fn named_in(variable: &str) -> Vec<Pass> {

@@ -106,7 +106,7 @@ pub(crate) fn is_invariant(ir: &Ir<'_>, header: Block, value: Value) -> bool {
 }
 
 /// Whether the loop makes `value` only by such instructions, from values that it does not make. `None` if it takes too many.
-fn is_made_outside(ir: &Ir<'_>, header: Block, value: Value, floats: impl Fn(Inst) -> bool) -> Option<bool> {
+pub(crate) fn is_made_outside(ir: &Ir<'_>, header: Block, value: Value, floats: impl Fn(Inst) -> bool) -> Option<bool> {
     let mut pending = SmallVec::<[Value; EXPRESSION_LIMIT]>::from_slice(&[value]);
     for next in 0..EXPRESSION_LIMIT {
         let Some(&value) = pending.get(next) else { return Some(true) };

@@ -112,11 +112,16 @@ impl Aliasing {
     pub fn new(ir: &Ir<'_>, noalias: &[Noalias]) -> Self {
         let params: Vec<_> = noalias.iter().map(|hint| (hint.param, hint.copies(ir))).collect();
         let mut exempt = Set::default();
-        if !params.is_empty() {
+        if !params.is_empty() || ir.has_helpers() {
             let inlined = ir.blocks().iter().flat_map(|&block| ir.insts(block)).filter(|&inst| ir.may_be_inlined(inst));
             exempt.extend(inlined.filter_map(|inst| Access::of(ir, inst)).map(|access| Location::of(ir, &access)));
         }
         Self { params, exempt }
+    }
+
+    /// Whether a private helper may write there.
+    pub fn is_for_callees(&self, location: Location) -> bool {
+        self.exempt.contains(&location)
     }
 
     pub fn may_overlap(&self, a: Location, b: Location) -> bool {

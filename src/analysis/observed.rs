@@ -20,7 +20,9 @@ pub(crate) enum Effect {
     Access(Location, Access),
     /// It writes nothing, but may trap, and a handler can read any memory.
     Trap,
-    /// A call or other safepoint, a fence, an atomic, or anything unknown.
+    /// The same, but it may write memory that only callees reach, which an inlined one may do here.
+    Private,
+    /// Any other call or safepoint, a fence, an atomic, or anything unknown.
     Anything,
 }
 
@@ -29,10 +31,27 @@ impl Effect {
         let opcode = ir.opcode(inst);
         match Access::of(ir, inst) {
             Some(access) => Self::Access(Location::of(ir, &access), access),
+            None if opcode == Opcode::Call => Self::of_call(ir, inst),
             None if opcode.is_call() || opcode.can_store() || opcode.can_load() => Self::Anything,
             None if opcode.can_trap() || opcode.is_return() => Self::Trap,
             None if opcode.other_side_effects() => Self::Anything,
             None => Self::None,
+        }
+    }
+
+    /// A stack map says that a collector may run, whatever has been promised.
+    fn of_call(ir: &Ir<'_>, call: Inst) -> Self {
+        let effects = ir.effects_of(call);
+        if !effects.is_described() || ir.has_stack_map(call) {
+            Self::Anything
+        } else if effects.is_pure {
+            Self::None
+        } else if effects.is_read_only {
+            Self::Trap
+        } else if effects.is_private {
+            Self::Private
+        } else {
+            Self::Anything
         }
     }
 }
@@ -44,7 +63,7 @@ pub(crate) fn returns_twice(symbol: &str) -> bool {
 }
 
 /// The access for which this use is the address.
-fn as_address(ir: &Ir<'_>, user: Use) -> Option<Access> {
+pub(crate) fn as_address(ir: &Ir<'_>, user: Use) -> Option<Access> {
     Access::of(ir, user.inst).filter(|access| user.place == Place::Operand(access.stored.is_some().into()))
 }
 
@@ -160,13 +179,18 @@ pub(crate) fn copies_of_pointer(ir: &Ir<'_>, mut pending: Vec<Value>) -> EntityS
                 pending.push(param);
             } else if as_address(ir, user).is_none() && followed.insert(user.inst) {
                 pending.extend(ir.results(user.inst));
-                if matches!(Effect::of(ir, user.inst), Effect::Access(..) | Effect::Anything) {
+                if reaches_memory(ir, user.inst) {
                     collect_later_results(ir, ir.block_of(user.inst), &mut after_escape, &mut pending);
                 }
             }
         }
     }
     copies
+}
+
+/// Whether the instruction can leave a pointer in any memory, or find one there.
+fn reaches_memory(ir: &Ir<'_>, inst: Inst) -> bool {
+    ir.opcode(inst) == Opcode::Call || !matches!(Effect::of(ir, inst), Effect::None | Effect::Trap)
 }
 
 /// Collects what is loaded or returned in `start` and the blocks that it reaches, apart from those already `seen`.
@@ -178,9 +202,8 @@ fn collect_later_results(ir: &Ir<'_>, start: Block, seen: &mut EntitySet<Block>,
         }
         pending.extend(ir.successors(block));
         for inst in ir.insts(block) {
-            match Effect::of(ir, inst) {
-                Effect::None | Effect::Trap => {}
-                Effect::Access(..) | Effect::Anything => results.extend(ir.results(inst)),
+            if reaches_memory(ir, inst) {
+                results.extend(ir.results(inst));
             }
         }
         // What a `try_call` returns or throws is no value until it reaches a parameter.

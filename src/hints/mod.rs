@@ -1,12 +1,15 @@
 //! What an embedder can tell the passes that CLIF cannot say.
 
 mod counts;
+mod effects;
 mod read_only;
 mod undef;
 
 use cranelift_codegen::ir::{UserExternalName, Value};
 
 pub use counts::BlockCounts;
+pub(crate) use effects::Effects;
+pub use effects::HelperEffect;
 pub use read_only::ReadOnlyData;
 pub(crate) use read_only::{Base, ReadOnlyMemory};
 pub use undef::{UndefError, UndefLanes};

@@ -11,6 +11,7 @@ impl Flags {
     pub const LITTLE: Self = Self(FlagsData::new().with_endianness(Endianness::Little));
     /// For the slots that passes make: aligned, and never trapping.
     pub const TRUSTED: Self = Self(FlagsData::trusted());
+    pub const NOTRAP: Self = Self(FlagsData::new().with_trap_code(None));
 
     /// For memory that the function does not touch yet. They have a region that it does not use, if there is one.
     pub fn private(func: &mut Function) -> Self {
@@ -45,6 +46,11 @@ impl Flags {
     /// The same flags without `readonly`, `can_move` and the alias region, which are promises about one function only.
     pub fn without_promises(self) -> Self {
         self.rebuilt(false, false, None)
+    }
+
+    /// For the same access of a stack slot: it keeps only its byte order.
+    pub fn for_slot(self) -> Self {
+        self.byte_order().map_or(Self::NOTRAP, |order| Self(Self::NOTRAP.0.with_endianness(order)))
     }
 
     #[inline]

@@ -204,6 +204,10 @@ pub(crate) trait Inspect {
         }
     }
 
+    fn has_stack_map(&self, inst: Inst) -> bool {
+        self.func().dfg.user_stack_map_entries(inst).is_some_and(|entries| !entries.is_empty())
+    }
+
     /// The lane operand of `insertlane` or `extractlane`.
     fn lane(&self, inst: Inst) -> Option<usize> {
         match self.func().dfg.insts[inst] {

@@ -128,11 +128,7 @@ impl Ir<'_> {
     /// Clears `can_move`, so that Cranelift leaves the load where it is.
     pub fn pin_load(&mut self, load: Inst) {
         let Some(access) = Access::of(self, load) else { return };
-        let pinned = Flags::pinned(access.flags).handle(&mut self.func.dfg);
-        if let InstructionData::Load { flags, .. } = &mut self.func.dfg.insts[load] {
-            *flags = pinned;
-        }
-        self.enroll(load, false);
+        self.set_flags(load, access.flags.pinned());
     }
 
     /// Changes nothing but the number by which Cranelift knows an equal mask.
@@ -197,7 +193,11 @@ impl Ir<'_> {
     /// Clears `readonly`, `can_move` and the alias region, which are promises about one run of one function.
     pub fn withdraw_promises(&mut self, inst: Inst) {
         let Some(own) = self.data(inst).memflags() else { return };
-        let handle = Flags::of(&self.dfg, own).without_promises().handle(&mut self.func.dfg);
+        self.set_flags(inst, Flags::of(&self.dfg, own).without_promises());
+    }
+
+    pub fn set_flags(&mut self, inst: Inst, flags: Flags) {
+        let handle = flags.handle(&mut self.func.dfg);
         *flags_mut(&mut self.func.dfg.insts[inst]) = handle;
         self.enroll(inst, false);
     }
@@ -240,7 +240,11 @@ impl Ir<'_> {
 
     /// An empty slot, whose address must not escape.
     pub fn new_slot(&mut self) -> StackSlot {
-        let slot = self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0));
+        self.new_sized_slot(0)
+    }
+
+    pub fn new_sized_slot(&mut self, size: u32) -> StackSlot {
+        let slot = self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, size, 0));
         self.origins.scratch_slots.insert(slot);
         slot
     }

@@ -13,8 +13,8 @@ use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Constant, DebugTag, DynamicStackSlot, ExceptionTable, ExceptionTableData,
     ExceptionTableItem, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Immediate, Inst,
-    InstructionData, JumpTable, JumpTableData, Opcode, SigRef, SourceLoc, StackSlot, UserStackMapEntry, Value,
-    ValueList,
+    InstructionData, JumpTable, JumpTableData, Opcode, SigRef, SourceLoc, StackSlot, UserExternalName,
+    UserStackMapEntry, Value, ValueList,
 };
 use cranelift_codegen::packed_option::PackedOption;
 use smallvec::SmallVec;
@@ -25,6 +25,19 @@ pub(crate) struct Imports {
     signatures: Map<SigRef, SigRef>,
     functions: Map<FuncRef, FuncRef>,
     globals: Map<GlobalValue, GlobalValue>,
+    /// The module's numbers for the symbols that the body spells out.
+    numbers: Map<ExternalName, UserExternalName>,
+}
+
+impl Imports {
+    /// Has one of the body's callees be one of this function's, whose arguments and results have the same types.
+    pub fn bind(&mut self, callee: FuncRef, own: FuncRef) {
+        self.functions.insert(callee, own);
+    }
+
+    pub fn rename(&mut self, name: ExternalName, number: UserExternalName) {
+        self.numbers.insert(name, number);
+    }
 }
 
 /// The blocks of a body to copy. An edge that is left out leads to the call itself, so nothing before it may have an effect.
@@ -71,7 +84,7 @@ impl Ir<'_> {
         imports: &mut Imports,
         counts: Option<(&BlockCounts, f64)>,
     ) -> Vec<Inst> {
-        self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
+        self.begin_inlining();
         let home = self.block_of(call);
         let continuation = self.split_after_call(call);
 
@@ -115,7 +128,7 @@ impl Ir<'_> {
             return calls;
         };
         self.move_to_end(call, restart);
-        self.origins.restarts.insert(self.original_inst(call));
+        self.set_restart(call);
         let results = SmallVec::<[Value; 4]>::from_slice(self.results(call));
         self.at_end(restart, call).jump(continuation, &results);
         self.set_count(restart, part.exit_count.zip(counts).map(|(count, (_, share))| count * share));
@@ -248,12 +261,13 @@ impl Import<'_, '_> {
 
     /// A function knows a module's symbol by its own number for it.
     fn map_name(&mut self, name: &ExternalName) -> ExternalName {
-        match *name {
-            ExternalName::User(number) => {
-                let name = self.body.params.user_named_funcs()[number].clone();
-                ExternalName::User(self.ir.func.declare_imported_user_function(name))
-            }
-            ref other => other.clone(),
+        let number = match *name {
+            ExternalName::User(number) => Some(&self.body.params.user_named_funcs()[number]),
+            _ => self.imports.numbers.get(name),
+        };
+        match number {
+            Some(number) => ExternalName::User(self.ir.func.declare_imported_user_function(number.clone())),
+            None => name.clone(),
         }
     }
 }

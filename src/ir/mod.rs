@@ -17,6 +17,7 @@ mod dominators;
 mod edges;
 mod edit;
 mod heat;
+mod helpers;
 mod import;
 mod labels;
 mod loops;
@@ -37,9 +38,10 @@ pub(crate) use order::Order;
 pub(crate) use regions::Region;
 pub(crate) use uses::{Place, Use};
 
+use crate::hints::Effects;
 use crate::host::{Inspect, Set};
 use cranelift_codegen::entity::{EntitySet, ListPool, PrimaryMap, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, Opcode, Type, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use std::cell::{Cell, OnceCell};
 use std::ops::Deref;
@@ -128,6 +130,8 @@ pub(crate) struct Ir<'a> {
     /// The blocks whose handler's address is taken, and all that lead to them. Their branches must stay.
     pinned: EntitySet<Block>,
     origins: origins::Origins,
+    callees: PrimaryMap<FuncRef, Effects>,
+    has_helpers: bool,
     size: usize,
     has_lost_edges: bool,
     has_queued_unused: bool,

@@ -12,10 +12,11 @@ pub(super) struct Origins {
     values: SecondaryMap<Value, PackedOption<Value>>,
     copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
-    pub restarts: EntitySet<Inst>,
+    restarts: EntitySet<Inst>,
+    real_calls: EntitySet<Inst>,
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
-    pub first_inlined: Option<Inst>,
+    first_inlined: Option<Inst>,
     pub scratch_slots: EntitySet<StackSlot>,
 }
 
@@ -23,6 +24,15 @@ impl Ir<'_> {
     /// The instruction that this one is a copy of, through any number of copies; or itself.
     pub fn original_inst(&self, inst: Inst) -> Inst {
         self.origins.insts[inst].expand().unwrap_or(inst)
+    }
+
+    /// Says that the next instructions do a callee's work.
+    pub fn begin_inlining(&mut self) {
+        self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
+    }
+
+    pub fn has_inlined(&self) -> bool {
+        self.origins.first_inlined.is_some()
     }
 
     /// Whether the instruction is from a callee, or was made by a pass that may have had one of those for its model.
@@ -73,9 +83,22 @@ impl Ir<'_> {
         self.origins.checkpoints.insert(branch);
     }
 
-    /// Whether the call is what a partly inlined body falls back on, or a copy of that.
+    /// Whether the call is what a partly inlined body or a removed object falls back on, or a copy of that.
     pub fn is_restart(&self, call: Inst) -> bool {
         self.origins.restarts.contains(self.original_inst(call))
+    }
+
+    pub fn set_restart(&mut self, call: Inst) {
+        self.origins.restarts.insert(self.original_inst(call));
+    }
+
+    /// Whether the call is a fast path's of its own helper, or a copy of that.
+    pub fn is_real_call(&self, call: Inst) -> bool {
+        self.origins.real_calls.contains(self.original_inst(call))
+    }
+
+    pub fn set_real_call(&mut self, call: Inst) {
+        self.origins.real_calls.insert(self.original_inst(call));
     }
 
     /// Whether a pass made the slot for its own use, so that nothing else can reach it.

@@ -36,6 +36,8 @@ impl<'a> Ir<'a> {
             edge_counts: SecondaryMap::new(),
             pinned: EntitySet::new(),
             origins: Default::default(),
+            callees: Default::default(),
+            has_helpers: false,
             size: 0,
             has_lost_edges: false,
             has_queued_unused: false,

@@ -130,6 +130,10 @@ impl Target {
         self.abis.iter().any(|abi| abi.is_pulley())
     }
 
+    pub fn has_unaligned_accesses(&self) -> bool {
+        self.abis.iter().all(|abi| abi.has_unaligned_accesses())
+    }
+
     pub fn tiers(&self) -> impl Iterator<Item = Tier> + '_ {
         self.machines().map(|machine| machine.tier)
     }

@@ -119,6 +119,11 @@ impl Abi {
         self.family == Family::Pulley
     }
 
+    /// Elsewhere the kernel may have to emulate one.
+    pub fn has_unaligned_accesses(self) -> bool {
+        self.family != Family::Riscv64
+    }
+
     fn without_pinned(self, mut registers: Registers) -> Registers {
         if self.pinned_register && matches!(self.family, Family::X64 | Family::Aarch64) {
             registers.integer -= 1;

@@ -7,7 +7,7 @@ mod deferred;
 use crate::bodies::Kept;
 use crate::hints::Base;
 use crate::host::version;
-use crate::{Hints, Inliner, PassManager, Profile, Profiler, Report};
+use crate::{Helpers, HelpersError, Hints, Inliner, PassManager, Profile, Profiler, Report};
 use bypass::Bypasses;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
@@ -54,6 +54,8 @@ pub struct FoldingModule<M> {
     last_report: Option<Report>,
     bypasses: Bypasses,
     deferred: Deferred,
+    /// How many of the module's functions, and of its data objects, the passes have been told the symbols of.
+    symbols_declared: [usize; 2],
     /// [`Self::prepare_to_lend`], for `DerefMut`, which does not require `M` to be a module.
     before_lending: fn(&mut Self),
 }
@@ -84,6 +86,7 @@ impl<M: Module> FoldingModule<M> {
             last_report: None,
             bypasses: Bypasses::default(),
             deferred: Deferred::default(),
+            symbols_declared: [0; 2],
             before_lending: Self::prepare_to_lend,
         }
     }
@@ -152,6 +155,16 @@ impl<M: Module> FoldingModule<M> {
         self.catch_up();
         self.profiler = None;
         self.passes.use_profile(profile);
+    }
+
+    /// Has the passes go by this description of the runtime, in the functions that are defined from now on. Defining one that
+    /// imports a helper with another signature then fails.
+    ///
+    /// # Errors
+    ///
+    /// As for [`PassManager::use_helpers`].
+    pub fn use_helpers(&mut self, helpers: Helpers) -> Result<(), HelpersError> {
+        self.passes_mut().use_helpers(helpers)
     }
 
     /// The wrapped module.
@@ -293,8 +306,11 @@ impl<M: Module> FoldingModule<M> {
                 self.passes.run_inlining_if(&mut context.func, hints, inliner, &is_final)
             }
         };
-        let body = self.remember(id, earlier);
-        if let Some(fault) = self.last_report.insert(report).fault() {
+        let (body, report) = (self.remember(id, earlier), self.last_report.insert(report));
+        if let Some(error) = report.helpers_error() {
+            return Err(ModuleError::Compilation(CodegenError::Unsupported(error.to_string())));
+        }
+        if let Some(fault) = report.fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
             return Err(ModuleError::Compilation(CodegenError::Verifier(vec![error].into())));
         }
@@ -315,7 +331,26 @@ impl<M: Module> FoldingModule<M> {
         self.inliner.as_mut()?.bodies.replace(Base::User(name_of(id)), body)
     }
 
+    /// A fast path may name any symbol of the module.
+    fn declare_new_symbols(&mut self) {
+        let (declarations, [functions, data]) = (self.inner.declarations(), &mut self.symbols_declared);
+        for index in std::mem::replace(functions, bypass::count(declarations))..*functions {
+            let id = FuncId::from_u32(index as u32);
+            if let Some(symbol) = &declarations.get_function_decl(id).name {
+                self.passes.declare_function(name_of(id), symbol);
+            }
+        }
+        for index in std::mem::replace(data, declarations.get_data_objects().size_hint().0)..*data {
+            if let Some(symbol) = &declarations.get_data_decl(DataId::from_u32(index as u32)).name {
+                self.passes.declare_function(UserExternalName::new(1, index as u32), symbol);
+            }
+        }
+    }
+
     fn declare_callees(&mut self, func: &Function) {
+        if self.passes.has_helpers() {
+            self.declare_new_symbols();
+        }
         for name in func.params.user_named_funcs().values() {
             if let Some(symbol) = declaration_of(self.inner.declarations(), name).and_then(|it| it.name.as_deref()) {
                 self.passes.declare_function(name.clone(), symbol);

@@ -5,6 +5,7 @@ pub(crate) mod cold_blocks;
 pub(crate) mod cold_calls;
 pub(crate) mod constants;
 pub(crate) mod freeze;
+pub(crate) mod helpers;
 pub(crate) mod idioms;
 pub(crate) mod inline;
 pub(crate) mod lanes;

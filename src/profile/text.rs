@@ -2,11 +2,10 @@
 
 use super::key::Key;
 use super::{Counts, Profile};
+use crate::file_error::{FileError, quoted, read_text, too_large};
 use crate::whole_file;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::{FromStr, SplitAsciiWhitespace};
 
 const HEADING: &str = "clif-fold profile";
@@ -14,40 +13,28 @@ const VERSION: u64 = 1;
 /// A program of a million blocks needs a tenth of this.
 const SIZE_LIMIT: u64 = 64 << 20;
 const HASH_DIGITS: usize = 16;
-/// How much of a bad word an error repeats.
-const QUOTED_CHARACTERS: usize = 40;
 
 /// Why a profile could not be collected, read or written. It prints as `file:line: cause`, with the parts that apply.
 #[derive(Clone, PartialEq, Eq, Debug)]
-pub struct ProfileError {
-    file: Option<PathBuf>,
-    line: Option<usize>,
-    cause: String,
-}
+pub struct ProfileError(FileError);
 
 impl ProfileError {
     pub(crate) fn new(cause: String) -> Self {
-        Self { file: None, line: None, cause }
+        Self(FileError::new(cause))
     }
 
     fn at_line(line: usize, cause: String) -> Self {
-        Self { file: None, line: Some(line), cause }
+        Self(FileError::at_line(line, cause))
     }
 
     fn in_file(self, path: &Path) -> Self {
-        Self { file: Some(path.to_owned()), ..self }
+        Self(self.0.in_file(path))
     }
 }
 
 impl fmt::Display for ProfileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => write!(f, "{}:{line}: ", file.display())?,
-            (Some(file), None) => write!(f, "{}: ", file.display())?,
-            (None, Some(line)) => write!(f, "line {line}: ")?,
-            (None, None) => {}
-        }
-        f.write_str(&self.cause)
+        self.0.fmt(f)
     }
 }
 
@@ -61,12 +48,8 @@ impl Profile {
     /// If it cannot be read, is malformed or truncated, or is larger than 64 MiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ProfileError> {
         let path = path.as_ref();
-        let profile = match read_unless_too_large(path) {
-            Ok(Some(bytes)) => String::from_utf8_lossy(&bytes).parse(),
-            Ok(None) => Err(ProfileError::at_line(1, too_large())),
-            Err(error) => Err(ProfileError::new(format!("cannot read: {error}"))),
-        };
-        profile.map_err(|error| error.in_file(path))
+        let text = read_text(path, "profile", SIZE_LIMIT).map_err(ProfileError)?;
+        text.parse().map_err(|error: ProfileError| error.in_file(path))
     }
 
     /// Writes a profile file, whole or not at all.
@@ -77,23 +60,11 @@ impl Profile {
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), ProfileError> {
         let (path, text) = (path.as_ref(), self.to_string());
         if text.len() as u64 > SIZE_LIMIT {
-            return Err(ProfileError::new(too_large()).in_file(path));
+            return Err(ProfileError::new(too_large("profile", SIZE_LIMIT)).in_file(path));
         }
         whole_file::write(path, &text)
             .map_err(|error| ProfileError::new(format!("cannot write: {error}")).in_file(path))
     }
-}
-
-fn too_large() -> String {
-    format!("the profile is larger than the limit of {} MiB", SIZE_LIMIT >> 20)
-}
-
-fn read_unless_too_large(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
-    // A pipe has no length.
-    let fits =
-        file.metadata()?.len() <= SIZE_LIMIT && file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)? as u64 <= SIZE_LIMIT;
-    Ok(fits.then_some(bytes))
 }
 
 impl fmt::Display for Profile {
@@ -250,9 +221,4 @@ impl<'a> Words<'a> {
 
 fn count(word: &str) -> Result<u64, String> {
     word.parse().map_err(|_| format!("{} is not a whole number from 0 to {}", quoted(word), u64::MAX))
-}
-
-fn quoted(text: &str) -> String {
-    let start: String = text.chars().take(QUOTED_CHARACTERS).collect();
-    format!("`{}`", start.escape_debug())
 }

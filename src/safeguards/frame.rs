@@ -15,7 +15,7 @@ pub(crate) const LEAF_GROWTH: u64 = 1024;
 pub(crate) const RECURSIVE_GROWTH: u64 = 16;
 
 pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
-    if unit.inlining.is_none() {
+    if unit.inlining.is_none() && unit.fast_path_room.is_none() {
         return true;
     }
     let ir = &unit.ir;
@@ -32,7 +32,9 @@ pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
         inlined.retain(|&(slot, _)| slots[slot].observed.is_some());
     }
     // The caller's own calls may have left room for these, but Cranelift may as well find those dead.
-    let inlined_calls = ir.unordered(Kind::Call).filter(|&call| !input.dfg.inst_is_valid(ir.original_inst(call)));
+    let inlined_calls = ir
+        .unordered(Kind::Call)
+        .filter(|&call| !input.dfg.inst_is_valid(ir.original_inst(call)) && !ir.is_real_call(call));
     let arguments = outgoing_bytes(ir, inlined_calls);
     frame_bytes(inlined.iter().map(|(_, data)| *data)) + arguments <= RECURSIVE_GROWTH
 }

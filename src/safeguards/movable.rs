@@ -11,6 +11,7 @@ use crate::analysis::invariance::{HOIST_LIMIT, is_invariant};
 use crate::host::{Access, Inspect, Map};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
+use crate::transform;
 use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, InstructionData, Type, Value};
@@ -44,17 +45,7 @@ pub(super) fn hoist(unit: &mut Unit<'_>) {
         let left = nest.take_while(|&header| loops.is_natural(header) && is_invariant(ir, header, loaded)).last();
         let Some(header) = left else { continue };
         let position = ir.terminator(ir.dominators().idom(header).expect("the entry block heads no loop"));
-        let mut pending = vec![load];
-        while let Some(&inst) = pending.last() {
-            let operand = ir.args(inst).find(|&arg| ir.loops().contains(header, ir.def_block(arg)));
-            match operand {
-                Some(operand) => pending.push(ir.def(operand).expect("no parameter of a loop is invariant")),
-                None => {
-                    ir.move_before(inst, position);
-                    pending.pop();
-                }
-            }
-        }
+        transform::hoist(ir, header, load, position);
         unit.journal.count_cleanup(Rule::HoistInvariant, 1);
     }
 }

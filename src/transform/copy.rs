@@ -138,6 +138,12 @@ impl Copier {
         self.values.insert(value, copy);
     }
 
+    /// Says that what the pass has computed itself stands for `value` from there on, as a copy would.
+    pub fn add_version(&mut self, ir: &mut Ir<'_>, value: Value, version: Value) {
+        ir.note_copied_value(value, version);
+        self.note(value, version);
+    }
+
     /// The latest call's copy of a value, or the value itself if that was not copied.
     pub fn value(&self, value: Value) -> Value {
         self.values.get(&value).copied().unwrap_or(value)

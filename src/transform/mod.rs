@@ -6,6 +6,7 @@ pub(crate) mod checkpoint;
 mod copy;
 mod dead;
 mod gather;
+mod hoist;
 mod ledger;
 mod params;
 mod peel;
@@ -17,6 +18,7 @@ pub(crate) use casts::{collapse_casts, dissolve_casts, idle_casts, settle_consta
 pub(crate) use copy::{Copier, Route};
 pub(crate) use dead::{remove_dead_code, remove_unneeded_values};
 pub(crate) use gather::{Gather, Searches, whole_lane};
+pub(crate) use hoist::hoist;
 pub(crate) use ledger::{Ledger, Offer};
 pub(crate) use params::{Forwarder, only_input};
 pub(crate) use peel::{Peeled, peel};

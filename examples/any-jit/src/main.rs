@@ -1,5 +1,7 @@
 //! Answers "will this help my JIT?", with no edit to the JIT.
 
+#[path = "../../../src/call_table.rs"]
+mod call_table;
 mod patch;
 #[path = "../../common/profiling.rs"]
 mod profiling;
@@ -15,8 +17,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use profiling::ProfileFlags;
 use project::Project;
-use report::Comparison;
+use report::{Comparison, Side};
 use run::{Mode, Program};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
@@ -51,6 +54,9 @@ pub struct Arguments {
     /// Inline small functions before the passes
     #[arg(long)]
     inline: bool,
+    /// Describe the runtime's helpers by this file, and compare the output without and with it
+    #[arg(long, value_name = "FILE")]
+    helpers: Option<PathBuf>,
     #[command(flatten)]
     profiling: ProfileFlags,
     /// Write each function's CLIF to DIR/before, and with the passes' remarks to DIR/after
@@ -85,7 +91,7 @@ fn main() -> ExitCode {
 }
 
 fn compare(arguments: &Arguments) -> Result<bool> {
-    if let Some(path) = &arguments.profiling.use_profile {
+    for path in arguments.profiling.use_profile.iter().chain(&arguments.helpers) {
         std::fs::File::open(path).with_context(|| format!("{}: cannot read", path.display()))?;
     }
     let project = Project::open(arguments)?;
@@ -123,14 +129,15 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         profile = Some(path);
     }
     let explained = program.run(Mode::Explained(profile.as_deref()))?;
-    let mut modes = vec![Mode::Stock, Mode::Folded(None)];
-    modes.extend(profile.as_deref().map(|path| Mode::Folded(Some(path))));
+    let mut modes = vec![(Side::Stock, Mode::Stock), (Side::Folded, Mode::Folded(None))];
+    modes.extend(arguments.helpers.as_ref().map(|_| (Side::WithoutHelpers, Mode::WithoutHelpers)));
+    modes.extend(profile.as_deref().map(|path| (Side::Profiled, Mode::Folded(Some(path)))));
     let mut comparison = Comparison {
         cranelift: backends[0].version.clone(),
         reference,
         explained,
         training,
-        runs: modes.iter().map(|_| Vec::new()).collect(),
+        runs: BTreeMap::new(),
     };
 
     let (start, mut last_word) = (Instant::now(), None::<Instant>);
@@ -143,8 +150,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
             last_word = Some(Instant::now());
         }
         // Each side goes first in turn.
-        for side in (0..modes.len()).map(|step| (round as usize + step) % modes.len()) {
-            comparison.runs[side].push(program.run(modes[side])?);
+        for (side, mode) in (0..modes.len()).map(|step| modes[(round as usize + step) % modes.len()]) {
+            comparison.runs.entry(side).or_default().push(program.run(mode)?);
         }
     }
     // A closed pipe is no error.

@@ -10,11 +10,14 @@ use std::time::Duration;
 
 const REASONS_SHOWN: usize = 5;
 
-/// The sides, in the order of [`Comparison::runs`].
-const STOCK: usize = 0;
-const FOLDED: usize = 1;
-const PROFILED: usize = 2;
-const HEADINGS: [&str; 3] = ["stock", "with the passes", "and the profile"];
+/// In the order of the table. With a helpers file, the last two have it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Stock,
+    WithoutHelpers,
+    Folded,
+    Profiled,
+}
 
 pub struct Comparison {
     pub cranelift: String,
@@ -22,8 +25,8 @@ pub struct Comparison {
     pub reference: Run,
     pub explained: Run,
     pub training: Option<Run>,
-    /// The timed runs of each side. The third is there only with a profile.
-    pub runs: Vec<Vec<Run>>,
+    /// The timed runs.
+    pub runs: BTreeMap<Side, Vec<Run>>,
 }
 
 pub enum Agreement {
@@ -58,10 +61,25 @@ fn lines(run: &Run) -> Vec<&[u8]> {
 
 impl Comparison {
     pub fn agreement(&self) -> Agreement {
+        let Some(without_helpers) = self.runs.get(&Side::WithoutHelpers) else { return self.agreement_of(self.folded_runs()) };
+        match (self.agreement_of(without_helpers), self.agreement_of(self.folded_runs())) {
+            (Agreement::Same { .. }, Agreement::Differs(how)) => {
+                Agreement::Differs(format!("only with the helpers file, so check its promises and fast paths; {how}"))
+            }
+            (Agreement::Same { .. }, same) => same,
+            (differs, _) => differs,
+        }
+    }
+
+    fn folded_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.range(Side::Folded..).flat_map(|(_, runs)| runs).chain([&self.explained]).chain(&self.training)
+    }
+
+    fn agreement_of<'a>(&self, runs: impl IntoIterator<Item = &'a Run>) -> Agreement {
         let (reference, expected) = (&self.reference, lines(&self.reference));
-        let stock: Vec<Vec<&[u8]>> = self.runs[STOCK].iter().map(lines).collect();
+        let stock: Vec<Vec<&[u8]>> = self.runs[&Side::Stock].iter().map(lines).collect();
         let varies = |index: usize| stock.iter().any(|lines| lines.get(index) != expected.get(index));
-        for run in self.runs[FOLDED..].iter().flatten().chain([&self.explained]).chain(&self.training) {
+        for run in runs {
             if run.status != reference.status {
                 let (ours, theirs) = (run.status, reference.status);
                 return Agreement::Differs(format!("it ends with {ours}, not {theirs}{}", run.last_words()));
@@ -75,9 +93,33 @@ impl Comparison {
         Agreement::Same { varying_lines: (0..expected.len()).filter(|&index| varies(index)).count() }
     }
 
-    /// For each side, a time from each timed run.
-    fn times(&self, time: impl Fn(&Run) -> f64) -> Vec<Vec<f64>> {
-        self.runs.iter().map(|runs| runs.iter().map(&time).collect()).collect()
+    fn has(&self, side: Side) -> bool {
+        self.runs.contains_key(&side)
+    }
+
+    fn run_times(&self, side: Side) -> Vec<f64> {
+        self.runs[&side].iter().map(|run| run.seconds).collect()
+    }
+
+    fn compile_times(&self, side: Side) -> Vec<f64> {
+        self.runs[&side].iter().map(|run| run.compile_seconds).collect()
+    }
+
+    fn speedup(&self, side: Side) -> Ratio {
+        Ratio::of(&self.run_times(Side::Stock), &self.run_times(side))
+    }
+
+    fn compile_ratio(&self, side: Side) -> Ratio {
+        Ratio::of(&self.compile_times(side), &self.compile_times(Side::Stock))
+    }
+
+    fn heading(&self, side: Side) -> &'static str {
+        match side {
+            Side::Stock => "stock",
+            Side::Folded if self.has(Side::WithoutHelpers) => "and the helpers",
+            Side::WithoutHelpers | Side::Folded => "with the passes",
+            Side::Profiled => "and the profile",
+        }
     }
 
     /// The commonest first. Reasons that differ only in their numbers count as one.
@@ -93,11 +135,11 @@ impl Comparison {
     }
 
     pub fn as_json(&self) -> String {
-        let (run, compile) = (self.times(|run| run.seconds), self.times(|run| run.compile_seconds));
-        let side =
-            |side: usize| json!({ "run_seconds": median(&run[side]), "compile_seconds": median(&compile[side]) });
+        let side = |side: Side| {
+            json!({ "run_seconds": median(&self.run_times(side)), "compile_seconds": median(&self.compile_times(side)) })
+        };
         let reasons = self.reasons().into_iter().map(|(count, reason)| json!({ "count": count, "reason": reason }));
-        let (speedup, agreement) = (Ratio::of(&run[STOCK], &run[FOLDED]), self.agreement());
+        let (speedup, agreement) = (self.speedup(Side::Folded), self.agreement());
         let mut report = json!({
             "version": 1,
             "cranelift": self.cranelift,
@@ -107,38 +149,45 @@ impl Comparison {
             "exit_code": self.reference.status.code(),
             "speedup": speedup.median,
             "spread": [speedup.low, speedup.high],
-            "compile_ratio": Ratio::of(&compile[FOLDED], &compile[STOCK]).median,
-            "rounds": run[STOCK].len(),
-            "stock": side(STOCK),
-            "ours": side(FOLDED),
+            "compile_ratio": self.compile_ratio(Side::Folded).median,
+            "rounds": self.runs[&Side::Stock].len(),
+            "stock": side(Side::Stock),
+            "ours": side(Side::Folded),
             "declined": reasons.collect::<Vec<_>>(),
         });
-        if self.runs.len() > PROFILED {
-            let speedup = Ratio::of(&run[STOCK], &run[PROFILED]);
-            report["profiled"] = side(PROFILED);
+        if self.has(Side::Profiled) {
+            let speedup = self.speedup(Side::Profiled);
+            report["profiled"] = side(Side::Profiled);
             report["profile"] = json!({
                 "speedup": speedup.median,
                 "spread": [speedup.low, speedup.high],
-                "compile_ratio": Ratio::of(&compile[PROFILED], &compile[STOCK]).median,
+                "compile_ratio": self.compile_ratio(Side::Profiled).median,
                 "functions": self.explained.matches,
+            });
+            report["calls"] = self.explained.calls.as_json();
+        }
+        if self.has(Side::WithoutHelpers) {
+            report["without_helpers"] = side(Side::WithoutHelpers);
+            report["helpers"] = json!({
+                "speedup_without": self.speedup(Side::WithoutHelpers).median,
+                "unmatched": self.explained.unmatched,
             });
         }
         report.to_string()
     }
 
     pub fn as_table(&self) -> String {
-        let (run, compile) = (self.times(|run| run.seconds), self.times(|run| run.compile_seconds));
-        let row = |name: &str, times: &[Vec<f64>]| {
-            let cells = times.iter().map(|seconds| format!("{:>18.2?}", Duration::from_secs_f64(median(seconds))));
-            format!("{name:<14}{}", String::from_iter(cells))
+        let row = |name: &str, times: fn(&Self, Side) -> Vec<f64>| {
+            let cell = |&side: &Side| format!("{:>18.2?}", Duration::from_secs_f64(median(&times(self, side))));
+            format!("{name:<14}{}", String::from_iter(self.runs.keys().map(cell)))
         };
-        let headings = HEADINGS[..run.len()].iter().map(|heading| format!("{heading:>18}"));
+        let headings = self.runs.keys().map(|&side| format!("{:>18}", self.heading(side)));
         let stock = &self.reference;
         let mut lines = vec![
             format!("{} functions, on Cranelift {}\n", stock.functions, self.cranelift),
             format!("{:<14}{}", "", String::from_iter(headings)),
-            row("run time", &run),
-            row("compile time", &compile),
+            row("run time", Self::run_times),
+            row("compile time", Self::compile_times),
             String::new(),
         ];
         let reasons = self.reasons();
@@ -147,19 +196,23 @@ impl Comparison {
             lines.extend(reasons.iter().map(|(count, reason)| format!("{count:>6}  {reason}")));
             lines.push(String::new());
         }
+        if !self.explained.calls.is_empty() {
+            lines.push(format!("{}\n", self.explained.calls));
+        }
         if !stock.status.success() {
             lines.push(format!("without the passes, the program ends with {}{}", stock.status, stock.last_words()));
         }
-        lines.push(format!("compile time {}", Ratio::of(&compile[FOLDED], &compile[STOCK])));
-        lines.push(format!(
-            "{}; speed-up {}, compiling included",
-            self.agreement(),
-            Ratio::of(&run[STOCK], &run[FOLDED])
-        ));
-        if self.runs.len() > PROFILED {
+        for symbol in self.explained.unmatched.iter().flatten() {
+            lines.push(format!("no function imports the helper %{symbol}"));
+        }
+        if self.has(Side::WithoutHelpers) {
+            lines.push(format!("without the helpers file, speed-up {}", self.speedup(Side::WithoutHelpers)));
+        }
+        lines.push(format!("compile time {}", self.compile_ratio(Side::Folded)));
+        lines.push(format!("{}; speed-up {}, compiling included", self.agreement(), self.speedup(Side::Folded)));
+        if self.has(Side::Profiled) {
             lines.push(describe_matches(&self.explained.matches));
-            let (speedup, cost) =
-                (Ratio::of(&run[STOCK], &run[PROFILED]), Ratio::of(&compile[PROFILED], &compile[STOCK]));
+            let (speedup, cost) = (self.speedup(Side::Profiled), self.compile_ratio(Side::Profiled));
             lines.push(format!("with the profile, compile time {cost}; speed-up {speedup}, compiling included"));
         }
         lines.join("\n")

@@ -1,5 +1,6 @@
 //! One run of the built program, and what the hook logged in it.
 
+use crate::call_table::CallTable;
 use crate::{Arguments, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
@@ -10,10 +11,12 @@ use std::time::Instant;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode<'a> {
     Stock,
-    /// With the passes, and perhaps a profile.
+    /// With the passes and any helpers file, and perhaps a profile.
     Folded(Option<&'a Path>),
     /// The same with remarks and dumps, which take time of their own.
     Explained(Option<&'a Path>),
+    /// With the passes alone.
+    WithoutHelpers,
     /// With counters. Each process leaves its profile in this folder.
     Training(&'a Path),
 }
@@ -35,11 +38,14 @@ pub struct Run {
     pub refusals: Vec<String>,
     /// How many functions the profile had counts for, and so on.
     pub matches: BTreeMap<String, usize>,
+    /// The helpers of the file that no function has imported.
+    pub unmatched: Option<Vec<String>>,
+    pub calls: CallTable,
 }
 
 impl Program<'_> {
     pub fn run(&self, mode: Mode<'_>) -> Result<Run> {
-        let Arguments { words, passes, without, inline, dump, .. } = self.arguments;
+        let Arguments { words, passes, without, inline, dump, helpers, .. } = self.arguments;
         let mut command = Command::new(&self.path);
         command.args(words).stdin(Stdio::null()).env("CLIF_FOLD_TRY_LOG", &self.log);
         if mode != Mode::Stock {
@@ -54,6 +60,9 @@ impl Program<'_> {
             }
             Mode::Training(folder) => _ = command.env("CLIF_FOLD_TRY_TRAIN", folder),
             _ => {}
+        }
+        if let (Mode::Folded(_) | Mode::Explained(_), Some(path)) = (mode, helpers) {
+            command.env("CLIF_FOLD_TRY_HELPERS", std::path::absolute(path)?);
         }
         if let Mode::Explained(_) = mode {
             command.env("CLIF_FOLD_TRY_EXPLAIN", "1");
@@ -74,6 +83,8 @@ impl Program<'_> {
             functions: 0,
             refusals: Vec::new(),
             matches: BTreeMap::new(),
+            unmatched: None,
+            calls: CallTable::default(),
         };
         for line in std::fs::read_to_string(&self.log)?.lines() {
             match line.split_once('\t') {
@@ -83,6 +94,13 @@ impl Program<'_> {
                 }
                 Some(("declined", reason)) => run.refusals.push(reason.to_owned()),
                 Some(("profile", found)) => *run.matches.entry(found.to_owned()).or_default() += 1,
+                Some(("unmatched", symbols)) => {
+                    let symbols: Vec<String> = symbols.split_terminator('\t').map(str::to_owned).collect();
+                    run.unmatched.get_or_insert_with(|| symbols.clone()).retain(|symbol| symbols.contains(symbol));
+                }
+                Some(("call", fields)) if let [count, callee, site] = fields.split('\t').collect::<Vec<_>>()[..] => {
+                    run.calls.add(callee, site.to_owned(), count.parse()?);
+                }
                 Some(("error", cause)) => bail!("{cause}"),
                 _ => bail!("the log has a strange line: {line}"),
             }

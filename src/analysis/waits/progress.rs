@@ -124,7 +124,10 @@ impl<'a, 'u> Progress<'a, 'u> {
             if seen.len() < SEARCH_LIMIT && !seen.contains(&(next, has_stepped)) {
                 seen.push((next, has_stepped));
                 let has_stepped = has_stepped || self.ir.def(next).is_some_and(|inst| self.is_step(header, inst));
-                pending.extend(self.sources(header, next).into_iter().rev().map(|source| (source, has_stepped)));
+                // The earliest is nearest to an origin. A side exit passes it, past a long chain of merges.
+                let mut sources = self.sources(header, next);
+                sources.sort_by_key(|&source| self.ir.order().position(self.ir.def_block(source)));
+                pending.extend(sources.into_iter().rev().map(|source| (source, has_stepped)));
             }
         }
         false

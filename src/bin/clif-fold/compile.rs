@@ -5,7 +5,7 @@ use crate::input::{LENIENT_SETTINGS, Source, TargetSpec};
 use crate::listing::Listing;
 use crate::lowered_counts::LoweredCounts;
 use crate::profile::Matches;
-use crate::selection::{Selection, fold};
+use crate::selection::{Selection, fold, note_unmatched};
 use crate::{lowered_counts, output, panics};
 use anyhow::{Result, bail};
 use clif_fold::ProfileMatch;
@@ -34,11 +34,11 @@ pub fn run(options: &Options) -> Result<()> {
     for (isa, section) in file.isas.iter().flat_map(|isa| file.sections.iter().map(move |section| (isa, section))) {
         let new_manager = || {
             let manager = options.selection.manager(std::slice::from_ref(isa), section);
-            manager.explain(options.selection.profile.is_some())
+            manager.map(|manager| manager.explain(options.selection.profile.is_some()))
         };
-        let mut manager = new_manager();
+        let mut manager = new_manager()?;
         // It changes nothing, and so reports the counts of the input.
-        let mut idle = None;
+        let mut idle = new_manager()?.rewrite_limit(0);
         let inliner = options.selection.inliner(section);
         for unit in &section.units {
             let (folded, report) = fold(&mut manager, inliner.as_ref(), unit, isa)?;
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
             writeln!(text, "; {name} on {triple}: {}", counts([&stock, &ours]))?;
             let mut block_counts = <[LoweredCounts; 2]>::default();
             if report.profile() == Some(ProfileMatch::Counted) {
-                let (_, of_input) = fold(idle.get_or_insert_with(|| new_manager().rewrite_limit(0)), None, unit, isa)?;
+                let (_, of_input) = fold(&mut idle, None, unit, isa)?;
                 block_counts = [
                     lowered_counts::of_listing(&stock.0, &stock_context.func, of_input.counts()),
                     lowered_counts::of_listing(&ours.0, &our_context.func, report.counts()),
@@ -86,6 +86,8 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     matches.print(false);
+    options.selection.note_unmatched_helpers();
+    note_unmatched(&source.name, file.helpers());
     output::print(text)?;
     if !failures.is_empty() {
         bail!(failures.join("\n"));

@@ -1,5 +1,7 @@
 //! The `clif-fold` command.
 
+#[path = "../../call_table.rs"]
+mod call_table;
 mod compile;
 mod filetest;
 mod hot_loop;
@@ -53,9 +55,9 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Opt(mut options) => options.selection.read_profiles().and_then(|()| opt::run(&options)),
-        Command::Compile(mut options) => options.selection.read_profiles().and_then(|()| compile::run(&options)),
-        Command::Test(mut options) => options.selection.read_profiles().and_then(|()| filetest::run(&options)),
+        Command::Opt(mut options) => options.selection.read_files().and_then(|()| opt::run(&options)),
+        Command::Compile(mut options) => options.selection.read_files().and_then(|()| compile::run(&options)),
+        Command::Test(mut options) => options.selection.read_files().and_then(|()| filetest::run(&options)),
         Command::Profile(options) => profile::run(&options),
     }
 }

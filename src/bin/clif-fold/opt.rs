@@ -1,8 +1,9 @@
 //! `clif-fold opt`.
 
+use crate::call_table::CallTable;
 use crate::input::{END_OF_SECTION, File, Source, TargetSpec, is_run_line};
 use crate::profile::Matches;
-use crate::selection::{Selection, fold};
+use crate::selection::{Selection, fold, note_unmatched};
 use crate::{output, printer};
 use anyhow::{Context, Result};
 use clif_fold::Report;
@@ -47,6 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let header = shared_header(&files);
     let mut pieces = Vec::from_iter((!header.is_empty()).then(|| lines(&header)));
     let (mut reports, mut matches) = (Vec::new(), Matches::default());
+    let lists_calls = options.selection.profile.is_some() && (options.explain || options.stats || options.json);
     let has_data = files.iter().flat_map(|file| &file.sections).any(|section| !section.data.is_empty());
     for (source, file) in sources.iter().zip(&files) {
         if file.header.lines != header && writes_clif {
@@ -61,8 +63,8 @@ pub fn run(options: &Options) -> Result<()> {
             if !section.data.is_empty() {
                 pieces.push(lines(&section.data));
             }
-            let manager = options.selection.manager(&file.isas, section);
-            let mut manager = manager.explain(options.explain).verify_each(options.verify_each);
+            let manager = options.selection.manager(&file.isas, section)?;
+            let mut manager = manager.explain(options.explain || lists_calls).verify_each(options.verify_each);
             let inliner = options.selection.inliner(section);
             for unit in &section.units {
                 let (func, report) = fold(&mut manager, inliner.as_ref(), unit, &file.isas[0])?;
@@ -76,7 +78,11 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
     }
-    let text = pieces.join("\n");
+    let (text, calls) = (pieces.join("\n"), call_table(&reports));
+    options.selection.note_unmatched_helpers();
+    for (source, file) in sources.iter().zip(&files) {
+        note_unmatched(&source.name, file.helpers());
+    }
 
     match options.output.as_deref().filter(|path| path.as_os_str() != "-") {
         Some(path) => output::write_file(path, &text)?,
@@ -84,15 +90,19 @@ pub fn run(options: &Options) -> Result<()> {
         None => output::print(&text)?,
     }
     if options.json {
-        let functions: Vec<Value> = reports.iter().map(|(file, name, report)| to_json(file, name, report)).collect();
+        let functions: Vec<Value> =
+            reports.iter().map(|(file, name, report)| to_json(file, name, report, options.explain)).collect();
         let mut report = json!({ "version": JSON_VERSION, "functions": functions });
         if options.selection.profile.is_some() {
             report["profile"] = Value::from_iter(matches.totals());
+            report["calls"] = calls.as_json();
         }
         return output::print(format_args!("{report:#}\n"));
     }
     for (_, name, report) in &reports {
-        report.remarks().iter().for_each(|remark| output::note(format_args!("{name}: {remark}")));
+        if options.explain {
+            report.remarks().iter().for_each(|remark| output::note(format_args!("{name}: {remark}")));
+        }
         if let (Some(_), Some((pass, rule))) = (options.selection.rewrite_limit, report.last_step()) {
             output::note(format_args!("{name}: step {} is {rule}, in {pass}", report.steps()));
         }
@@ -101,7 +111,21 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     matches.print(options.stats || options.explain);
+    if !calls.is_empty() {
+        output::note(calls);
+    }
     Ok(())
+}
+
+/// Each report comes with its file and its function's name.
+fn call_table(reports: &[(String, String, Report)]) -> CallTable {
+    let mut table = CallTable::default();
+    for (_, name, report) in reports {
+        for site in report.calls() {
+            table.add(&site.callee, format!("{} of {name}", site.block), site.count);
+        }
+    }
+    table
 }
 
 fn lines(lines: impl IntoIterator<Item = impl Display>) -> String {
@@ -120,14 +144,13 @@ fn shared_header(files: &[File<'_>]) -> Vec<String> {
     shared
 }
 
-fn to_json(file: &str, name: &str, report: &Report) -> Value {
+fn to_json(file: &str, name: &str, report: &Report, explains: bool) -> Value {
     let passes = report.passes().iter().map(|pass| {
         json!({ "name": pass.name, "rewrites": pass.rewrites, "seconds": pass.time.as_secs_f64(), "reached_limit": pass.reached_limit })
     });
-    let remarks = report
-        .remarks()
-        .iter()
-        .map(|remark| json!({ "pass": remark.pass, "applied": remark.applied, "text": remark.text }));
+    let remarks = if explains { report.remarks() } else { &[] };
+    let remarks =
+        remarks.iter().map(|remark| json!({ "pass": remark.pass, "applied": remark.applied, "text": remark.text }));
     let mut function = json!({
         "file": file,
         "name": name,

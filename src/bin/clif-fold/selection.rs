@@ -1,10 +1,11 @@
 //! The options that choose passes.
 
 use crate::input::{Section, Unit};
+use crate::output;
 use anyhow::{Result, bail};
 use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
-use clif_fold::{Inliner, Pass, PassManager, Profile, Report, UnknownPass};
+use clif_fold::{Helpers, Inliner, Pass, PassManager, Profile, Report, UnknownPass};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -21,9 +22,9 @@ impl FromStr for PassList {
     }
 }
 
-#[derive(clap::Args, Clone, PartialEq, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Selection {
-    /// Run only these passes, or `none`: calls, freeze, slots, thread, constants, memory, cold-blocks, specialize,
+    /// Run only these passes, or `none`: calls, helpers, freeze, slots, thread, constants, memory, cold-blocks, specialize,
     /// idioms, select-shuffle, lanes, split, retype, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
@@ -44,17 +45,30 @@ pub struct Selection {
     profile_paths: Vec<PathBuf>,
     #[arg(skip)]
     pub profile: Option<Profile>,
+    /// Read the fast paths and effects of the runtime's helpers from this CLIF file; several are merged
+    #[arg(long = "helpers", value_name = "FILE")]
+    helpers_paths: Vec<PathBuf>,
+    #[arg(skip)]
+    helpers: Vec<Helpers>,
     /// Stop rewriting each function after this many steps, and name the last, to bisect a wrong result
     #[arg(long, value_name = "N")]
     pub rewrite_limit: Option<usize>,
 }
 
 impl Selection {
-    pub fn read_profiles(&mut self) -> Result<()> {
+    pub fn read_files(&mut self) -> Result<()> {
+        self.helpers = self.helpers_paths.iter().map(Helpers::read).collect::<Result<_, _>>()?;
         if !self.profile_paths.is_empty() {
             self.profile = Some(crate::profile::read_all(&self.profile_paths)?);
         }
         Ok(())
+    }
+
+    /// For when all the inputs have been folded.
+    pub fn note_unmatched_helpers(&self) {
+        for (path, helpers) in self.helpers_paths.iter().zip(&self.helpers) {
+            note_unmatched(&path.display().to_string(), helpers);
+        }
     }
 
     /// The section's bodies, if they are to be inlined.
@@ -70,7 +84,7 @@ impl Selection {
     }
 
     /// Passes that suit all of `isas`.
-    pub fn manager(&self, isas: &[OwnedTargetIsa], section: &Section<'_>) -> PassManager {
+    pub fn manager(&self, isas: &[OwnedTargetIsa], section: &Section<'_>) -> Result<PassManager> {
         let mut manager = isas[1..].iter().fold(PassManager::new(&*isas[0]), |manager, isa| manager.also_for(&**isa));
         let named = |lists: &[PassList]| lists.iter().flat_map(|list| list.0.clone()).collect::<Vec<_>>();
         if !self.passes.is_empty() {
@@ -87,7 +101,16 @@ impl Selection {
         for Unit { func, .. } in &section.units {
             manager.add_target(func.name.to_string().trim_start_matches('%'), func.name.get_user().cloned());
         }
-        named(&self.without).into_iter().fold(manager, PassManager::without).relaxed_nans(self.relaxed_nans)
+        let mut helpers = section.helpers.clone();
+        self.helpers.iter().try_for_each(|other| helpers.merge(other))?;
+        manager.use_helpers(helpers)?;
+        Ok(named(&self.without).into_iter().fold(manager, PassManager::without).relaxed_nans(self.relaxed_nans))
+    }
+}
+
+pub fn note_unmatched(file: &str, helpers: &Helpers) {
+    for symbol in helpers.unmatched() {
+        output::note(format_args!("{file}: no function imports the helper %{symbol}"));
     }
 }
 
@@ -103,6 +126,9 @@ pub fn fold(
         Some(inliner) => manager.run_inlining(&mut func, &unit.hints, inliner),
         None => manager.run_with(&mut func, &unit.hints),
     };
+    if let Some(error) = report.helpers_error() {
+        bail!("{error}, in {} at {}", func.name, unit.place);
+    }
     if let Some(fault) = report.fault() {
         bail!("{}: {fault}", unit.place);
     }

@@ -205,6 +205,7 @@ fn judge<'a>(
     let (name, body) = inlining.bodies.get(&Base::of_symbol(ir, &declared.name)?)?;
     if !ir.is_placed(call)
         || declared.patchable
+        || ir.effects_of(call).is_described()
         || ir.dfg.signatures[declared.signature] != body.func.signature
         || !(inlining.is_final)(name)
         || ir.is_pinned(ir.block_of(call))

@@ -95,7 +95,15 @@ impl Survey {
     fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect) -> Step {
         let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
         let Effect::Access(location, access) = effect else {
-            step.changed = if matches!(effect, Effect::Anything) { FieldSet::MAX } else { 0 };
+            match effect {
+                Effect::Anything => step.changed = FieldSet::MAX,
+                Effect::Private => {
+                    for (index, field) in self.fields.iter().enumerate() {
+                        step.changed |= FieldSet::from(aliasing.is_for_callees(field.location)) << index;
+                    }
+                }
+                _ => {}
+            }
             return step;
         };
         let (mut overlapped, mut movable) = (0, 0);

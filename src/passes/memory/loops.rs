@@ -126,7 +126,7 @@ fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location,
             Effect::Access(location, access) if accesses.len() < MOST_ACCESSES => {
                 accesses.push((inst, location, access));
             }
-            Effect::None | Effect::Trap => {}
+            Effect::None | Effect::Trap | Effect::Private => {}
             _ => return None,
         }
     }

@@ -114,9 +114,12 @@ fn regions_with_state(unit: &mut Unit<'_>) -> Vec<Region> {
             stores[region] += 1;
         }
     }
-    let calls = ir.count_by_region(Kind::Call);
+    let mut calls = SecondaryMap::<Block, usize>::new();
+    for call in ir.unordered(Kind::Call).filter(|&call| !ir.heat().is_cold(ir.block_of(call))) {
+        calls[ir.region_of(ir.block_of(call))] += usize::from(matches!(Effect::of(ir, call), Effect::Anything));
+    }
     regions.retain(|region| {
-        // Each call sees the last store before it.
+        // After such a call, the last store before it is of no use.
         let (stores, size) = (stores[region.start].saturating_sub(calls[region.start]), region.size);
         let is_dense =
             stores * if region.is_loop { INSTRUCTIONS_PER_STORE_IN_LOOP } else { INSTRUCTIONS_PER_STORE } >= size;

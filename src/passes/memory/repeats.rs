@@ -19,8 +19,8 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 /// Each access is compared with so many of the latest.
 const MOST_KNOWN: usize = 24;
 
-/// Places, each with the value that it holds.
-type Known = Vec<(Location, Value)>;
+/// Places, each with a kind of load and the value that this would give.
+type Known = Vec<(Location, Opcode, Value)>;
 
 pub(super) fn run(unit: &mut Unit<'_>) {
     let waits = Waits::new(&unit.ir);
@@ -43,7 +43,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
                 }
                 Effect::None | Effect::Trap => {}
                 Effect::Access(location, access) => merge_access(unit, inst, location, access, &mut known),
-                Effect::Anything => known.clear(),
+                // Merging gives the places new bases, so those of inlined bodies cannot be told apart.
+                Effect::Private if !unit.ir.has_inlined() => {}
+                Effect::Private | Effect::Anything => known.clear(),
             }
         }
         at_end[block] = known;
@@ -76,15 +78,23 @@ fn merge_operation(unit: &mut Unit<'_>, inst: Inst, computed: &mut Map<(Instruct
 
 fn merge_access(unit: &mut Unit<'_>, inst: Inst, location: Location, access: Access, known: &mut Known) {
     if access.stored.is_some() {
-        known.retain(|&(other, _)| !location.may_overlap(other));
+        known.retain(|&(other, ..)| !location.may_overlap(other));
     }
-    if !is_field(unit, &access) {
+    // A load that extends its bytes repeats only another of its kind.
+    let is_extending = !access.plain && access.stored.is_none();
+    if !is_field(unit, &Access { plain: access.plain || is_extending, ..access }) {
         return;
     }
     let ir = &mut unit.ir;
-    if let Some(&(_, value)) = known.iter().find(|&&(other, value)| other == location && ir.ty(value) == access.ty) {
+    let (opcode, own) = match access.stored {
+        Some(stored) => (Opcode::Load, stored),
+        None => (ir.opcode(inst), ir.result(inst)),
+    };
+    let is_same =
+        |entry: &&(Location, Opcode, Value)| (entry.0, entry.1, ir.ty(entry.2)) == (location, opcode, ir.ty(own));
+    if let Some(&(.., value)) = known.iter().find(is_same) {
         if unit.journal.permits() {
-            if let Some(source) = ir.def_by(ir.uncast(value), Opcode::Load) {
+            if let Some(source) = ir.def_by(ir.uncast(value), opcode) {
                 ir.note_forwarded(source, Some(inst));
             }
             ir.replace_by(inst, value);
@@ -95,5 +105,5 @@ fn merge_access(unit: &mut Unit<'_>, inst: Inst, location: Location, access: Acc
     if known.len() == MOST_KNOWN {
         known.remove(0);
     }
-    known.push((location, access.stored.unwrap_or_else(|| ir.result(inst))));
+    known.push((location, opcode, own));
 }

@@ -101,6 +101,13 @@ fn is_short_detour(ir: &Ir<'_>, edge: Edge) -> bool {
         && ir.insts(block).any(|inst| ir.opcode(inst).is_call())
 }
 
+/// Whether the edge leaves a fast path for the real helper, whose result may be anything.
+fn misses_fast_path(ir: &Ir<'_>, edge: Edge) -> bool {
+    let block = ir[edge].to;
+    let is_miss = |inst| ir.is_real_call(inst) && ir.results(inst).iter().any(|&result| ir.use_count(result) > 0);
+    ir.has_helpers() && ir.heat().is_cold(block) && ir.insts(block).take(LARGEST_DETOUR).any(is_miss)
+}
+
 impl Trace {
     pub fn edges_into(&self, ir: &Ir<'_>, block: Block) -> SmallVec<[Edge; 4]> {
         ir.incoming(block).iter().copied().filter(|edge| self.edges.contains(edge)).collect()
@@ -133,7 +140,7 @@ impl Walk<'_, '_> {
         self.is_slow(to) || self.ir.heat().is_rare(edge) && self.extent.keeps(self.ir, edge)
     }
 
-    /// Leaves out the edges that a profile has never seen taken. They become side exits.
+    /// Leaves out the edges that a profile has never seen taken, and the misses of fast paths. They become side exits.
     fn take_those_that_ran(&mut self, edges: &[Edge], scope: Scope) {
         let ir = self.ir;
         let is_unused = |edge: Edge| {
@@ -142,8 +149,9 @@ impl Walk<'_, '_> {
             let is_rare = if self.extent.is_loop { ir.edge_count(edge) == Some(0.0) } else { ir.heat().is_rare(edge) };
             is_rare && is_within && !ir.throws(edge) && !is_short_detour(ir, edge)
         };
-        let (unused, used): (SmallVec<[Edge; 2]>, SmallVec<[Edge; 2]>) =
+        let (unused, mut used): (SmallVec<[Edge; 2]>, SmallVec<[Edge; 2]>) =
             edges.iter().copied().partition(|&edge| is_unused(edge));
+        used.retain(|edge| !misses_fast_path(ir, *edge) || !self.extent.keeps(ir, *edge));
         if used.is_empty() {
             return self.take(edges, scope);
         }

@@ -15,7 +15,7 @@ pub use link::name_by_position;
 use crate::input::{File, Section, Source, Unit};
 use crate::listing::Listing;
 use crate::profile::Matches;
-use crate::selection::{Selection, fold};
+use crate::selection::{Selection, fold, note_unmatched};
 use crate::{output, panics, printer};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use clif_fold::cranelift_codegen::Context;
@@ -82,6 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
         output::print(format_args!("skipped {count}: {reason}\n"))?;
     }
     tally.matches.print(options.verbose);
+    options.selection.note_unmatched_helpers();
     let (passed, skipped) = (paths.len() - failed, tally.skipped.values().sum::<usize>());
     output::print(format_args!(
         "{passed} files passed, {failed} failed; {} runs executed, {skipped} skipped\n",
@@ -138,7 +139,8 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
     if file.commands.is_empty() {
         bail!("{}: a filetest needs a `test` line", at_header());
     }
-    if file.commands.iter().any(|command| FOLDING_COMMANDS.contains(&command.command)) {
+    let folds = file.commands.iter().any(|command| FOLDING_COMMANDS.contains(&command.command));
+    if folds {
         source.verify(&file)?;
     }
     for line in file.header.unsupported_targets() {
@@ -165,6 +167,9 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
             }
             kind => bail!("{}: unknown test command `{kind}`; use {}", at_header(), FOLDING_COMMANDS.join(", ")),
         }
+    }
+    if folds {
+        note_unmatched(&source.name, file.helpers());
     }
     tester.expectations.bless(path, &source)
 }
@@ -239,7 +244,7 @@ fn fold_all(
     isa: &OwnedTargetIsa,
     matches: &mut Matches,
 ) -> Result<Vec<Function>> {
-    let mut manager = selection.manager(std::slice::from_ref(isa), section).verify_each(true).everywhere(true);
+    let mut manager = selection.manager(std::slice::from_ref(isa), section)?.verify_each(true).everywhere(true);
     let inliner = selection.inliner(section);
     let mut functions = Vec::new();
     for unit in &section.units {

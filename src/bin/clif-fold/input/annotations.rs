@@ -1,12 +1,8 @@
 //! The comments that mean something: run lines, undefined lanes, read-only data and pointers that nothing aliases.
 
-use super::text::Problem;
+use super::text::{Problem, comment_body as body};
 use clif_fold::ReadOnlyData;
 use clif_fold::cranelift_codegen::ir::{Function, UserExternalName, Value};
-
-fn body(comment: &str) -> &str {
-    comment.trim_start_matches([';', ' ', '\t'])
-}
 
 /// As in clif-util, any comment whose first word is `run` or `print`, whether or not the rest makes sense.
 pub fn is_run_line(comment: &str) -> bool {
@@ -18,7 +14,10 @@ pub fn is_run_line(comment: &str) -> bool {
 pub const END_OF_SECTION: &str = "; readonly: end";
 
 pub fn is_annotation(comment: &str) -> bool {
-    is_run_line(comment) || ["undef:", "readonly:", "noalias:"].iter().any(|word| body(comment).starts_with(word))
+    let names_helper = body(comment).strip_prefix("helper:").is_some_and(|rest| rest.trim_start().starts_with('%'));
+    is_run_line(comment)
+        || names_helper
+        || ["undef:", "readonly:", "noalias:"].iter().any(|word| body(comment).starts_with(word))
 }
 
 /// The parameters that a comment such as `; noalias: v0 v1` names. None, for any other comment.

@@ -1,7 +1,9 @@
 //! Reading a file of CLIF. Every error begins with `file:line:`.
 
 mod annotations;
+mod mix_ups;
 mod target;
+#[path = "../../../clif_text.rs"]
 mod text;
 
 pub use annotations::{Data, END_OF_SECTION, is_annotation, is_run_line};
@@ -13,7 +15,7 @@ use clif_fold::cranelift_codegen::ir::Function;
 use clif_fold::cranelift_codegen::ir::entities::AnyEntity;
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use clif_fold::cranelift_codegen::verify_function;
-use clif_fold::{Hints, ReadOnlyData, UndefLanes};
+use clif_fold::{Helpers, Hints, ReadOnlyData, UndefLanes};
 use cranelift_reader::{Details, ParseOptions, TestCommand};
 use std::io::Read;
 use std::path::Path;
@@ -44,6 +46,8 @@ pub struct File<'a> {
 /// Functions that share their read-only data, and can call one another. Most files are one section.
 pub struct Section<'a> {
     pub data: Vec<Data>,
+    /// What the annotations of the whole file say.
+    pub helpers: Helpers,
     pub units: Vec<Unit<'a>>,
 }
 
@@ -78,6 +82,10 @@ impl Unit<'_> {
 }
 
 impl<'a> File<'a> {
+    pub fn helpers(&self) -> &Helpers {
+        &self.sections[0].helpers
+    }
+
     pub fn units(&self) -> impl Iterator<Item = &Unit<'a>> {
         self.sections.iter().flat_map(|section| &section.units)
     }
@@ -139,7 +147,7 @@ impl Source {
             .with_context(|| format!("{name}:1: cannot parse"))?;
         let parsed = parsed.map_err(|error| {
             let line = error.location.line_number.clamp(1, text.lines().count().max(1));
-            anyhow!("{name}:{line}: {}", text::explain(text, line, &error.message))
+            anyhow!("{name}:{line}: {}", mix_ups::explain(text, line, &error.message))
         })?;
         if parsed.functions.is_empty() {
             bail!("{name}:{}: the file has no function; it may be truncated", text.lines().count().max(1));
@@ -147,6 +155,7 @@ impl Source {
         let header = Header::new(text, target);
         let isas = header.isas(defaults).with_context(|| format!("{name}:1"))?;
         let data = annotations::read_only(text).map_err(|(line, cause)| anyhow!("{name}:{line}: {cause}"))?;
+        let helpers = Helpers::from_annotations(text, name)?;
         let mut functions = parsed.functions.into_iter().peekable();
         let mut sections = Vec::new();
         for (data, end) in data {
@@ -159,7 +168,7 @@ impl Source {
                 units.push(unit);
             }
             if !units.is_empty() {
-                sections.push(Section { data, units });
+                sections.push(Section { data, helpers: helpers.clone(), units });
             }
         }
         let preamble = parsed.preamble_comments.iter().map(|comment| comment.text).collect();

@@ -1,0 +1,70 @@
+//! A function that may stand in for any call of a helper.
+
+use super::matching::has_same_types;
+use crate::bodies::{Body, can_be_kept};
+use crate::file_error::{FileError, Place};
+use crate::host::version;
+use crate::symbols::{Symbols, plain_name};
+use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
+use std::sync::OnceLock;
+
+pub(crate) struct FastPath {
+    pub symbol: String,
+    pub place: Place,
+    written: Function,
+    /// Older Cranelifts need an ISA to legalise it for.
+    body: OnceLock<Option<Body>>,
+}
+
+impl FastPath {
+    pub(super) fn new(symbol: &str, written: Function, place: Place) -> Result<Self, FileError> {
+        let this = Self { symbol: symbol.to_owned(), place, written, body: OnceLock::new() };
+        this.verify(&this.written, (&Flags::new(settings::builder())).into())?;
+        if !can_be_kept(&this.written) || Symbols::default().has_second_return(&this.written) {
+            return Err(this.cannot_be_inlined());
+        }
+        let own = &this.written.signature;
+        if this.signatures().any(|(named, signature)| named == symbol && !has_same_types(signature, own)) {
+            return Err(this.place.error(format!("the fast path of %{symbol} calls it with another signature")));
+        }
+        Ok(this)
+    }
+
+    /// Its own, and those of the functions that it names.
+    pub(super) fn signatures(&self) -> impl Iterator<Item = (&str, &Signature)> {
+        let dfg = &self.written.dfg;
+        let callees = dfg.ext_funcs.values();
+        let named = callees.filter_map(|callee| Some((plain_name(&callee.name)?, &dfg.signatures[callee.signature])));
+        [(self.symbol.as_str(), &self.written.signature)].into_iter().chain(named)
+    }
+
+    /// Must come before [`Self::body`].
+    pub fn prepare(&self, isa: &dyn TargetIsa) -> Result<(), FileError> {
+        self.verify(&self.written, isa.into())?;
+        let body = self.body.get_or_init(|| {
+            let mut func = self.written.clone();
+            version::legalize(&mut func, isa);
+            Body::even_if_slower(&func)
+        });
+        body.as_ref().map(drop).ok_or_else(|| self.cannot_be_inlined())
+    }
+
+    pub fn body(&self) -> &Body {
+        self.body.get().and_then(Option::as_ref).expect("it has been prepared")
+    }
+
+    fn verify(&self, func: &Function, machine: FlagsOrIsa<'_>) -> Result<(), FileError> {
+        let Err(errors) = cranelift_codegen::verify_function(func, machine) else { return Ok(()) };
+        let first = errors.0.first().map(ToString::to_string).unwrap_or_default();
+        Err(self.place.error(format!("the fast path of %{} does not verify: {first}", self.symbol)))
+    }
+
+    fn cannot_be_inlined(&self) -> FileError {
+        self.place.error(format!(
+            "the fast path of %{} cannot be inlined: it is empty or too large, or needs a frame or a thread of its own",
+            self.symbol
+        ))
+    }
+}

@@ -1,0 +1,287 @@
+//! Allocates an object only on the paths where it escapes. This is partial escape analysis (Stadler and others, 2014).
+//!
+//! The blocks that it does not escape in are copied. The originals keep it in a slot, and leave by *exits* for the copy, in
+//! which it is real. An exit does one of two things:
+//!
+//! ```text
+//! restart:  jump to the copy of the allocation          rebuild:  v9 = call fn0(v0)
+//!           ; nothing since has had an effect                     store v1, v9+8
+//!                                                                 jump to where the exit led
+//! ```
+//!
+//! An allocator may collect, and so move or free what the function has loaded since. Its stack map knows nothing of that. A
+//! restart calls it in the very state that the input did, so an object is rebuilt only if its allocator never collects.
+
+use super::home::{Extent, Home, Stored, field_of};
+use super::uses::{Name, Touch};
+use crate::analysis::observed::Effect;
+use crate::analysis::work::work_of;
+use crate::host::{Access, Inspect, Map, Set};
+use crate::ir::{Budget, Edge, Ir, Kind};
+use crate::rule::Rule;
+use crate::transform::{Allowance, Copier, Copies, Route};
+use crate::unit::Unit;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Inst, Opcode};
+
+/// Two branches that nothing is known of give this.
+const MOST_ESCAPING_SHARE: f64 = 0.75;
+/// A restart does again all that came before its exit. This much may be lost where that is cold, and this much where it is not.
+const MOST_WORK_AT_COLD_EXIT: usize = 256;
+const MOST_WORK_AT_EXIT: usize = 48;
+/// An allocation is no longer a large part of more instructions.
+const LARGEST_COPY: usize = 400;
+const ALLOWANCE_FLOOR: usize = 1000;
+
+struct Plan {
+    call: Inst,
+    /// With only the touches of `blocks`.
+    name: Name,
+    /// The whole live range, and the part of it in which the object is not real.
+    range: Vec<Block>,
+    blocks: Vec<Block>,
+    exits: Vec<Edge>,
+    extent: Extent,
+    /// What is stored at the end of each block, if the object is rebuilt.
+    stored: Option<Map<Block, Stored>>,
+    is_rare: bool,
+}
+
+/// Says whether it changed anything.
+pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
+    let has_stack_maps = unit.ir.unordered(Kind::Call).any(|call| unit.ir.has_stack_map(call));
+    let (mut calls, budget) = (Vec::new(), unit.ir.budget());
+    for &call in allocations {
+        let block = unit.ir.block_of(call);
+        if unit.ir.heat().is_cold(block) || unit.ir.is_restart(call) || unit.ir.is_pinned(block) {
+            continue;
+        }
+        match Plan::new(&unit.ir, call, has_stack_maps, budget) {
+            Ok(_) => calls.push(call),
+            Err(_) if !unit.ir.is_within(budget) => {
+                unit.journal.limit(format_args!("the objects from {block} on are allocated"));
+                break;
+            }
+            Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
+        }
+    }
+    if calls.is_empty() || unit.journal.has_stopped() {
+        return false;
+    }
+    for &call in calls.iter().rev() {
+        unit.ir.split_block(call);
+    }
+    let plans = choose(unit, &calls, has_stack_maps);
+    let (mut copier, mut homes) = (Copier::default(), Vec::new());
+    for plan in &plans {
+        let rule = if plan.stored.is_some() { Rule::RebuildObject } else { Rule::RestartForObject };
+        unit.journal.did(rule, format_args!("the object in {} is allocated only where it escapes", plan.blocks[0]));
+        homes.push(plan.make_exits(&mut unit.ir, &mut copier));
+    }
+    copier.repair(&mut unit.ir);
+    for (plan, home) in plans.iter().zip(homes) {
+        home.move_in(&mut unit.ir, plan.name.root, &plan.name.touches);
+    }
+    !plans.is_empty()
+}
+
+/// Plans whose live ranges have no block in common. Each call starts its block.
+fn choose(unit: &mut Unit<'_>, calls: &[Inst], has_stack_maps: bool) -> Vec<Plan> {
+    let mut allowance = Allowance::new(&unit.ir, ALLOWANCE_FLOOR + unit.ir.size() / 2);
+    let (mut plans, mut taken) = (Vec::new(), EntitySet::new());
+    for &call in calls {
+        let Ok(plan) = Plan::new(&unit.ir, call, has_stack_maps, allowance.budget) else { continue };
+        let exit_size = 2 * plan.name.aliases.len() + 3 * plan.name.touches.len();
+        if plan.range.iter().all(|&block| !taken.contains(block))
+            && allowance.spend(&unit.ir, &Copies::whole(&unit.ir, &plan.blocks, exit_size * plan.exits.len()))
+            && unit.has_room_for_object(plan.extent.size)
+            && unit.journal.permits()
+        {
+            taken.extend(plan.range.iter().copied());
+            plans.push(plan);
+        }
+    }
+    plans
+}
+
+impl Plan {
+    fn new(ir: &Ir<'_>, call: Inst, has_stack_maps: bool, budget: Budget) -> Result<Self, &'static str> {
+        const USUALLY_ESCAPES: &str = "it escapes on its usual path";
+        const TOO_LARGE: &str = "it is too large, or lives too long";
+        let (mut name, start) = (Name::new(ir, ir.result(call)), ir.block_of(call));
+        if name.touches.iter().any(|&(inst, touch)| touch == Touch::Escape && ir.block_of(inst) == start) {
+            return Err(USUALLY_ESCAPES);
+        }
+        let live = name.live_blocks(ir, budget).ok_or(TOO_LARGE)?;
+        let range = name.range(ir, &live);
+        let (blocks, exits) = divide(ir, &name, &range, &live);
+        let escaping: f64 = exits.iter().map(|&exit| ir.heat().edge(exit)).sum();
+        if blocks.is_empty() || escaping > MOST_ESCAPING_SHARE * ir.heat().block(start) {
+            return Err(USUALLY_ESCAPES);
+        }
+        // The copy of a loop would get a second entry.
+        if ir.loops().irreducible || exits.iter().any(|&exit| ir.loops().depth(ir[exit].to) > ir.loops().depth(start)) {
+            return Err("it escapes in a loop that it outlives");
+        }
+        let size = from_call(ir, call, &blocks).take(LARGEST_COPY + 1).count();
+        if size > LARGEST_COPY || blocks.iter().any(|&block| ir.is_pinned(block)) {
+            return Err(TOO_LARGE);
+        }
+        let is_freed = name.touches.iter().any(|&(_, touch)| touch == Touch::Free);
+        let inside: Set<Block> = blocks.iter().copied().collect();
+        name.touches.retain(|&(inst, _)| inside.contains(&ir.block_of(inst)));
+        name.aliases.retain(|&(alias, _)| inside.contains(&ir.def_block(alias)));
+        let extent = Extent::of(name.touches.iter().filter_map(|&(_, touch)| field_of(touch))).ok_or(TOO_LARGE)?;
+        let stored = extent.follow_stores(ir, &blocks, &name.touches, 0, budget).ok_or(super::READS_HEADER)?;
+        if exits.is_empty() {
+            return Err(TOO_LARGE);
+        }
+        let is_rare = exits.iter().all(|&exit| is_rare(ir, exit));
+        let mut plan = Self { call, name, range, blocks, exits, extent, stored: None, is_rare };
+        let never_collects = ir.effects_of(call).is_private && !ir.has_stack_map(call) || is_freed && !has_stack_maps;
+        if never_collects && plan.can_rebuild(ir, &stored) {
+            plan.stored = Some(stored);
+        } else if !plan.can_restart(ir) {
+            return Err(if never_collects {
+                "it is tested for null, or its paths store to different fields"
+            } else {
+                "too much happens before it escapes, and its allocator may collect"
+            });
+        }
+        Ok(plan)
+    }
+
+    /// The instructions of its blocks that follow the allocation, and are no touch of the object.
+    fn others<'a>(&'a self, ir: &'a Ir<'_>) -> impl Iterator<Item = Inst> + 'a {
+        let own =
+            self.name.touches.iter().filter(|(_, touch)| matches!(touch, Touch::Free) || field_of(*touch).is_some());
+        let own: Set<Inst> = own.map(|&(inst, _)| inst).collect();
+        from_call(ir, self.call, &self.blocks).skip(1).filter(move |inst| !own.contains(inst))
+    }
+
+    fn can_rebuild(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> bool {
+        // An inlined body may be in the middle of changing the allocator's own state.
+        let reads_for_callee = |inst| ir.may_be_inlined(inst) && ir.opcode(inst).can_load();
+        self.exits.iter().map(|&exit| stored[&ir[exit].from]).all(|stored| stored.surely == stored.perhaps)
+            && self.name.touches.iter().all(|&(_, touch)| touch != Touch::NullTest)
+            && !self.others(ir).any(reads_for_callee)
+    }
+
+    fn can_restart(&self, ir: &Ir<'_>) -> bool {
+        const HAS_EFFECT: usize = usize::MAX;
+        // The most that is done on any way to the end of each block.
+        let mut work = Map::<Block, usize>::default();
+        for inst in self.others(ir) {
+            let own = work.entry(ir.block_of(inst)).or_default();
+            let can_repeat = match Effect::of(ir, inst) {
+                _ if ir.opcode(inst).is_call() => false,
+                Effect::None | Effect::Trap => true,
+                Effect::Access(_, access) => access.stored.is_none(),
+                Effect::Private | Effect::Anything => false,
+            };
+            *own = own.saturating_add(if can_repeat { work_of(ir, inst) } else { HAS_EFFECT });
+        }
+        for &block in &self.blocks[1..] {
+            let earlier = ir.predecessors(block).filter_map(|from| work.get(&from).copied()).max().unwrap_or(0);
+            let earlier = if ir.loops().is_header(block) { HAS_EFFECT } else { earlier };
+            work.insert(block, work[&block].saturating_add(earlier));
+        }
+        self.exits.iter().all(|&exit| {
+            work[&ir[exit].from] <= if is_rare(ir, exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT }
+        })
+    }
+
+    /// The originals use the object as before, until SSA form has been repaired.
+    fn make_exits(&self, ir: &mut Ir<'_>, copier: &mut Copier) -> Home {
+        let (home, inside) = (Home::new(ir, self.name.root, self.extent), Set::from_iter(self.blocks.iter().copied()));
+        ir.set_restart(self.call);
+        copier.copy(ir, &self.blocks, |_| Route::Copy);
+        for &exit in &self.exits {
+            let (from, jump) = (ir[exit].from, ir.split_edge(exit));
+            match &self.stored {
+                Some(stored) => self.rebuild(ir, copier, home, jump, stored[&from]),
+                None => ir.redirect_with(ir.edge_from(ir.block_of(jump), 0), copier.block(self.blocks[0]), &[]),
+            }
+        }
+        for &block in &self.blocks[1..] {
+            for edge in ir.incoming(block).to_vec() {
+                if !inside.contains(&ir[edge].from) {
+                    ir.redirect(edge, copier.block(block));
+                }
+            }
+        }
+        if self.is_rare {
+            self.blocks.iter().for_each(|&block| ir.set_cold(copier.block(block)));
+        }
+        home
+    }
+
+    fn rebuild(&self, ir: &mut Ir<'_>, copier: &mut Copier, home: Home, jump: Inst, stored: Stored) {
+        let mut at = ir.before(jump);
+        let call = at.copy(self.call, |value| value, |_, to| to);
+        let (object, mut left) = (at.ir.result(call), stored.surely);
+        for &(store, touch) in &self.name.touches {
+            let Touch::Store(field) = touch else { continue };
+            let bytes = self.extent.bytes(field);
+            if bytes & left != 0 && bytes & !stored.surely == 0 {
+                left &= !bytes;
+                let flags = Access::of(at.ir, store).expect("it is a store").flags;
+                let (address, offset) = home.place(&mut at, field);
+                let value = at.load(field.ty, flags.for_slot(), address, offset);
+                at.store(flags.without_promises(), value, object, field.offset as i32);
+            }
+        }
+        assert_eq!(left, 0, "some store has stored each byte");
+        for &(alias, addend) in &self.name.aliases {
+            let version =
+                if alias == self.name.root { object } else { at.binary_with(Opcode::Iadd, object, addend as u128) };
+            copier.add_version(at.ir, alias, version);
+        }
+    }
+}
+
+fn is_rare(ir: &Ir<'_>, exit: Edge) -> bool {
+    ir.heat().is_cold(ir[exit].to) && !ir.is_fallback(ir[exit].to) || ir.heat().is_rare(exit)
+}
+
+/// The instructions of the blocks, from the call in the first of them on.
+fn from_call<'a>(ir: &'a Ir<'_>, call: Inst, blocks: &'a [Block]) -> impl Iterator<Item = Inst> + 'a {
+    let first = std::iter::successors(Some(call), |&inst| ir.layout.next_inst(inst)).inspect(|_| ir.charge(1));
+    first.chain(blocks[1..].iter().flat_map(|&block| ir.insts(block)))
+}
+
+/// The blocks in which the object need not be real, in reverse postorder, and the edges on which it must become so.
+fn divide(ir: &Ir<'_>, name: &Name, range: &[Block], live: &Set<Block>) -> (Vec<Block>, Vec<Edge>) {
+    let (mut real, mut passing) = (Set::default(), Set::default());
+    for &(inst, touch) in &name.touches {
+        match touch {
+            Touch::Escape => _ = real.insert(ir.block_of(inst)),
+            Touch::Pass { edge, .. } => _ = passing.insert(edge),
+            _ => {}
+        }
+    }
+    // The sooner an exit comes, the less has happened before it.
+    for &block in range.iter().rev() {
+        let must_escape = ir.outgoing(block).len() > 0
+            && ir.outgoing(block).all(|edge| passing.contains(&edge) || real.contains(&ir[edge].to));
+        if must_escape || ir.heat().is_cold(block) {
+            real.insert(block);
+        }
+    }
+    let (mut reached, mut blocks, mut exits) = (Set::from_iter([range[0]]), Vec::new(), Vec::new());
+    for &block in range {
+        if !reached.contains(&block) || real.contains(&block) {
+            continue;
+        }
+        blocks.push(block);
+        for edge in ir.outgoing(block) {
+            let to = ir[edge].to;
+            if passing.contains(&edge) || live.contains(&to) && real.contains(&to) {
+                exits.push(edge);
+            } else if live.contains(&to) {
+                reached.insert(to);
+            }
+        }
+    }
+    (blocks, exits)
+}

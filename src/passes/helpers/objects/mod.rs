@@ -1,0 +1,41 @@
+//! Escape analysis: an object that only this function sees lives in a stack slot, which `slots` then takes apart.
+//!
+//! [`uses`] follows each object's address, through any [`tags`]. [`webs`] removes those that never escape, also where several
+//! meet in a block parameter. [`exits`] removes the others from the paths on which they do not.
+//!
+//! Only bytes that the function has stored are read from the slot, since the allocator may have filled in the others.
+
+mod exits;
+mod home;
+mod tags;
+mod uses;
+mod webs;
+
+use super::calls_with;
+use crate::transform::remove_dead_code;
+use crate::unit::Unit;
+
+/// Objects whose live ranges share a block take turns.
+const ROUNDS: usize = 3;
+
+const READS_HEADER: &str = "it is read where the function may not have stored to it";
+
+pub(super) fn run(unit: &mut Unit<'_>) {
+    let allocations = |unit: &Unit<'_>| calls_with(&unit.ir, |effects| effects.allocates);
+    if allocations(unit).is_empty() {
+        return;
+    }
+    // The branches must fold first, which takes until the next turn.
+    if tags::fold_tests(unit, &allocations(unit)) {
+        remove_dead_code(unit);
+        return;
+    }
+    webs::remove(unit, &allocations(unit));
+    remove_dead_code(unit);
+    for _ in 0..ROUNDS {
+        if !exits::sink(unit, &allocations(unit)) {
+            break;
+        }
+        remove_dead_code(unit);
+    }
+}

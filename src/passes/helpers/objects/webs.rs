@@ -1,0 +1,202 @@
+//! Removes the objects that never escape.
+//!
+//! A *web* is the allocations and block parameters that edges connect. If a name is dead once it has been passed on, each object
+//! has one name at a time. Each name then gets a slot, and an edge copies the fields from one to the next.
+
+use super::home::{Extent, Home, field_of};
+use super::uses::{Field, Name, Touch};
+use crate::host::{Flags, Inspect, Map, Set};
+use crate::ir::{Budget, Edge, Ir};
+use crate::rule::Rule;
+use crate::unit::Unit;
+use cranelift_codegen::ir::{Inst, Opcode, Value};
+use std::collections::BTreeMap;
+
+/// More would not stay in registers.
+const MOST_CARRIED_FIELDS: usize = 16;
+
+/// An edge passes one name, plus a constant, for another. Names go by their positions.
+#[derive(Clone, Copy)]
+struct Link {
+    edge: Edge,
+    from: usize,
+    to: usize,
+    addend: i64,
+}
+
+#[derive(Default)]
+struct Graph {
+    names: Vec<Name>,
+    /// For each name, the links into it and out of it.
+    links: Vec<Vec<Link>>,
+}
+
+/// For each name of a web.
+struct Plan {
+    extent: Extent,
+    /// What an edge must bring it.
+    carried: Vec<Field>,
+}
+
+pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
+    let (graph, budget) = (Graph::new(&unit.ir, allocations), unit.ir.budget());
+    let (mut seen, mut removable) = (vec![false; graph.names.len()], Vec::new());
+    for (first, &call) in allocations.iter().enumerate() {
+        let web = graph.web_of(first, &mut seen);
+        if web.is_empty() || !web.iter().all(|&index| graph.stays_inside(&unit.ir, index)) {
+            continue;
+        }
+        let block = unit.ir.block_of(call);
+        match graph.plan(&unit.ir, &web, budget) {
+            Ok(plans) => removable.push((block, plans)),
+            Err(_) if !unit.ir.is_within(budget) => {
+                unit.journal.limit(format_args!("the objects from {block} on are allocated"));
+                break;
+            }
+            Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
+        }
+    }
+    for (block, plans) in removable {
+        if unit.has_room_for_object(plans.values().map(|plan| plan.extent.size).sum()) && unit.journal.permits() {
+            graph.rewrite(&mut unit.ir, &plans);
+            let rule = if plans.len() == 1 { Rule::RemoveObject } else { Rule::RemoveMergedObjects };
+            unit.journal.did(rule, format_args!("the object in {block} is never allocated"));
+        }
+    }
+}
+
+impl Graph {
+    /// The allocations come first.
+    fn new(ir: &Ir<'_>, allocations: &[Inst]) -> Self {
+        let names: Vec<Name> = allocations.iter().map(|&call| Name::new(ir, ir.result(call))).collect();
+        let mut graph = Self { links: vec![Vec::new(); names.len()], names };
+        let (mut positions, mut from) = (Map::<Value, usize>::default(), 0);
+        while from < graph.names.len() {
+            for index in 0..graph.names[from].touches.len() {
+                let (_, Touch::Pass { edge, param, addend }) = graph.names[from].touches[index] else { continue };
+                let to = *positions.entry(param).or_insert(graph.names.len());
+                if to == graph.names.len() {
+                    graph.names.push(Name::new(ir, param));
+                    graph.links.push(Vec::new());
+                }
+                let link = Link { edge, from, to, addend };
+                graph.links[from].push(link);
+                if to != from {
+                    graph.links[to].push(link);
+                }
+            }
+            from += 1;
+        }
+        graph
+    }
+
+    /// Empty if it has been seen.
+    fn web_of(&self, first: usize, seen: &mut [bool]) -> Vec<usize> {
+        let (mut web, mut pending) = (Vec::new(), vec![first]);
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut seen[index], true) {
+                web.push(index);
+                pending.extend(self.links[index].iter().flat_map(|link| [link.from, link.to]));
+            }
+        }
+        web
+    }
+
+    fn links_into(&self, index: usize) -> impl Iterator<Item = Link> + '_ {
+        self.links[index].iter().copied().filter(move |link| link.to == index)
+    }
+
+    fn links_from(&self, index: usize) -> impl Iterator<Item = Link> + '_ {
+        self.links[index].iter().copied().filter(move |link| link.from == index)
+    }
+
+    /// Whether the name does not escape, and is given nothing from outside its web.
+    fn stays_inside(&self, ir: &Ir<'_>, index: usize) -> bool {
+        let name = &self.names[index];
+        name.touches.iter().all(|&(_, touch)| touch != Touch::Escape)
+            && self.links_into(index).count() == ir.inputs(name.root).count()
+    }
+
+    fn plan(&self, ir: &Ir<'_>, web: &[usize], budget: Budget) -> Result<BTreeMap<usize, Plan>, &'static str> {
+        const TOO_LARGE: &str = "it is too large";
+        let (mut carried, mut plans) = (self.carried_fields(ir, web).ok_or(TOO_LARGE)?, BTreeMap::new());
+        let mut extents = Vec::new();
+        for &index in web {
+            let name = &self.names[index];
+            let live = name.live_blocks(ir, budget).ok_or(TOO_LARGE)?;
+            let (mut edges, mut touches) = (Set::default(), name.touches.clone());
+            for link in self.links_from(index) {
+                if live.contains(&ir[link.edge].to) || !edges.insert(link.edge) || ir.is_pinned(ir[link.edge].from) {
+                    return Err("it has two names at once");
+                }
+                let fields = carried[&link.to].iter().filter_map(|field| field.moved(link.addend));
+                touches.extend(fields.map(|field| (ir[link.edge].branch, Touch::Load(field))));
+            }
+            touches.sort_by(|a, b| ir.program_order(a.0, b.0));
+            let extent = Extent::of(touches.iter().filter_map(|&(_, touch)| field_of(touch))).ok_or(TOO_LARGE)?;
+            let initial = carried[&index].iter().fold(0, |bytes, &field| bytes | extent.bytes(field));
+            extent.follow_stores(ir, &name.range(ir, &live), &touches, initial, budget).ok_or(super::READS_HEADER)?;
+            extents.push(extent);
+        }
+        for (&index, extent) in web.iter().zip(extents) {
+            plans.insert(index, Plan { extent, carried: carried.remove(&index).unwrap_or_default() });
+        }
+        Ok(plans)
+    }
+
+    /// For each parameter, the fields that are loaded through it, or through one that it is passed on to.
+    fn carried_fields(&self, ir: &Ir<'_>, web: &[usize]) -> Option<Map<usize, Vec<Field>>> {
+        let mut carried: Map<usize, Vec<Field>> = web.iter().map(|&index| (index, Vec::new())).collect();
+        let mut pending = Vec::new();
+        for &index in web {
+            for &(_, touch) in &self.names[index].touches {
+                if let Touch::Load(field) = touch {
+                    pending.push((index, field));
+                }
+            }
+        }
+        while let Some((index, field)) = pending.pop() {
+            let own = carried.get_mut(&index)?;
+            if ir.def(self.names[index].root).is_some() || own.contains(&field) {
+                continue;
+            }
+            if own.len() == MOST_CARRIED_FIELDS {
+                return None;
+            }
+            own.push(field);
+            for link in self.links_into(index) {
+                pending.push((link.from, field.moved(link.addend)?));
+            }
+        }
+        Some(carried)
+    }
+
+    fn rewrite(&self, ir: &mut Ir<'_>, plans: &BTreeMap<usize, Plan>) {
+        let (mut homes, mut links) = (Map::default(), Vec::new());
+        for (&index, plan) in plans {
+            homes.insert(index, Home::new(ir, self.names[index].root, plan.extent));
+            links.extend(self.links_into(index));
+        }
+        links.sort_by_key(|link| link.edge);
+        for links in links.chunk_by(|a, b| a.edge == b.edge) {
+            let (edge, mut values) = (links[0].edge, Vec::new());
+            let jump = if ir.opcode(ir[edge].branch) == Opcode::Jump { ir[edge].branch } else { ir.split_edge(edge) };
+            let mut at = ir.before(jump);
+            // An edge may swap two names.
+            for link in links {
+                for &field in &plans[&link.to].carried {
+                    let source = field.moved(link.addend).expect("it has been planned");
+                    let (address, offset) = homes[&link.from].place(&mut at, source);
+                    values.push((homes[&link.to], field, at.load(field.ty, Flags::NOTRAP, address, offset)));
+                }
+            }
+            for (home, field, value) in values {
+                let (address, offset) = home.place(&mut at, field);
+                at.store(Flags::NOTRAP, value, address, offset);
+            }
+        }
+        for &index in plans.keys() {
+            homes[&index].move_in(ir, self.names[index].root, &self.names[index].touches);
+        }
+    }
+}

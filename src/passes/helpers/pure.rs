@@ -1,0 +1,204 @@
+//! Dead code elimination, value numbering and loop-invariant code motion, for the calls of pure helpers.
+//!
+//! A helper may fail on arguments that the program never gives it, so no call is made ahead on a guess. One that its loop is
+//! sure to make first goes in front of the loop. Any other stays where it is, is made once, and has its results remembered.
+
+use super::calls_with;
+use crate::analysis::invariance::{HOIST_LIMIT, is_invariant, is_made_outside};
+use crate::analysis::observed::Effect;
+use crate::host::{Flags, Inspect, Map};
+use crate::ir::{Edge, Ir};
+use crate::machine::Bank;
+use crate::rule::Rule;
+use crate::transform::{hoist, remove_dead_code};
+use crate::unit::Unit;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, ExternalName, Inst, InstructionData, Opcode, Type, Value, types};
+
+/// Remembering costs each entry a store and a jump out of line, which a second iteration repays.
+const FEWEST_TRIPS: f64 = 2.0;
+/// Each costs a few bytes of the frame.
+const MOST_REMEMBERED: usize = 32;
+/// Room in a slot for any one result.
+const CELL: u32 = 16;
+
+pub(super) fn run(unit: &mut Unit<'_>) {
+    if pure_calls(&unit.ir).is_empty() {
+        return;
+    }
+    remove_unused(unit);
+    hoist_sure_calls(unit);
+    merge(unit);
+    remember_results(unit);
+}
+
+fn pure_calls(ir: &Ir<'_>) -> Vec<Inst> {
+    calls_with(ir, |effects| effects.is_pure)
+}
+
+fn remove_unused(unit: &mut Unit<'_>) {
+    for call in pure_calls(&unit.ir).into_iter().rev() {
+        if unit.ir.results(call).iter().all(|&result| unit.ir.use_count(result) == 0) && unit.journal.permits() {
+            let block = unit.ir.block_of(call);
+            unit.ir.erase_call(call);
+            unit.ir.remove_dead_code();
+            unit.journal.did(Rule::UnusedCall, format_args!("a pure call in {block} is unused"));
+        }
+    }
+    remove_dead_code(unit);
+}
+
+fn merge(unit: &mut Unit<'_>) {
+    if pure_calls(&unit.ir).len() < 2 {
+        return;
+    }
+    // For each value, the first that is the same expression, where that is another.
+    let mut numbers = Map::<Value, Value>::default();
+    let mut operations = Map::<(InstructionData, Type), Value>::default();
+    let mut calls = Map::<(ExternalName, Vec<Value>), Inst>::default();
+    let mut blocks = unit.ir.blocks().to_vec();
+    blocks.sort_by_key(|&block| unit.ir.dominators().preorder(block));
+    for inst in blocks.into_iter().flat_map(|block| unit.ir.insts(block)).collect::<Vec<_>>() {
+        let (ir, number) = (&mut unit.ir, |value: Value| numbers.get(&value).copied().unwrap_or(value));
+        if let Some(result) = ir.only_result(inst).filter(|_| ir.is_pure(inst)) {
+            let mut data = *ir.data(inst);
+            data.arguments_mut(&mut Default::default()).iter_mut().for_each(|arg| *arg = number(*arg));
+            numbers.insert(result, *operations.entry((data, ir.ty(result))).or_insert(result));
+        } else if ir.effects_of(inst).is_pure {
+            let name = ir.dfg.ext_funcs[ir.callee(inst).expect("it is a direct call")].name.clone();
+            let first = calls.entry((name, ir.args(inst).map(number).collect())).or_insert(inst);
+            let signature_of = |call| ir.dfg.call_signature(call).map(|signature| &ir.dfg.signatures[signature]);
+            let block = ir.block_of(inst);
+            if *first == inst
+                || !ir.dominators().dominates(ir.block_of(*first), block)
+                || signature_of(*first) != signature_of(inst)
+            {
+                *first = inst;
+            } else if unit.journal.permits() {
+                for index in 0..ir.results(inst).len() {
+                    ir.replace_uses(ir.results(inst)[index], ir.results(*first)[index]);
+                }
+                ir.erase_call(inst);
+                unit.journal.did(Rule::RepeatedCall, format_args!("a pure call in {block} repeats an earlier one"));
+            }
+        }
+    }
+    remove_dead_code(unit);
+}
+
+/// The one edge by which a loop is entered, if a call can be put on it.
+fn entry_of(ir: &Ir<'_>, header: Block) -> Option<Edge> {
+    let mut entries = ir.incoming(header).iter().filter(|&&edge| !ir.loops().contains(header, ir[edge].from));
+    let (Some(&entry), None) = (entries.next(), entries.next()) else { return None };
+    (ir.loops().is_natural(header) && !ir.is_pinned(ir[entry].from)).then_some(entry)
+}
+
+/// The pure calls that a loop makes before anything can stop it. One with a stack map belongs where that is true.
+fn first_calls(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
+    let (mut calls, mut block) = (Vec::new(), header);
+    loop {
+        for inst in ir.insts(block) {
+            match Effect::of(ir, inst) {
+                Effect::None if ir.opcode(inst).is_call() => calls.push(inst),
+                Effect::None => {}
+                Effect::Access(_, access) if access.flags.notrap() => {}
+                _ => return calls,
+            }
+        }
+        match ir.successors(block).next() {
+            Some(next) if ir.outgoing(block).len() == 1 && ir.incoming(next).len() == 1 => block = next,
+            _ => return calls,
+        }
+    }
+}
+
+fn has_invariant_args(ir: &Ir<'_>, header: Block, call: Inst) -> bool {
+    ir.args(call).all(|arg| is_invariant(ir, header, arg))
+}
+
+fn hoist_sure_calls(unit: &mut Unit<'_>) {
+    // Splitting an edge drops the analyses, so all are split first.
+    let (ir, mut entries) = (&unit.ir, Vec::new());
+    for &header in &ir.loops().headers {
+        if let Some(entry) = entry_of(ir, header).filter(|&entry| ir.opcode(ir[entry].branch) != Opcode::Jump)
+            && first_calls(ir, header).into_iter().any(|call| has_invariant_args(ir, header, call))
+        {
+            entries.push(entry);
+        }
+    }
+    for entry in entries {
+        if !unit.journal.has_stopped() {
+            unit.ir.split_edge(entry);
+        }
+    }
+    let budget = unit.ir.budget();
+    for header in unit.ir.loops().headers.clone().into_iter().rev() {
+        let Some(jump) = entry_of(&unit.ir, header).map(|entry| unit.ir[entry].branch) else { continue };
+        if unit.ir.opcode(jump) != Opcode::Jump || !unit.ir.is_within(budget) {
+            continue;
+        }
+        for call in first_calls(&unit.ir, header) {
+            if has_invariant_args(&unit.ir, header, call) && unit.journal.permits() {
+                hoist(&mut unit.ir, header, call, jump);
+                unit.journal.did(Rule::HoistCall, format_args!("a pure call leaves the loop at {header}"));
+            }
+        }
+    }
+}
+
+fn remember_results(unit: &mut Unit<'_>) {
+    let (ir, loops, mut plans, mut fixed) = (&unit.ir, unit.ir.loops(), Vec::new(), EntitySet::new());
+    for call in pure_calls(ir) {
+        let block = ir.block_of(call);
+        let floats = |inst| ir.floats_freely(inst) || fixed.contains(inst);
+        let is_left = |&header: &Block| {
+            loops.is_natural(header) && ir.args(call).all(|arg| is_made_outside(ir, header, arg, floats) == Some(true))
+        };
+        let Some(header) = loops.nest(block).take(HOIST_LIMIT).take_while(is_left).last() else { continue };
+        fixed.insert(call);
+        let before = ir.dominators().idom(header).expect("the entry block heads no loop");
+        let is_repeated = ir.count(block).is_none() || ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before);
+        let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
+        if is_repeated && has_registers && !ir.heat().is_cold(block) && !ir.is_pinned(block) {
+            plans.push((call, header, ir.terminator(before), ir.heat().block(block)));
+        }
+    }
+    let Some(pointer) = unit.target.pointer else { return };
+    plans.sort_by(|a, b| b.3.total_cmp(&a.3));
+    plans.truncate(MOST_REMEMBERED);
+    for (call, header, entry, _) in plans {
+        if unit.journal.permits() {
+            remember(&mut unit.ir, pointer, call, entry);
+            unit.journal.did(Rule::RememberCall, format_args!("the loop at {header} makes a pure call only once"));
+        }
+    }
+}
+
+/// A slot holds whether the call has been made since `entry`, and then its results. `slots` makes values of those.
+fn remember(ir: &mut Ir<'_>, pointer: Type, call: Inst, entry: Inst) {
+    let (slot, home, results) = (ir.new_slot(), ir.block_of(call), ir.results(call).to_vec());
+    let flag = CELL * results.len() as u32;
+    ir.reserve_in_slot(slot, flag, types::I8);
+    let mut at = ir.before(entry);
+    let (address, no) = (at.slot_address(pointer, slot), at.constant(types::I8, 0));
+    at.store(Flags::TRUSTED, no, address, flag as i32);
+
+    let first = ir.split_block(call);
+    let rest = ir.split_block(ir.layout.next_inst(call).expect("a call ends no block"));
+    ir.set_cold(first);
+    for (offset, &result) in (0..).step_by(CELL as usize).zip(&results) {
+        let ty = ir.ty(result);
+        ir.reserve_in_slot(slot, offset, ty);
+        let remembered = ir.before(ir.first_inst(rest)).load(ty, Flags::TRUSTED, address, offset as i32);
+        ir.replace_uses(result, remembered);
+        ir.after(call).store(Flags::TRUSTED, result, address, offset as i32);
+    }
+    let mut at = ir.after(call);
+    let yes = at.constant(types::I8, 1);
+    at.store(Flags::TRUSTED, yes, address, flag as i32);
+
+    ir.erase(ir.terminator(home));
+    let mut at = ir.at_end(home, call);
+    let is_known = at.load(types::I8, Flags::TRUSTED, address, flag as i32);
+    at.brif(is_known, [(rest, &[]), (first, &[])]);
+}
