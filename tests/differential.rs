@@ -4,7 +4,7 @@ mod support;
 
 use std::ops::Range;
 use support::differential::{Harness, Tally};
-use support::generator::Recipe;
+use support::generator::{Program, Recipe, calling_program, program};
 use support::programs::Checker;
 
 fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {
@@ -15,9 +15,9 @@ fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usiz
     harness.tally
 }
 
-fn check_whole_programs(seeds: impl Iterator<Item = u64>, most_failures: usize) -> Tally {
+fn check_whole_programs(generate: fn(u64) -> Program, seeds: impl Iterator<Item = u64>, most_failures: usize) -> Tally {
     let (checker, mut tally) = (Checker::new(), Tally::default());
-    let failures = seeds.filter_map(|seed| checker.check(seed, &mut tally).err());
+    let failures = seeds.filter_map(|seed| checker.check(generate, seed, &mut tally).err());
     let failures: Vec<String> = failures.take(most_failures).map(|error| format!("{error:#}")).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     tally
@@ -34,9 +34,16 @@ fn seeds(default: u64) -> Range<u64> {
 fn results_are_equal_and_every_rule_fires() {
     // The packages for other versions of Cranelift build it unoptimised, and run fewer.
     let programs = if cfg!(feature = "cli") { 4000 } else { 2000 };
-    let whole_programs = std::thread::spawn(move || check_whole_programs(0..programs / 4, 1));
+    let whole_programs = std::thread::spawn(move || {
+        [program, calling_program].map(|generate| check_whole_programs(generate, 0..programs / 4, 1))
+    });
     let mut tally = check(0..programs, false, 1);
-    whole_programs.join().unwrap().0.into_iter().for_each(|(name, count)| tally.add(&name, count));
+    whole_programs
+        .join()
+        .unwrap()
+        .into_iter()
+        .flat_map(|tally| tally.0)
+        .for_each(|(name, count)| tally.add(&name, count));
     let Tally(counts) = tally;
     assert!(counts["runs of whole programs that returned"] > programs as usize, "{counts:#?}");
     assert!(4 * counts["side exits in the sample that were taken"] > counts["side exits in the sample"], "{counts:#?}");
@@ -89,7 +96,13 @@ fn long_run() {
 #[test]
 #[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
 fn many_whole_programs() {
-    run_long("whole programs", |seeds| check_whole_programs(seeds, 8));
+    run_long("whole programs", |seeds| check_whole_programs(program, seeds, 8));
+}
+
+#[test]
+#[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
+fn many_programs_with_helpers() {
+    run_long("whole programs", |seeds| check_whole_programs(calling_program, seeds, 8));
 }
 
 fn run_long(counted_as: &str, check: fn(&mut dyn Iterator<Item = u64>) -> Tally) {

@@ -52,7 +52,7 @@ pub fn callees() -> Vec<Function> {
     vec![helper::helper(), pause, checked, look_up, set, swap]
 }
 
-fn callee(name: &str, body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value) -> Value) -> Function {
+pub fn callee(name: &str, body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value) -> Value) -> Function {
     let (mut func, mut context) = (new_function(name), FunctionBuilderContext::new());
     let mut b = FunctionBuilder::new(&mut func, &mut context);
     let entry = b.create_block();

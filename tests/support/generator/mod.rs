@@ -11,6 +11,8 @@ mod helper;
 mod idioms;
 mod memory;
 mod programs;
+mod runtime;
+mod runtime_calls;
 mod scalars;
 mod state;
 mod vectors;
@@ -20,14 +22,15 @@ use super::compat::*;
 pub use callees::{callees, data};
 pub use hazards::GUARDED_BRANCH;
 pub use programs::program;
+pub use runtime_calls::calling_program;
 pub use waits::{BUSY, REQUEST};
 
-use clif_fold::UndefLanes;
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
 use clif_fold::cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use clif_fold::cranelift_codegen::ir::types::*;
 use clif_fold::cranelift_codegen::ir::*;
 use clif_fold::cranelift_codegen::isa::CallConv;
+use clif_fold::{Helpers, UndefLanes};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use fastrand::Rng;
 use std::collections::HashMap;
@@ -46,6 +49,18 @@ pub fn has_undefined_lanes(seed: u64) -> bool {
 /// Whether the program of this seed has its callees inlined.
 pub fn inlines_callees(seed: u64) -> bool {
     seed % 4 == 3
+}
+
+/// Several functions, of which the first is the entry.
+pub struct Program {
+    pub functions: Vec<Function>,
+    /// So many of the first get no passes.
+    pub drivers: usize,
+    /// These get none either, but may be inlined.
+    pub callees: Vec<Function>,
+    pub helpers: Helpers,
+    /// Each call of these that the program has, has a stack map.
+    pub needs_stack_maps: &'static [&'static str],
 }
 
 #[derive(Clone, Debug)]

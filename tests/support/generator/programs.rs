@@ -33,14 +33,14 @@ struct Writer<'a, 'g> {
     has_depth: bool,
 }
 
-/// The entry comes first.
-pub fn program(seed: u64) -> Vec<Function> {
+pub fn program(seed: u64) -> Program {
     let mut random = Rng::with_seed(seed);
     let mut signature = Signature::new(if random.u8(..3) == 0 { CallConv::Tail } else { CallConv::SystemV });
     (signature.params, signature.returns) = (vec![AbiParam::new(I64); 6], vec![AbiParam::new(I64); 2]);
     let layout = Layout { scheme: Scheme::invent(&mut random), signature, functions: random.usize(1..3) };
     let owners = [None].into_iter().chain((0..layout.functions).map(Some));
-    owners.map(|own| function(&layout, own, random.u64(..))).collect()
+    let functions = owners.map(|own| function(&layout, own, random.u64(..))).collect();
+    Program { functions, drivers: 0, callees: callees(), helpers: Helpers::new(), needs_stack_maps: &[] }
 }
 
 fn name_of(index: usize) -> String {
