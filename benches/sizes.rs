@@ -3,7 +3,6 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use clif_fold::PassManager;
 use std::time::Instant;
 use support::heap::{self, Counting};
 use support::sizes::{SHAPES, Shape, build, on_small_stack};
@@ -18,7 +17,7 @@ fn measure(shape: Shape, n: usize) -> (f64, f64, Vec<&'static str>) {
         let (mut func, mut limited, mut seconds) = (original.clone(), Vec::new(), 0.0);
         let bytes = heap::peak_of(|| {
             let start = Instant::now();
-            let report = PassManager::new(&*isa).everywhere(true).run(&mut func);
+            let report = support::sizes::manager(&*isa).everywhere(true).run(&mut func);
             seconds = start.elapsed().as_secs_f64();
             limited.extend(report.passes().iter().filter(|pass| pass.reached_limit).map(|pass| pass.name));
         });

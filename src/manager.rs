@@ -2,6 +2,7 @@
 
 use crate::driver::{Closure, INLINE, Record, Run};
 use crate::hints::Base;
+use crate::host::Set;
 use crate::ir::Tables;
 use crate::journal::Journal;
 use crate::machine::Target;
@@ -275,7 +276,7 @@ impl PassManager {
     fn run_all(&mut self, func: &mut Function, hints: &Hints, inlining: Option<Inlining<'_>>) -> Report {
         self.options.cold_calls_are_free = self.selected.contains(Pass::ColdCalls);
         let helpers_error = self.options.helpers.check(func, &self.options.symbols).err().map(HelpersError);
-        helpers_error.iter().for_each(|error| log::error!("{error}"));
+        helpers_error.iter().for_each(|error| log::warn!("{error}"));
         let mut journal = Journal::new(self.explain, self.rewrite_limit);
         let names = |last: bool| {
             let passes = Pass::ALL.iter().filter(move |&&pass| (pass == Pass::Sweep) == last);
@@ -312,23 +313,14 @@ impl PassManager {
             );
         }
         let Journal { by_rule, remarks, steps, last_step, .. } = journal;
+        // A pass that runs again gives the same reasons again.
+        let (mut remarks, mut reasons) = (remarks.unwrap_or_default(), Set::default());
+        remarks.retain(|remark| remark.applied || reasons.insert((remark.pass, remark.text.clone())));
         if func.dfg.num_insts() > LARGEST_KEPT {
             self.tables = Tables::default();
             self.scratch.release();
         }
-        Report {
-            passes,
-            by_rule,
-            remarks: remarks.unwrap_or_default(),
-            fault,
-            work,
-            steps,
-            last_step,
-            profile,
-            counts,
-            calls,
-            helpers_error,
-        }
+        Report { passes, by_rule, remarks, fault, work, steps, last_step, profile, counts, calls, helpers_error }
     }
 }
 

@@ -74,7 +74,7 @@ pub(crate) const FOLDS: &[Row] = {
         row(Slots, Fired(INLINED), |unit, _| passes::slots::run(unit)),
         row(Constants, Fired(INLINED), passes::constants::run),
         // An object that was in a slot, in another object or behind a test of its tag comes to light one level at a time.
-        row(Helpers, After(&[Slots, Constants, Memory]), |unit, _| passes::helpers::remove_calls(unit)),
+        row(Helpers, Always, |unit, _| passes::helpers::remove_calls(unit)),
         row(Slots, After(&[Helpers]), |unit, _| passes::slots::run(unit)),
         row(Constants, After(&[Helpers]), passes::constants::run),
         row(Helpers, After(&[Slots, Constants]), |unit, _| passes::helpers::remove_calls(unit)),

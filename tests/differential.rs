@@ -4,7 +4,9 @@ mod support;
 
 use std::ops::Range;
 use support::differential::{Harness, Tally};
-use support::generator::{Program, Recipe, calling_program, program};
+use support::generator::programs::program;
+use support::generator::runtime_calls::calling_program;
+use support::generator::{Program, Recipe};
 use support::programs::Checker;
 
 fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {

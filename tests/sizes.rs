@@ -4,14 +4,14 @@ mod support;
 
 use clif_fold::cranelift_codegen::verify_function;
 use clif_fold::{Pass, PassManager};
-use support::sizes::{SHAPES, build, on_small_stack};
+use support::sizes::{SHAPES, build, manager, on_small_stack};
 
 #[test]
 fn large_functions_fit_a_small_stack() {
     let isa = support::isa("", support::AVX2);
     for shape @ (name, n, _) in SHAPES {
         let mut func = build(shape, n.min(100_000) / 8);
-        on_small_stack(|| PassManager::new(&*isa).everywhere(true).run(&mut func));
+        on_small_stack(|| manager(&*isa).everywhere(true).run(&mut func));
         assert_eq!(verify_function(&func, &*isa), Ok(()), "{name}");
     }
 }
@@ -21,7 +21,7 @@ fn eight_times_the_function_is_at_most_sixteen_times_the_work() {
     let isa = support::isa("", support::AVX2);
     for shape @ (name, n, _) in SHAPES {
         for everywhere in [true, false] {
-            let mut passes = PassManager::new(&*isa).everywhere(everywhere);
+            let mut passes = manager(&*isa).everywhere(everywhere);
             let [small, large] = [64, 8].map(|part| passes.run(&mut build(shape, n.min(100_000) / part)));
             let factor = if large.passes().iter().any(|pass| pass.reached_limit) { 32 } else { 16 };
             // A work limit is in proportion to the function, but the small one may be far from its own.
@@ -38,7 +38,7 @@ fn no_shape_grows_more_than_threefold() {
         for n in [100, 300, 1000] {
             let mut func = build(shape, n);
             let before = func.to_string().len();
-            PassManager::new(&*isa).everywhere(true).run(&mut func);
+            manager(&*isa).everywhere(true).run(&mut func);
             let after = func.to_string().len();
             assert!(after <= 3 * before, "{name}, at {n}: {before} bytes of text became {after}");
         }

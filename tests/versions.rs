@@ -2,7 +2,7 @@
 
 mod support;
 
-use clif_fold::PassManager;
+use clif_fold::{Helpers, PassManager};
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::*;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -115,4 +115,16 @@ fn a_function_has_one_key_on_every_version() {
         profiler.profile().to_string(),
         "clif-fold profile 1\nfunction f994bdeb44dc0461 81af155173f23d65 7 f\nend\n"
     );
+}
+
+#[test]
+fn a_helpers_file_is_read_as_far_as_there_is_a_parser() {
+    let effects: Helpers = "; helper: %hash pure".parse().unwrap();
+    assert_eq!(Vec::from_iter(effects.unmatched()), ["hash"]);
+    let whole = include_str!("helpers/runtime.clif").parse::<Helpers>();
+    if cfg!(has_reader) {
+        assert_eq!(PassManager::new(&*support::isa("", support::AVX2)).use_helpers(whole.unwrap()), Ok(()));
+    } else {
+        assert!(whole.unwrap_err().to_string().starts_with("line 9: this Cranelift has no parser"));
+    }
 }

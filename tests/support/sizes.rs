@@ -1,11 +1,13 @@
 //! Functions whose shape would make a careless pass quadratic or recursive. Each grows linearly with `n`.
 
+use clif_fold::PassManager;
 use clif_fold::cranelift_codegen::ir::Function;
+use clif_fold::cranelift_codegen::isa::TargetIsa;
 
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 29] = [
+pub const SHAPES: [Shape; 34] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -35,12 +37,36 @@ pub const SHAPES: [Shape; 29] = [
     ("checks and back edges", 20_000, checks_and_back_edges),
     ("exits that share values", 20_000, shared_exit),
     ("copies from field to field", 100_000, copy_chain),
+    ("helper calls in one block", 40_000, helper_calls),
+    ("pure calls in a loop nest", 10_000, pure_calls_in_nest),
+    ("objects that escape now and then", 10_000, escaping_objects),
+    ("objects that outlive many blocks", 10_000, long_lived_objects),
+    ("one web of objects", 10_000, object_web),
 ];
+
+/// All the passes, with what the shapes' callees are.
+pub fn manager(isa: &dyn TargetIsa) -> PassManager {
+    const HELPERS: &str = "; helper: %hash pure\n; helper: %new allocates private
+        function %get(i64) -> i64 {
+            fn0 = %get(i64) -> i64
+        block0(v0: i64):
+            brif v0, block1, block2(v0)
+        block1:
+            v1 = call fn0(v0)
+            jump block2(v1)
+        block2(v2: i64):
+            return v2
+        }";
+    let mut passes = PassManager::new(isa);
+    passes.use_helpers(HELPERS.parse().unwrap()).unwrap();
+    passes
+}
 
 /// `v0` is a pointer, `v1` an `i64`, `v2` an `f64`, `v3` an `i32` and `v4` an `i8x16`. Bodies number from `v10`.
 pub fn build(shape: Shape, n: usize) -> Function {
     let header = format!(
-        "function %f(i64, i64, f64, i32, i8x16) -> i64 system_v {{\nss0 = explicit_slot {}\nsig0 = ()\nfn0 = %poll sig0\n",
+        "function %f(i64, i64, f64, i32, i8x16) -> i64 system_v {{\nss0 = explicit_slot {}\nsig0 = ()\nfn0 = %poll sig0
+        fn1 = %hash(i64) -> i64\nfn2 = %new(i64) -> i64\nfn3 = %get(i64) -> i64\n",
         8 * n
     );
     super::parse(&format!("{header}block0(v0: i64, v1: i64, v2: f64, v3: i32, v4: i8x16):\n{}}}", shape.2(n))).remove(0)
@@ -410,6 +436,61 @@ fn copy_chain(n: usize) -> String {
         each(1..n, copy),
         "store v6, v0\n".repeat(n)
     )
+}
+
+fn helper_calls(n: usize) -> String {
+    let step = |i: usize| {
+        let [last, a, b, c] = [0, 1, 2, 3].map(|step| 10 + 3 * i + step);
+        format!("v{a} = call fn1(v{last})\nv{b} = call fn3(v{a})\nv{c} = call fn1(v{b})\n")
+    };
+    format!("v10 = iadd v0, v1\n{}return v{}\n", each(0..n, step), 10 + 3 * n)
+}
+
+fn pure_calls_in_nest(n: usize) -> String {
+    let enter = |i: usize| format!("jump block{0}\nblock{0}:\nv{1} = call fn1(v1)\nstore v{1}, v0\n", 1 + i, 10 + i);
+    let leave = |i: usize| format!("brif v3, block{}, block{1}\nblock{1}:\n", n - i, n + 1 + i);
+    format!("{}{}return v1\n", each(0..n, enter), each(0..n, leave))
+}
+
+fn escaping_objects(n: usize) -> String {
+    let object = |i: usize| {
+        let (object, field, block) = (10 + 2 * i, 11 + 2 * i, 1 + 2 * i);
+        format!(
+            "v{object} = call fn2(v0)\nstore v1, v{object}+8\nbrif v3, block{block}, block{0}
+            block{block} cold:\nstore v{object}, v0\njump block{0}
+            block{0}:\nv{field} = load.i64 v{object}+8\nstore v{field}, v0+8\n",
+            block + 1
+        )
+    };
+    format!("{}return v1\n", each(0..n, object))
+}
+
+fn long_lived_objects(n: usize) -> String {
+    let allocate = |i: usize| format!("v{0} = call fn2(v0)\nstore v1, v{0}\n", 10 + i);
+    let read = |i: usize| {
+        let (block, field) = (1 + 2 * i, 10 + n + i);
+        format!(
+            "brif v3, block{block}, block{0}\nblock{block}:\ncall fn0()\njump block{0}
+            block{0}:\nv{field} = load.i64 v{1}\nstore v{field}, v0\n",
+            block + 1,
+            10 + i
+        )
+    };
+    format!("{}{}return v1\n", each(0..n, allocate), each(0..n, read))
+}
+
+fn object_web(n: usize) -> String {
+    let replace = |i: usize| {
+        let (old, block) = (10 + 2 * i, 1 + 2 * i);
+        format!(
+            "brif v3, block{block}, block{0}(v{old})\nblock{block}:\nv{1} = call fn2(v0)\nstore v1, v{1}\njump block{0}(v{1})
+            block{0}(v{2}: i64):\n",
+            block + 1,
+            old + 1,
+            old + 2
+        )
+    };
+    format!("v10 = call fn2(v0)\nstore v0, v10\n{}v9 = load.i64 v{}\nreturn v9\n", each(0..n, replace), 10 + 2 * n)
 }
 
 /// Compilers are often run on threads with a stack this small.

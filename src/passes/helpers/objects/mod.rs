@@ -25,13 +25,14 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     if allocations(unit).is_empty() {
         return;
     }
-    // The branches must fold first, which takes until the next turn.
-    if tags::fold_tests(unit, &allocations(unit)) {
-        remove_dead_code(unit);
-        return;
-    }
+    let has_folded = tags::fold_tests(unit, &allocations(unit));
+    remove_dead_code(unit);
     webs::remove(unit, &allocations(unit));
     remove_dead_code(unit);
+    // What looks like an exit may be a branch that is about to fold.
+    if has_folded {
+        return;
+    }
     for _ in 0..ROUNDS {
         if !exits::sink(unit, &allocations(unit)) {
             break;
