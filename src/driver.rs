@@ -11,7 +11,7 @@ use crate::rule::Rule;
 use crate::safeguards::{Broken, Reliances, frame, lowering};
 use crate::schedule::{FINISH, FOLDS, INLINED, Row, When};
 use crate::transform::remove_dead_code;
-use crate::unit::{Inlining, Options, Unit};
+use crate::unit::{Inlining, Options, RuledOut, Unit};
 use crate::{BlockCounts, CallSite, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
@@ -108,10 +108,10 @@ impl Run<'_> {
         if self.record.profile == Some(ProfileMatch::NeverRan) || !self.is_worthwhile(func, journal, &rows) {
             return Ok(());
         }
-        let (input, mut keeps_tail_calls) = (func.clone(), false);
+        let (input, mut ruled_out) = (func.clone(), RuledOut::default());
         loop {
             let (journal_before, passes_before) = (journal.clone(), self.record.passes.clone());
-            let broken = match self.attempt(func, &input, journal, &rows, keeps_tail_calls) {
+            let broken = match self.attempt(func, &input, journal, &rows, ruled_out) {
                 Ok(()) => return Ok(()),
                 Err(Stop::Fault(fault)) => return Err(fault),
                 Err(Stop::Broken(broken)) => Some(broken),
@@ -125,7 +125,7 @@ impl Run<'_> {
             let Some(broken) = broken else {
                 journal
                     .declined(format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"));
-                keeps_tail_calls = true;
+                ruled_out.tail_loop = true;
                 continue;
             };
             match &mut self.inlining {
@@ -138,14 +138,15 @@ impl Run<'_> {
                     self.inlining = None;
                     rows.retain(|row| row.pass.is_some());
                 }
+                _ if has_fast_paths => {
+                    journal.start(Pass::Helpers.name());
+                    journal.declined(format_args!("no fast path is inlined: {}", broken.reason()));
+                    ruled_out.fast_paths = true;
+                }
                 // A constant has probably reached the guard through memory.
                 _ if broken == Broken::SpectreGuard && rows.iter().any(|row| forwards_stores(row)) => {
                     journal.declined(format_args!("all memory stays as it is: {}", broken.reason()));
                     rows.retain(|row| !forwards_stores(row));
-                }
-                _ if has_fast_paths => {
-                    journal.declined(format_args!("the calls of helpers stay: {}", broken.reason()));
-                    rows.retain(|row| row.pass != Some(Pass::Helpers));
                 }
                 _ => {
                     journal.declined(format_args!("the function is left alone: {}", broken.reason()));
@@ -255,7 +256,7 @@ impl Run<'_> {
         input: &Function,
         journal: &mut Journal,
         rows: &[&Row],
-        keeps_tail_calls: bool,
+        ruled_out: RuledOut,
     ) -> Result<(), Stop> {
         let rewrites_before = self.record.rewrites();
         let usual_targets = self.usual_targets(func);
@@ -263,7 +264,7 @@ impl Run<'_> {
         let mut unit = Unit::new(ir, self.target, self.options, self.hints, journal);
         unit.inlining = self.inlining;
         unit.usual_targets = usual_targets;
-        unit.keeps_tail_calls = keeps_tail_calls;
+        unit.ruled_out = ruled_out;
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
@@ -271,7 +272,7 @@ impl Run<'_> {
             unit.journal.count_cleanup(Rule::UnreachableBlock, unreachable);
             let mut reliances = Reliances::record(input, &mut unit, &mut self.scratch.forwarder);
             outcome = self.on_unit(&mut unit, &mut reliances, rows).map_err(Stop::Fault);
-            if outcome.is_ok() && !keeps_tail_calls && passes::calls::hoists_too_much(&unit) {
+            if outcome.is_ok() && !ruled_out.tail_loop && passes::calls::hoists_too_much(&unit) {
                 outcome = Err(Stop::SlowTailLoop);
             }
             if outcome.is_ok() && self.record.rewrites() + unit.journal.cleanups > rewrites_before {

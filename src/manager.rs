@@ -236,8 +236,8 @@ impl PassManager {
     }
 
     #[cfg(feature = "module")]
-    pub(crate) fn has_helpers(&self) -> bool {
-        !self.options.helpers.is_empty()
+    pub(crate) fn helpers(&self) -> &Helpers {
+        &self.options.helpers
     }
 
     /// Rewrites `func`, which must be verified CLIF.

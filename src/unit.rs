@@ -14,6 +14,9 @@ use crate::{Helpers, Hints, Profile};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, UserFuncName};
 
+/// Nearly all of them leave the frame again, once their fields are values.
+const OBJECT_BYTES: u32 = 16 << 10;
+
 #[derive(Default)]
 pub(crate) struct Options {
     pub relaxed_nans: bool,
@@ -44,6 +47,13 @@ pub(crate) struct Inlining<'a> {
     pub frame_bytes: u64,
 }
 
+/// What an earlier attempt on the function has shown to be too slow or unsafe.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RuledOut {
+    pub tail_loop: bool,
+    pub fast_paths: bool,
+}
+
 /// What inlining may still add to the function.
 #[derive(Clone, Copy)]
 pub(crate) struct Room {
@@ -72,14 +82,13 @@ pub(crate) struct Unit<'a> {
     pub inlining_room: Option<Room>,
     /// How many more instructions fast paths may add. `None` until one has been inlined.
     pub fast_path_room: Option<usize>,
-    /// How many bytes of slots have been made for objects.
-    object_bytes: u32,
+    /// How many more bytes of slots may be made for objects.
+    pub object_room: u32,
     /// The direct calls that inlining has looked at, by their originals.
     pub judged_calls: EntitySet<Inst>,
     /// What a profile says of the input's indirect calls.
     pub usual_targets: Vec<UsualTarget>,
-    /// Set when a loop has been tried in their place, and would be slower.
-    pub keeps_tail_calls: bool,
+    pub ruled_out: RuledOut,
     pub journal: &'a mut Journal,
 }
 
@@ -104,10 +113,10 @@ impl<'a> Unit<'a> {
             inlining: None,
             inlining_room: None,
             fast_path_room: None,
-            object_bytes: 0,
+            object_room: OBJECT_BYTES,
             judged_calls: EntitySet::new(),
             usual_targets: Vec::new(),
-            keeps_tail_calls: false,
+            ruled_out: RuledOut::default(),
             journal,
         }
     }
@@ -115,13 +124,6 @@ impl<'a> Unit<'a> {
     /// Must follow whatever declares a new callee, or nothing is known of that.
     pub fn describe_callees(&mut self) {
         self.ir.describe_callees(|func, callee| self.options.effects_of(func, callee));
-    }
-
-    /// If so, it counts the slot. Nearly all of them leave the frame again, once their fields are values.
-    pub fn has_room_for_object(&mut self, bytes: u32) -> bool {
-        const MOST_BYTES: u32 = 16 << 10;
-        self.object_bytes = self.object_bytes.saturating_add(bytes);
-        self.object_bytes <= MOST_BYTES
     }
 
     /// Whether a call of that name could be inlined.

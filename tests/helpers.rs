@@ -50,6 +50,7 @@ fn a_mistake_names_its_line() {
     let cases = [
         ("\n; helper: %get puer".to_owned(), "`puer` is not"),
         ("\n; helper: get pure".to_owned(), "write `; helper: %name"),
+        ("; helper: %get cold\n; Helper %get pure".to_owned(), "write `; helper: %name"),
         ("\n; helper: %get".to_owned(), "write `; helper: %name"),
         ("\n; helper: %get frees".to_owned(), "`frees` needs"),
         ("\n; helper: %get frees 2".to_owned(), "a pointer for argument 2"),
@@ -61,6 +62,11 @@ fn a_mistake_names_its_line() {
         (
             function("(i64, i64) -> i64", "block0(v0: i64, v1: i64):\nv2 = get_return_address.i64\nreturn v2"),
             "fast path",
+        ),
+        (
+            "\nfunction %other() {\nfn0 = %get(i64, i64) -> i64 tail\nblock0:\nv0 = func_addr.i64 fn0\nreturn\n}"
+                .to_owned(),
+            "and not as (i64, i64) -> i64 tail",
         ),
         ("\nfunction %get(".to_owned(), "expected"),
         ("\nfunction %get() { block4000000000: return }".to_owned(), "too large"),

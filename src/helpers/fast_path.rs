@@ -1,11 +1,11 @@
 //! A function that may stand in for any call of a helper.
 
-use super::matching::has_same_types;
+use super::matching::{Expected, has_same_types};
 use crate::bodies::{Body, can_be_kept};
 use crate::file_error::{FileError, Place};
-use crate::host::version;
+use crate::host::{Inspect, version};
 use crate::symbols::{Symbols, plain_name};
-use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::ir::{Function, InstructionData, LibCall};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
 use std::sync::OnceLock;
@@ -25,19 +25,29 @@ impl FastPath {
         if !can_be_kept(&this.written) || Symbols::default().has_second_return(&this.written) {
             return Err(this.cannot_be_inlined());
         }
-        let own = &this.written.signature;
-        if this.signatures().any(|(named, signature)| named == symbol && !has_same_types(signature, own)) {
+        if symbol.parse::<LibCall>().is_ok() {
+            return Err(this.place.error(format!("%{symbol} is Cranelift's own library call, and takes no fast path")));
+        }
+        let is_other = |expected: &Expected| !has_same_types(&expected.signature, &this.written.signature);
+        if this.signatures().iter().any(|(named, expected)| *named == symbol && is_other(expected)) {
             return Err(this.place.error(format!("the fast path of %{symbol} calls it with another signature")));
         }
         Ok(this)
     }
 
-    /// Its own, and those of the functions that it names.
-    pub(super) fn signatures(&self) -> impl Iterator<Item = (&str, &Signature)> {
-        let dfg = &self.written.dfg;
-        let callees = dfg.ext_funcs.values();
-        let named = callees.filter_map(|callee| Some((plain_name(&callee.name)?, &dfg.signatures[callee.signature])));
-        [(self.symbol.as_str(), &self.written.signature)].into_iter().chain(named)
+    /// What it takes its helper for, and the other functions that it names.
+    pub(super) fn signatures(&self) -> Vec<(&str, Expected)> {
+        let func = &self.written;
+        let mut all = vec![(self.symbol.as_str(), Expected { signature: func.signature.clone(), is_exact: false })];
+        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+            if let Some(callee) = func.callee(inst).map(|callee| &func.dfg.ext_funcs[callee])
+                && let Some(named) = plain_name(&callee.name)
+            {
+                let is_exact = named != self.symbol || !matches!(func.data(inst), InstructionData::Call { .. });
+                all.push((named, Expected { signature: func.dfg.signatures[callee.signature].clone(), is_exact }));
+            }
+        }
+        all
     }
 
     /// Must come before [`Self::body`].

@@ -8,7 +8,29 @@ use crate::symbols::Symbols;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, ExternalName, FuncRef, Function, Signature};
 use std::sync::atomic::Ordering;
 
+/// The signature that a fast path has for a symbol.
+#[derive(Clone, PartialEq)]
+pub(super) struct Expected {
+    pub signature: Signature,
+    /// Only a plain call of the fast path's own helper is made as the front end declared it. Then the types are enough.
+    pub is_exact: bool,
+}
+
 impl Helpers {
+    fn find(&self, func: &Function, name: &ExternalName, symbols: &Symbols) -> Option<(&String, &Helper)> {
+        match name {
+            _ if self.is_empty() => None,
+            ExternalName::LibCall(call) => self.0.get_key_value(&call.to_string()),
+            _ => self.0.get_key_value(symbols.of(func, name)?),
+        }
+    }
+
+    /// Says if a function that a module has declared does not fit its description.
+    #[cfg(feature = "module")]
+    pub(crate) fn check_declaration(&self, symbol: &str, signature: &Signature) -> Result<(), FileError> {
+        self.0.get(symbol).map_or(Ok(()), |helper| helper.check(symbol, signature))
+    }
+
     /// Notes which helpers the function imports, and says if one does not fit its description.
     pub(crate) fn check(&self, func: &Function, symbols: &Symbols) -> Result<(), FileError> {
         let mut verdict = Ok(());
@@ -16,7 +38,7 @@ impl Helpers {
             return verdict;
         }
         for callee in func.dfg.ext_funcs.values() {
-            if let Some((symbol, helper)) = symbols.of(func, &callee.name).and_then(|it| self.0.get_key_value(it)) {
+            if let Some((symbol, helper)) = self.find(func, &callee.name, symbols) {
                 helper.is_matched.store(true, Ordering::Relaxed);
                 verdict = verdict.and(helper.check(symbol, &func.dfg.signatures[callee.signature]));
             }
@@ -29,8 +51,8 @@ impl Helpers {
         let (callee, mut effects) = (&func.dfg.ext_funcs[callee], Effects::default());
         if let ExternalName::LibCall(call) = callee.name {
             effects = Effects::of_library_call(call);
-        } else if !self.is_empty()
-            && let Some((symbol, helper)) = symbols.of(func, &callee.name).and_then(|it| self.0.get_key_value(it))
+        }
+        if let Some((symbol, helper)) = self.find(func, &callee.name, symbols)
             && helper.check(symbol, &func.dfg.signatures[callee.signature]).is_ok()
         {
             helper.effects.iter().for_each(|&(effect, _)| effects.add(effect));
@@ -46,8 +68,8 @@ impl Helpers {
 
 impl Helper {
     fn check(&self, symbol: &str, imported: &Signature) -> Result<(), FileError> {
-        for (expected, place) in &self.signatures {
-            if !has_same_types(expected, imported) {
+        for (Expected { signature: expected, is_exact }, place) in &self.signatures {
+            if !has_same_types(expected, imported) || *is_exact && expected != imported {
                 return Err(place.error(format!("%{symbol} is imported as {imported}, and not as {expected}")));
             }
         }
@@ -68,7 +90,6 @@ impl Helper {
     }
 }
 
-/// The calling convention does not count, since the real call is made as the front end declared it.
 pub(super) fn has_same_types(a: &Signature, b: &Signature) -> bool {
     let are_alike = |a: &[AbiParam], b: &[AbiParam]| {
         a.iter().map(|param| param.value_type).eq(b.iter().map(|param| param.value_type))

@@ -8,7 +8,8 @@ pub(crate) use fast_path::FastPath;
 
 use crate::HelperEffect;
 use crate::file_error::{FileError, Place};
-use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::ir::Function;
+use matching::Expected;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -51,7 +52,7 @@ struct Helper {
     effects: Vec<(HelperEffect, Place)>,
     fast_path: Option<Arc<FastPath>>,
     /// What the fast paths take it for, its own among them.
-    signatures: Vec<(Signature, Place)>,
+    signatures: Vec<(Expected, Place)>,
     is_matched: Arc<AtomicBool>,
 }
 
@@ -148,10 +149,10 @@ impl Helpers {
             Some(_) => return Err(place.error(format!("%{symbol} has a fast path already"))),
             None => {}
         }
-        for (named, signature) in fast_path.signatures() {
+        for (named, expected) in fast_path.signatures() {
             let known = &mut self.entry(named).signatures;
-            if known.iter().all(|(earlier, _)| earlier != signature) {
-                known.push((signature.clone(), place.clone()));
+            if known.iter().all(|(earlier, _)| *earlier != expected) {
+                known.push((expected, place.clone()));
             }
         }
         self.entry(symbol).fast_path = Some(Arc::clone(&fast_path));

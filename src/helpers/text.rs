@@ -9,6 +9,7 @@ use std::str::FromStr;
 
 /// A fast path for each of a thousand helpers needs a tenth of this.
 const SIZE_LIMIT: u64 = 16 << 20;
+const USAGE: &str = "write `; helper: %name WORD...`, as in `; helper: %hash pure`";
 
 impl Helpers {
     /// Reads a helpers file.
@@ -43,6 +44,9 @@ impl Helpers {
         for (line, words) in annotations(&text) {
             helpers.annotate(words, &place(file, line))?;
         }
+        if let Some((line, _)) = comments(&text).find(|(_, comment)| is_mistyped_annotation(comment)) {
+            return Err(place(file, line).error(USAGE));
+        }
         let is_code = |line: &str| !line.trim_start().is_empty() && !line.trim_start().starts_with(';');
         if let Some(first) = text.lines().position(is_code) {
             helpers.add_functions(&text, file, first + 1)?;
@@ -57,7 +61,7 @@ impl Helpers {
         let mut words = annotation.split([' ', '\t', ',']).filter(|word| !word.is_empty());
         let symbol = words.next().and_then(|name| name.strip_prefix('%')).filter(|symbol| !symbol.is_empty());
         let (Some(symbol), Some(_)) = (symbol, words.clone().next()) else {
-            return Err(place.error("write `; helper: %name WORD...`, as in `; helper: %hash pure`"));
+            return Err(place.error(USAGE));
         };
         while let Some(word) = words.next() {
             let effect = match word {
@@ -121,11 +125,21 @@ fn place(file: Option<&Path>, line: usize) -> Place {
     Place { file: file.map(Path::to_owned), line: Some(line) }
 }
 
+/// The line of each, and its text.
+fn comments(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..)
+        .zip(text.lines())
+        .filter_map(|(number, line)| Some((number, clif_text::comment_body(line.split_once(';')?.1))))
+}
+
 /// The line of each, and what follows `helper:` up to any further comment.
 fn annotations(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines()).filter_map(|(number, line)| {
-        let (_, comment) = line.split_once(';')?;
-        let words = clif_text::comment_body(comment).strip_prefix("helper:")?;
-        Some((number, words.split(';').next()?.trim()))
-    })
+    comments(text)
+        .filter_map(|(line, comment)| Some((line, comment.strip_prefix("helper:")?.split(';').next()?.trim())))
+}
+
+fn is_mistyped_annotation(comment: &str) -> bool {
+    let Some((start, _)) = comment.split_once('%') else { return false };
+    let word = start.trim_end_matches([' ', '\t', ':']).to_ascii_lowercase();
+    matches!(&*word, "helper" | "helpers") && !comment.starts_with("helper:")
 }

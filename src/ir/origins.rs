@@ -83,7 +83,7 @@ impl Ir<'_> {
         self.origins.checkpoints.insert(branch);
     }
 
-    /// Whether the call is what a partly inlined body or a removed object falls back on, or a copy of that.
+    /// Whether the call is what a partly inlined body, a removed object or a remembered result falls back on, or a copy of that.
     pub fn is_restart(&self, call: Inst) -> bool {
         self.origins.restarts.contains(self.original_inst(call))
     }

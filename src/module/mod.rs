@@ -157,14 +157,16 @@ impl<M: Module> FoldingModule<M> {
         self.passes.use_profile(profile);
     }
 
-    /// Has the passes go by this description of the runtime, in the functions that are defined from now on. Defining one that
-    /// imports a helper with another signature then fails.
+    /// Has the passes go by this description of the runtime, in the functions that are defined from now on. If the module has
+    /// declared a helper with another signature, defining them fails.
     ///
     /// # Errors
     ///
     /// As for [`PassManager::use_helpers`].
     pub fn use_helpers(&mut self, helpers: Helpers) -> Result<(), HelpersError> {
-        self.passes_mut().use_helpers(helpers)
+        self.passes_mut().use_helpers(helpers)?;
+        self.symbols_declared = [0; 2];
+        Ok(())
     }
 
     /// The wrapped module.
@@ -209,6 +211,9 @@ impl<M: Module> FoldingModule<M> {
         // A front end's mistake should be the error that it is without the passes, not a panic in one.
         context.verify_if(self.inner.isa())?;
         self.declare_callees(&context.func);
+        if !self.passes.helpers().is_empty() {
+            self.declare_new_symbols()?;
+        }
         if hints.name.is_none() {
             hints.name.clone_from(&self.inner.declarations().get_function_decl(id).name);
         }
@@ -270,16 +275,13 @@ impl<M: Module> FoldingModule<M> {
 
     /// Returns the body to inline, as [`Self::fold`] does.
     fn instrument(&mut self, func: &mut Function, hints: &Hints, profiler: &Profiler) -> ModuleResult<Option<Kept>> {
-        let unsupported = |cause: String| ModuleError::Compilation(CodegenError::Unsupported(cause));
         // `Module` cannot be asked where its code will run. A JIT's is never position-independent.
         if self.inner.isa().flags().is_pic() || std::any::type_name::<M>().contains("ObjectModule") {
-            return Err(unsupported(
-                "counters in an object file, which would hold addresses of this process".to_owned(),
-            ));
+            return Err(unsupported("counters in an object file, which would hold addresses of this process"));
         }
         let body = self.body_of(func);
         self.last_report = None;
-        self.passes.instrument(func, hints, profiler).map_err(|error| unsupported(error.to_string()))?;
+        self.passes.instrument(func, hints, profiler).map_err(unsupported)?;
         Ok(body)
     }
 
@@ -308,7 +310,7 @@ impl<M: Module> FoldingModule<M> {
         };
         let (body, report) = (self.remember(id, earlier), self.last_report.insert(report));
         if let Some(error) = report.helpers_error() {
-            return Err(ModuleError::Compilation(CodegenError::Unsupported(error.to_string())));
+            return Err(unsupported(error));
         }
         if let Some(fault) = report.fault() {
             let error = VerifierError::from((cranelift_codegen::ir::entities::AnyEntity::Function, fault.to_string()));
@@ -332,31 +334,36 @@ impl<M: Module> FoldingModule<M> {
     }
 
     /// A fast path may name any symbol of the module.
-    fn declare_new_symbols(&mut self) {
+    fn declare_new_symbols(&mut self) -> ModuleResult<()> {
         let (declarations, [functions, data]) = (self.inner.declarations(), &mut self.symbols_declared);
-        for index in std::mem::replace(functions, bypass::count(declarations))..*functions {
-            let id = FuncId::from_u32(index as u32);
-            if let Some(symbol) = &declarations.get_function_decl(id).name {
+        while *functions < bypass::count(declarations) {
+            let id = FuncId::from_u32(*functions as u32);
+            if let FunctionDeclaration { name: Some(symbol), signature, .. } = declarations.get_function_decl(id) {
+                self.passes.helpers().check_declaration(symbol, signature).map_err(unsupported)?;
                 self.passes.declare_function(name_of(id), symbol);
             }
+            *functions += 1;
         }
-        for index in std::mem::replace(data, declarations.get_data_objects().size_hint().0)..*data {
-            if let Some(symbol) = &declarations.get_data_decl(DataId::from_u32(index as u32)).name {
-                self.passes.declare_function(UserExternalName::new(1, index as u32), symbol);
+        while *data < declarations.get_data_objects().size_hint().0 {
+            if let Some(symbol) = &declarations.get_data_decl(DataId::from_u32(*data as u32)).name {
+                self.passes.declare_function(UserExternalName::new(1, *data as u32), symbol);
             }
+            *data += 1;
         }
+        Ok(())
     }
 
     fn declare_callees(&mut self, func: &Function) {
-        if self.passes.has_helpers() {
-            self.declare_new_symbols();
-        }
         for name in func.params.user_named_funcs().values() {
             if let Some(symbol) = declaration_of(self.inner.declarations(), name).and_then(|it| it.name.as_deref()) {
                 self.passes.declare_function(name.clone(), symbol);
             }
         }
     }
+}
+
+fn unsupported(cause: impl ToString) -> ModuleError {
+    ModuleError::Compilation(CodegenError::Unsupported(cause.to_string()))
 }
 
 fn name_of(id: FuncId) -> UserExternalName {

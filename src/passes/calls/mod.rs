@@ -29,7 +29,7 @@ use crate::unit::Unit;
 pub(crate) fn run(unit: &mut Unit<'_>) {
     targets::run(unit);
     targets::test_usual_targets(unit);
-    if !unit.keeps_tail_calls {
+    if !unit.ruled_out.tail_loop {
         tail::run(unit);
     }
 }

@@ -55,6 +55,10 @@ pub(super) fn expand(unit: &mut Unit<'_>) {
         };
         if unit.journal.permits() {
             room = left;
+            // Such a hint does not bind a callee.
+            if !unit.noalias.is_empty() {
+                unit.ir.begin_inlining();
+            }
             replace(&mut unit.ir, call, &pieces, is_fill);
             let rule = if is_fill { Rule::SmallFill } else { Rule::SmallCopy };
             unit.journal.did(rule, format_args!("a call in {block} becomes stores of its {size} bytes"));
@@ -98,7 +102,6 @@ fn cut(size: u32, widest: Type, stored: &[(u32, Type)]) -> Option<Pieces> {
 
 fn replace(ir: &mut Ir<'_>, call: Inst, pieces: &Pieces, is_fill: bool) {
     let (to, from) = (ir.arg(call, 0), ir.arg(call, 1));
-    ir.begin_inlining();
     let (mut at, mut values) = (ir.before(call), SmallVec::<[Value; MOST_PIECES]>::new());
     for &(offset, ty) in pieces {
         let value = if is_fill { filled(&mut at, ty, from) } else { at.load(ty, Flags::NOTRAP, from, offset as i32) };

@@ -27,6 +27,9 @@ struct Prepared<'a> {
 }
 
 pub(super) fn inline(unit: &mut Unit<'_>, is_due: fn(Effects) -> bool) {
+    if unit.ruled_out.fast_paths {
+        return;
+    }
     let mut prepared = Map::<FuncRef, Option<Prepared<'_>>>::default();
     for _ in 0..DEPTH {
         let ir = &unit.ir;
@@ -83,7 +86,7 @@ fn replace(unit: &mut Unit<'_>, call: Inst, Prepared { symbol, body, part, impor
     }
 }
 
-/// `None` if the fast path names a symbol that the caller cannot.
+/// `None` if the fast path names a symbol that the caller cannot, or may call one in the wrong way.
 fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
     let (options, name) = (unit.options, &unit.ir.dfg.ext_funcs[callee].name);
     let fast_path: &FastPath = options.helpers.fast_path(options.symbols.of(&unit.ir, name)?)?;
@@ -94,6 +97,9 @@ fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
             imports.bind(named, callee);
             own.insert(named);
         }
+    }
+    if own.iter().count() < func.dfg.ext_funcs.len() && options.helpers.check(&unit.ir, &options.symbols).is_err() {
+        return None;
     }
     let globals = func.global_values.values().filter_map(|global| match global {
         GlobalValueData::Symbol { name, .. } => Some(name),

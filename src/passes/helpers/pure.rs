@@ -12,13 +12,15 @@ use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::transform::{hoist, remove_dead_code};
 use crate::unit::Unit;
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, ExternalName, Inst, InstructionData, Opcode, Type, Value, types};
 
 /// Remembering costs each entry a store and a jump out of line, which a second iteration repays.
 const FEWEST_TRIPS: f64 = 2.0;
 /// Each costs a few bytes of the frame.
 const MOST_REMEMBERED: usize = 32;
+/// In an inner loop that ran once, four cost 7%, and eight 23%.
+const MOST_IN_SHORT_LOOP: usize = 2;
 /// Room in a slot for any one result.
 const CELL: u32 = 16;
 
@@ -146,8 +148,19 @@ fn hoist_sure_calls(unit: &mut Unit<'_>) {
     }
 }
 
+/// A call whose results the loop at `header` remembers, until `entry` runs again.
+struct Memo {
+    call: Inst,
+    header: Block,
+    entry: Inst,
+    frequency: f64,
+    is_rare: bool,
+}
+
 fn remember_results(unit: &mut Unit<'_>) {
     let (ir, loops, mut plans, mut fixed) = (&unit.ir, unit.ir.loops(), Vec::new(), EntitySet::new());
+    // How many calls each loop remembers, in this run or an earlier one, though it may be short.
+    let mut guessed = SecondaryMap::<Block, usize>::new();
     for call in pure_calls(ir) {
         let block = ir.block_of(call);
         let floats = |inst| ir.floats_freely(inst) || fixed.contains(inst);
@@ -159,16 +172,27 @@ fn remember_results(unit: &mut Unit<'_>) {
         let before = ir.dominators().idom(header).expect("the entry block heads no loop");
         let is_repeated = ir.count(block).is_none() || ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before);
         let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
-        if is_repeated && has_registers && !ir.heat().is_cold(block) && !ir.is_pinned(block) {
-            plans.push((call, header, ir.terminator(before), ir.heat().block(block)));
+        if ir.is_restart(call) {
+            guessed[header] += 1;
+        } else if is_repeated && has_registers && !ir.heat().is_cold(block) && !ir.is_pinned(block) {
+            // An inner loop may well run once for each entry, and would pay for the jump out of line every time.
+            let is_rare = ir.count(block).is_some() || loops.depth(header) == 1;
+            plans.push(Memo { call, header, entry: ir.terminator(before), frequency: ir.heat().block(block), is_rare });
         }
     }
     let Some(pointer) = unit.target.pointer else { return };
-    plans.sort_by(|a, b| b.3.total_cmp(&a.3));
+    plans.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
+    plans.retain(|plan| {
+        guessed[plan.header] += usize::from(!plan.is_rare);
+        plan.is_rare || guessed[plan.header] <= MOST_IN_SHORT_LOOP
+    });
     plans.truncate(MOST_REMEMBERED);
-    for (call, header, entry, _) in plans {
+    for Memo { call, header, entry, is_rare, .. } in plans {
         if unit.journal.permits() {
             remember(&mut unit.ir, pointer, call, entry);
+            if is_rare {
+                unit.ir.set_cold(unit.ir.block_of(call));
+            }
             unit.journal.did(Rule::RememberCall, format_args!("the loop at {header} makes a pure call only once"));
         }
     }
@@ -185,7 +209,7 @@ fn remember(ir: &mut Ir<'_>, pointer: Type, call: Inst, entry: Inst) {
 
     let first = ir.split_block(call);
     let rest = ir.split_block(ir.layout.next_inst(call).expect("a call ends no block"));
-    ir.set_cold(first);
+    ir.set_restart(call);
     for (offset, &result) in (0..).step_by(CELL as usize).zip(&results) {
         let ty = ir.ty(result);
         ir.reserve_in_slot(slot, offset, ty);

@@ -15,7 +15,7 @@
 use super::home::{Extent, Home, Stored, field_of};
 use super::uses::{Name, Touch};
 use crate::analysis::observed::Effect;
-use crate::analysis::work::work_of;
+use crate::analysis::work::{CALL_WORK, work_of};
 use crate::host::{Access, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir, Kind};
 use crate::rule::Rule;
@@ -28,7 +28,9 @@ use cranelift_codegen::ir::{Block, Inst, Opcode};
 const MOST_ESCAPING_SHARE: f64 = 0.75;
 /// A restart does again all that came before its exit. This much may be lost where that is cold, and this much where it is not.
 const MOST_WORK_AT_COLD_EXIT: usize = 256;
-const MOST_WORK_AT_EXIT: usize = 48;
+const MOST_WORK_AT_EXIT: usize = CALL_WORK;
+/// The cost of what must not come before an exit.
+const FORBIDDEN: usize = usize::MAX;
 /// An allocation is no longer a large part of more instructions.
 const LARGEST_COPY: usize = 400;
 const ALLOWANCE_FLOOR: usize = 1000;
@@ -56,11 +58,16 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
         if unit.ir.heat().is_cold(block) || unit.ir.is_restart(call) || unit.ir.is_pinned(block) {
             continue;
         }
-        match Plan::new(&unit.ir, call, has_stack_maps, budget) {
-            Ok(_) => calls.push(call),
+        // One that never escapes has been judged already.
+        let name = Name::new(&unit.ir, unit.ir.result(call));
+        if !name.touches.iter().any(|(_, touch)| matches!(touch, Touch::Escape | Touch::Pass { .. })) {
+            continue;
+        }
+        match Plan::new(&unit.ir, name, has_stack_maps, budget) {
+            Ok(_) => calls.push((call, block)),
             Err(_) if !unit.ir.is_within(budget) => {
-                unit.journal.limit(format_args!("the objects from {block} on are allocated"));
-                break;
+                super::give_up(unit, block);
+                return false;
             }
             Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
         }
@@ -68,14 +75,12 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
     if calls.is_empty() || unit.journal.has_stopped() {
         return false;
     }
-    for &call in calls.iter().rev() {
+    for &(call, _) in calls.iter().rev() {
         unit.ir.split_block(call);
     }
     let plans = choose(unit, &calls, has_stack_maps);
     let (mut copier, mut homes) = (Copier::default(), Vec::new());
     for plan in &plans {
-        let rule = if plan.stored.is_some() { Rule::RebuildObject } else { Rule::RestartForObject };
-        unit.journal.did(rule, format_args!("the object in {} is allocated only where it escapes", plan.blocks[0]));
         homes.push(plan.make_exits(&mut unit.ir, &mut copier));
     }
     copier.repair(&mut unit.ir);
@@ -85,18 +90,21 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
     !plans.is_empty()
 }
 
-/// Plans whose live ranges have no block in common. Each call starts its block.
-fn choose(unit: &mut Unit<'_>, calls: &[Inst], has_stack_maps: bool) -> Vec<Plan> {
+/// Plans whose live ranges have no block in common. Each call now starts a block, and comes with the one that it was in.
+fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)], has_stack_maps: bool) -> Vec<Plan> {
     let mut allowance = Allowance::new(&unit.ir, ALLOWANCE_FLOOR + unit.ir.size() / 2);
     let (mut plans, mut taken) = (Vec::new(), EntitySet::new());
-    for &call in calls {
-        let Ok(plan) = Plan::new(&unit.ir, call, has_stack_maps, allowance.budget) else { continue };
+    for &(call, block) in calls {
+        let name = Name::new(&unit.ir, unit.ir.result(call));
+        let Ok(plan) = Plan::new(&unit.ir, name, has_stack_maps, allowance.budget) else { continue };
         let exit_size = 2 * plan.name.aliases.len() + 3 * plan.name.touches.len();
         if plan.range.iter().all(|&block| !taken.contains(block))
             && allowance.spend(&unit.ir, &Copies::whole(&unit.ir, &plan.blocks, exit_size * plan.exits.len()))
-            && unit.has_room_for_object(plan.extent.size)
+            && super::take_room(unit, block, plan.extent.size)
             && unit.journal.permits()
         {
+            let rule = if plan.stored.is_some() { Rule::RebuildObject } else { Rule::RestartForObject };
+            unit.journal.did(rule, format_args!("the object in {block} is allocated only where it escapes"));
             taken.extend(plan.range.iter().copied());
             plans.push(plan);
         }
@@ -105,10 +113,11 @@ fn choose(unit: &mut Unit<'_>, calls: &[Inst], has_stack_maps: bool) -> Vec<Plan
 }
 
 impl Plan {
-    fn new(ir: &Ir<'_>, call: Inst, has_stack_maps: bool, budget: Budget) -> Result<Self, &'static str> {
+    fn new(ir: &Ir<'_>, mut name: Name, has_stack_maps: bool, budget: Budget) -> Result<Self, &'static str> {
         const USUALLY_ESCAPES: &str = "it escapes on its usual path";
+        const MAY_COLLECT: &str = "too much happens before it escapes, and its allocator may collect";
         const TOO_LARGE: &str = "it is too large, or lives too long";
-        let (mut name, start) = (Name::new(ir, ir.result(call)), ir.block_of(call));
+        let (call, start) = (ir.def(name.root).expect("it is an allocation"), ir.def_block(name.root));
         if name.touches.iter().any(|&(inst, touch)| touch == Touch::Escape && ir.block_of(inst) == start) {
             return Err(USUALLY_ESCAPES);
         }
@@ -133,62 +142,67 @@ impl Plan {
         name.aliases.retain(|&(alias, _)| inside.contains(&ir.def_block(alias)));
         let extent = Extent::of(name.touches.iter().filter_map(|&(_, touch)| field_of(touch))).ok_or(TOO_LARGE)?;
         let stored = extent.follow_stores(ir, &blocks, &name.touches, 0, budget).ok_or(super::READS_HEADER)?;
-        if exits.is_empty() {
-            return Err(TOO_LARGE);
-        }
         let is_rare = exits.iter().all(|&exit| is_rare(ir, exit));
         let mut plan = Self { call, name, range, blocks, exits, extent, stored: None, is_rare };
         let never_collects = ir.effects_of(call).is_private && !ir.has_stack_map(call) || is_freed && !has_stack_maps;
-        if never_collects && plan.can_rebuild(ir, &stored) {
-            plan.stored = Some(stored);
-        } else if !plan.can_restart(ir) {
-            return Err(if never_collects {
-                "it is tested for null, or its paths store to different fields"
-            } else {
-                "too much happens before it escapes, and its allocator may collect"
-            });
+        let obstacle = if never_collects { plan.obstacle_to_rebuilding(ir, &stored) } else { Some(MAY_COLLECT) };
+        match obstacle {
+            None => plan.stored = Some(stored),
+            Some(_) if plan.can_restart(ir) => {}
+            Some(reason) => return Err(reason),
         }
         Ok(plan)
     }
 
-    /// The instructions of its blocks that follow the allocation, and are no touch of the object.
-    fn others<'a>(&'a self, ir: &'a Ir<'_>) -> impl Iterator<Item = Inst> + 'a {
-        let own =
-            self.name.touches.iter().filter(|(_, touch)| matches!(touch, Touch::Free) || field_of(*touch).is_some());
-        let own: Set<Inst> = own.map(|&(inst, _)| inst).collect();
-        from_call(ir, self.call, &self.blocks).skip(1).filter(move |inst| !own.contains(inst))
+    /// For each exit, the most that any way to it costs. The object's own loads and stores are free.
+    fn costs_before_exits(&self, ir: &Ir<'_>, cost_of: impl Fn(Inst) -> usize) -> Vec<usize> {
+        let accesses = self.name.touches.iter().filter(|&&(_, touch)| field_of(touch).is_some());
+        let (own, mut costs) = (Set::from_iter(accesses.map(|&(inst, _)| inst)), Map::<Block, usize>::default());
+        for inst in from_call(ir, self.call, &self.blocks).skip(1).filter(|inst| !own.contains(inst)) {
+            let cost = costs.entry(ir.block_of(inst)).or_default();
+            *cost = cost.saturating_add(cost_of(inst));
+        }
+        for &block in &self.blocks[1..] {
+            let earlier = ir.predecessors(block).filter_map(|from| costs.get(&from).copied()).max().unwrap_or(0);
+            let earlier = if ir.loops().is_header(block) { FORBIDDEN } else { earlier };
+            costs.insert(block, costs[&block].saturating_add(earlier));
+        }
+        self.exits.iter().map(|&exit| costs[&ir[exit].from]).collect()
     }
 
-    fn can_rebuild(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> bool {
-        // An inlined body may be in the middle of changing the allocator's own state.
-        let reads_for_callee = |inst| ir.may_be_inlined(inst) && ir.opcode(inst).can_load();
-        self.exits.iter().map(|&exit| stored[&ir[exit].from]).all(|stored| stored.surely == stored.perhaps)
-            && self.name.touches.iter().all(|&(_, touch)| touch != Touch::NullTest)
-            && !self.others(ir).any(reads_for_callee)
+    fn obstacle_to_rebuilding(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> Option<&'static str> {
+        // A callee, inlined or not, may use the allocator's state or move its arguments.
+        let cost_of = |inst| {
+            let is_call = ir.opcode(inst).is_call() && !matches!(Effect::of(ir, inst), Effect::None);
+            if is_call || ir.may_be_inlined(inst) && ir.opcode(inst).can_load() { FORBIDDEN } else { 0 }
+        };
+        let branches_on_null =
+            |&(inst, touch): &(Inst, Touch)| touch == Touch::NullTest && !self.traps_on_null(ir, inst);
+        if self.costs_before_exits(ir, cost_of).contains(&FORBIDDEN) {
+            Some("a call, an inlined body or a loop comes before it escapes")
+        } else if self.exits.iter().map(|&exit| stored[&ir[exit].from]).any(|stored| stored.surely != stored.perhaps) {
+            Some("the ways to its escape store to different fields")
+        } else if self.name.touches.iter().any(branches_on_null) {
+            Some("it is tested for null, and too much happens before it escapes")
+        } else {
+            None
+        }
+    }
+
+    /// Whether it is a check that can be made after the allocation, wherever that is.
+    fn traps_on_null(&self, ir: &Ir<'_>, test: Inst) -> bool {
+        ir.opcode(test) == Opcode::Trapz && ir.block_of(test) == self.blocks[0]
     }
 
     fn can_restart(&self, ir: &Ir<'_>) -> bool {
-        const HAS_EFFECT: usize = usize::MAX;
-        // The most that is done on any way to the end of each block.
-        let mut work = Map::<Block, usize>::default();
-        for inst in self.others(ir) {
-            let own = work.entry(ir.block_of(inst)).or_default();
-            let can_repeat = match Effect::of(ir, inst) {
-                _ if ir.opcode(inst).is_call() => false,
-                Effect::None | Effect::Trap => true,
-                Effect::Access(_, access) => access.stored.is_none(),
-                Effect::Private | Effect::Anything => false,
-            };
-            *own = own.saturating_add(if can_repeat { work_of(ir, inst) } else { HAS_EFFECT });
-        }
-        for &block in &self.blocks[1..] {
-            let earlier = ir.predecessors(block).filter_map(|from| work.get(&from).copied()).max().unwrap_or(0);
-            let earlier = if ir.loops().is_header(block) { HAS_EFFECT } else { earlier };
-            work.insert(block, work[&block].saturating_add(earlier));
-        }
-        self.exits.iter().all(|&exit| {
-            work[&ir[exit].from] <= if is_rare(ir, exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT }
-        })
+        let cost_of = |inst| match Effect::of(ir, inst) {
+            _ if ir.opcode(inst).is_call() => FORBIDDEN,
+            Effect::None | Effect::Trap => work_of(ir, inst),
+            Effect::Access(_, access) if access.stored.is_none() => work_of(ir, inst),
+            _ => FORBIDDEN,
+        };
+        let most = |exit| if is_rare(ir, exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT };
+        self.costs_before_exits(ir, cost_of).into_iter().zip(&self.exits).all(|(work, &exit)| work <= most(exit))
     }
 
     /// The originals use the object as before, until SSA form has been repaired.
@@ -220,6 +234,9 @@ impl Plan {
         let mut at = ir.before(jump);
         let call = at.copy(self.call, |value| value, |_, to| to);
         let (object, mut left) = (at.ir.result(call), stored.surely);
+        if let Some(&(check, _)) = self.name.touches.iter().find(|&&(_, touch)| touch == Touch::NullTest) {
+            at.copy(check, |_| object, |_, to| to);
+        }
         for &(store, touch) in &self.name.touches {
             let Touch::Store(field) = touch else { continue };
             let bytes = self.extent.bytes(field);

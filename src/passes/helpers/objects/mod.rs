@@ -14,6 +14,7 @@ mod webs;
 use super::calls_with;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
+use cranelift_codegen::ir::Block;
 
 /// Objects whose live ranges share a block take turns.
 const ROUNDS: usize = 3;
@@ -22,7 +23,7 @@ const READS_HEADER: &str = "it is read where the function may not have stored to
 
 pub(super) fn run(unit: &mut Unit<'_>) {
     let allocations = |unit: &Unit<'_>| calls_with(&unit.ir, |effects| effects.allocates);
-    if allocations(unit).is_empty() {
+    if unit.object_room == 0 || allocations(unit).is_empty() {
         return;
     }
     let has_folded = tags::fold_tests(unit, &allocations(unit));
@@ -34,9 +35,24 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         return;
     }
     for _ in 0..ROUNDS {
-        if !exits::sink(unit, &allocations(unit)) {
+        if unit.object_room == 0 || !exits::sink(unit, &allocations(unit)) {
             break;
         }
         remove_dead_code(unit);
     }
+}
+
+/// Another turn would only spend the budget again.
+fn give_up(unit: &mut Unit<'_>, block: Block) {
+    unit.journal.limit(format_args!("the objects from {block} on are allocated"));
+    unit.object_room = 0;
+}
+
+/// Says whether slots of so many bytes may be made, and if so, counts them.
+fn take_room(unit: &mut Unit<'_>, block: Block, bytes: u32) -> bool {
+    match unit.object_room.checked_sub(bytes) {
+        Some(left) => unit.object_room = left,
+        None => give_up(unit, block),
+    }
+    unit.object_room > 0
 }

@@ -58,7 +58,7 @@ impl Name {
             for user in ir.uses(value) {
                 match alias_made_by(ir, user, (value, addend), spare) {
                     Some(alias) => name.aliases.push(alias),
-                    None => name.touches.push((user.inst, touch_of(ir, user, root, addend))),
+                    None => name.touches.push((user.inst, touch_of(ir, user, addend))),
                 }
             }
         }
@@ -98,7 +98,7 @@ fn alias_made_by(ir: &Ir<'_>, user: Use, (value, addend): (Value, i64), spare: u
     }
 }
 
-fn touch_of(ir: &Ir<'_>, user: Use, root: Value, addend: i64) -> Touch {
+fn touch_of(ir: &Ir<'_>, user: Use, addend: i64) -> Touch {
     let inst = user.inst;
     let position = match user.place {
         Place::Operand(position) => position as usize,
@@ -122,7 +122,7 @@ fn touch_of(ir: &Ir<'_>, user: Use, root: Value, addend: i64) -> Touch {
         }
         _ => false,
     };
-    if is_null_test && addend == 0 && ir.def(root).is_some() {
+    if is_null_test && addend == 0 {
         Touch::NullTest
     } else if ir.effects_of(inst).frees == Some(position) && ir.results(inst).iter().all(|&it| ir.use_count(it) == 0) {
         Touch::Free

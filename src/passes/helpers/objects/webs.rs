@@ -41,6 +41,7 @@ struct Plan {
 pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
     let (graph, budget) = (Graph::new(&unit.ir, allocations), unit.ir.budget());
     let (mut seen, mut removable) = (vec![false; graph.names.len()], Vec::new());
+    let mut unfinished = None;
     for (first, &call) in allocations.iter().enumerate() {
         let web = graph.web_of(first, &mut seen);
         if web.is_empty() || !web.iter().all(|&index| graph.stays_inside(&unit.ir, index)) {
@@ -50,18 +51,21 @@ pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
         match graph.plan(&unit.ir, &web, budget) {
             Ok(plans) => removable.push((block, plans)),
             Err(_) if !unit.ir.is_within(budget) => {
-                unit.journal.limit(format_args!("the objects from {block} on are allocated"));
+                unfinished = Some(block);
                 break;
             }
             Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
         }
     }
     for (block, plans) in removable {
-        if unit.has_room_for_object(plans.values().map(|plan| plan.extent.size).sum()) && unit.journal.permits() {
+        if super::take_room(unit, block, plans.values().map(|plan| plan.extent.size).sum()) && unit.journal.permits() {
             graph.rewrite(&mut unit.ir, &plans);
             let rule = if plans.len() == 1 { Rule::RemoveObject } else { Rule::RemoveMergedObjects };
             unit.journal.did(rule, format_args!("the object in {block} is never allocated"));
         }
+    }
+    if let Some(block) = unfinished {
+        super::give_up(unit, block);
     }
 }
 
@@ -149,9 +153,14 @@ impl Graph {
         let mut carried: Map<usize, Vec<Field>> = web.iter().map(|&index| (index, Vec::new())).collect();
         let mut pending = Vec::new();
         for &index in web {
-            for &(_, touch) in &self.names[index].touches {
-                if let Touch::Load(field) = touch {
-                    pending.push((index, field));
+            let mut stored_in = Map::default();
+            for &(inst, touch) in &self.names[index].touches {
+                let block = ir.block_of(inst);
+                let is_stored = |field| stored_in.get(&field).is_some_and(|&at| ir.dominators().dominates(at, block));
+                match touch {
+                    Touch::Store(field) if !is_stored(field) => _ = stored_in.insert(field, block),
+                    Touch::Load(field) if !is_stored(field) => pending.push((index, field)),
+                    _ => {}
                 }
             }
         }
