@@ -9,9 +9,9 @@ mod ratio;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use clif_fold::PassManager;
 use clif_fold::cranelift_codegen::ir::{Function, Signature, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
+use clif_fold::{Helpers, PassManager};
 use cranelift_module::Module;
 use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
@@ -92,8 +92,9 @@ fn separate(all: &[Function]) -> [Vec<Function>; 2] {
     [inputs, twins]
 }
 
-fn folded(isa: &OwnedTargetIsa, functions: &[Function]) -> Vec<Function> {
+fn folded(isa: &OwnedTargetIsa, helpers: &Helpers, functions: &[Function]) -> Vec<Function> {
     let mut passes = PassManager::new(&**isa);
+    passes.use_helpers(helpers.clone()).unwrap();
     let mut functions = functions.to_vec();
     for func in &mut functions {
         passes.run(func);
@@ -103,8 +104,10 @@ fn folded(isa: &OwnedTargetIsa, functions: &[Function]) -> Vec<Function> {
 
 /// Prints one row, and says whether the passes made the input or the twin slower.
 fn race(isa: &OwnedTargetIsa, path: &Path) -> bool {
-    let [input, twin] = separate(&support::parse(&std::fs::read_to_string(path).unwrap()));
-    let versions = [&input, &folded(isa, &input), &twin, &folded(isa, &twin)].map(|set| Version::load(isa, set));
+    let text = std::fs::read_to_string(path).unwrap();
+    let ([input, twin], helpers) = (separate(&support::parse(&text)), Helpers::from_annotations(&text, path).unwrap());
+    let versions = [&input, &folded(isa, &helpers, &input), &twin, &folded(isa, &helpers, &twin)]
+        .map(|set| Version::load(isa, set));
     let mut n = 16;
     while versions[0].seconds(0, n).min(versions[0].seconds(0, n)) < RUN_TIME && n < 1 << 20 {
         n *= 2;

@@ -137,7 +137,7 @@ impl Report {
     }
 
     /// The first helper that the function imports with another signature than its description has. The passes have taken it for
-    /// any other callee.
+    /// any other callee, and have inlined no fast path.
     pub fn helpers_error(&self) -> Option<&HelpersError> {
         self.helpers_error.as_ref()
     }

@@ -27,6 +27,7 @@ rules! {
     UnusedCall "unused-call",
     RepeatedCall "repeated-call",
     HoistCall "hoist-call",
+    PeelForCall "peel-for-call",
     RememberCall "remember-call",
     ObjectTag "object-tag",
     RemoveObject "remove-object",

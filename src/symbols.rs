@@ -72,3 +72,12 @@ pub(crate) fn plain_name(name: &ExternalName) -> Option<&str> {
         _ => None,
     }
 }
+
+/// The functions and data that it declares.
+pub(crate) fn symbols_named(func: &Function) -> impl Iterator<Item = &ExternalName> {
+    let data = func.global_values.values().filter_map(|global| match global {
+        GlobalValueData::Symbol { name, .. } => Some(name),
+        _ => None,
+    });
+    func.dfg.ext_funcs.values().map(|callee| &callee.name).chain(data)
+}

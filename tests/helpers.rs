@@ -36,6 +36,15 @@ fn each_command_takes_the_stored_file_and_reports_what_never_matches() {
 }
 
 #[test]
+fn a_helper_that_two_files_describe_matches_in_both() {
+    let cold = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&cold, "; helper: %get cold").unwrap();
+    let (succeeded, _, stderr) =
+        run(&["opt", CALLER, "--helpers", RUNTIME, "--helpers", cold.path().to_str().unwrap()]);
+    assert!(succeeded && !stderr.contains("%get"), "{stderr}");
+}
+
+#[test]
 fn other_spellings_of_the_file_give_the_same_result() {
     let text = std::fs::read_to_string(RUNTIME).unwrap();
     for spelling in [text.replace('\n', "\r\n"), format!("\u{feff}{text}"), text.replace(' ', "\t")] {
@@ -68,6 +77,7 @@ fn a_mistake_names_its_line() {
                 .to_owned(),
             "and not as (i64, i64) -> i64 tail",
         ),
+        (function("(i64, i64) -> i64", &format!("gv0 = symbol userextname0\n{returns}")), "stands for nothing"),
         ("\nfunction %get(".to_owned(), "expected"),
         ("\nfunction %get() { block4000000000: return }".to_owned(), "too large"),
     ];

@@ -4,10 +4,12 @@ use super::matching::{Expected, has_same_types};
 use crate::bodies::{Body, can_be_kept};
 use crate::file_error::{FileError, Place};
 use crate::host::{Inspect, version};
-use crate::symbols::{Symbols, plain_name};
-use cranelift_codegen::ir::{Function, InstructionData, LibCall};
+use crate::symbols::{Symbols, plain_name, symbols_named};
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{ExternalName, Function, InstructionData, LibCall, Opcode};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
+use cranelift_codegen::verifier::VerifierError;
 use std::sync::OnceLock;
 
 pub(crate) struct FastPath {
@@ -21,6 +23,10 @@ pub(crate) struct FastPath {
 impl FastPath {
     pub(super) fn new(symbol: &str, written: Function, place: Place) -> Result<Self, FileError> {
         let this = Self { symbol: symbol.to_owned(), place, written, body: OnceLock::new() };
+        let known = this.written.params.user_named_funcs();
+        if symbols_named(&this.written).any(|name| matches!(*name, ExternalName::User(name) if !known.is_valid(name))) {
+            return Err(this.place.error(format!("the fast path of %{symbol} has a name that stands for nothing")));
+        }
         this.verify(&this.written, (&Flags::new(settings::builder())).into())?;
         if !can_be_kept(&this.written) || Symbols::default().has_second_return(&this.written) {
             return Err(this.cannot_be_inlined());
@@ -67,7 +73,13 @@ impl FastPath {
 
     fn verify(&self, func: &Function, machine: FlagsOrIsa<'_>) -> Result<(), FileError> {
         let Err(errors) = cranelift_codegen::verify_function(func, machine) else { return Ok(()) };
-        let first = errors.0.first().map(ToString::to_string).unwrap_or_default();
+        let needs_isa = |error: &VerifierError| match error.location {
+            AnyEntity::Inst(inst) => matches!(func.opcode(inst), Opcode::GetPinnedReg | Opcode::SetPinnedReg),
+            _ => false,
+        };
+        let Some(first) = errors.0.iter().find(|error| machine.isa.is_some() || !needs_isa(error)) else {
+            return Ok(());
+        };
         Err(self.place.error(format!("the fast path of %{} does not verify: {first}", self.symbol)))
     }
 

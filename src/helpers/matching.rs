@@ -39,7 +39,7 @@ impl Helpers {
         }
         for callee in func.dfg.ext_funcs.values() {
             if let Some((symbol, helper)) = self.find(func, &callee.name, symbols) {
-                helper.is_matched.store(true, Ordering::Relaxed);
+                helper.is_matched.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
                 verdict = verdict.and(helper.check(symbol, &func.dfg.signatures[callee.signature]));
             }
         }

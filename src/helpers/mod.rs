@@ -47,13 +47,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 #[derive(Clone, Default)]
 pub struct Helpers(Arc<BTreeMap<String, Helper>>);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Helper {
     effects: Vec<(HelperEffect, Place)>,
     fast_path: Option<Arc<FastPath>>,
     /// What the fast paths take it for, its own among them.
     signatures: Vec<(Expected, Place)>,
-    is_matched: Arc<AtomicBool>,
+    /// Its own first, and then those of the descriptions that it was merged from.
+    is_matched: Vec<Arc<AtomicBool>>,
 }
 
 /// What is wrong with a description of helpers. It prints as `file:line: cause`, with the parts that apply.
@@ -99,14 +100,14 @@ impl Helpers {
             if let Some(fast_path) = &helper.fast_path {
                 self.insert_fast_path(Arc::clone(fast_path)).map_err(HelpersError)?;
             }
-            self.entry(symbol).is_matched = Arc::clone(&helper.is_matched);
+            self.entry(symbol).is_matched.extend(helper.is_matched.iter().cloned());
         }
         Ok(())
     }
 
     /// The symbols that no function has imported so far, in any run with a clone of this. They may be misspelt.
     pub fn unmatched(&self) -> impl Iterator<Item = &str> {
-        let is_unmatched = |helper: &Helper| helper.is_described() && !helper.is_matched.load(Ordering::Relaxed);
+        let is_unmatched = |helper: &Helper| helper.is_described() && !helper.is_matched[0].load(Ordering::Relaxed);
         self.0.iter().filter(move |(_, helper)| is_unmatched(helper)).map(|(symbol, _)| symbol.as_str())
     }
 
@@ -123,7 +124,7 @@ impl Helpers {
     }
 
     fn entry(&mut self, symbol: &str) -> &mut Helper {
-        Arc::make_mut(&mut self.0).entry(symbol.to_owned()).or_default()
+        Arc::make_mut(&mut self.0).entry(symbol.to_owned()).or_insert_with(Helper::new)
     }
 
     fn add_effect_at(&mut self, symbol: &str, effect: HelperEffect, place: &Place) -> Result<(), FileError> {
@@ -161,6 +162,10 @@ impl Helpers {
 }
 
 impl Helper {
+    fn new() -> Self {
+        Self { effects: Vec::new(), fast_path: None, signatures: Vec::new(), is_matched: vec![Arc::default()] }
+    }
+
     /// One that a fast path only calls is not.
     fn is_described(&self) -> bool {
         !self.effects.is_empty() || self.fast_path.is_some()

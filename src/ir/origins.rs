@@ -17,6 +17,8 @@ pub(super) struct Origins {
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
     first_inlined: Option<Inst>,
+    /// Whether the input or an inlined body has had one, even if it is gone.
+    pub has_stack_maps: bool,
     pub scratch_slots: EntitySet<StackSlot>,
 }
 
@@ -29,6 +31,11 @@ impl Ir<'_> {
     /// Says that the next instructions do a callee's work.
     pub fn begin_inlining(&mut self) {
         self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
+    }
+
+    /// Whether the function has ever had a stack map, and so a collector that relies on them.
+    pub fn had_stack_maps(&self) -> bool {
+        self.origins.has_stack_maps
     }
 
     pub fn has_inlined(&self) -> bool {

@@ -97,13 +97,13 @@ impl Waits {
         self.blocks.contains(block)
     }
 
-    /// Whether nothing may be merged with this access, or moved across it.
+    /// Whether nothing may be merged with this access, or moved across it or this call. A helper may load the flag.
     pub fn is_barrier(&self, ir: &Ir<'_>, inst: Inst) -> bool {
         let block = ir.block_of(inst);
         let is_peeled =
             || self.depths.get(&ir.original_inst(inst)).is_some_and(|&depth| ir.loops().depth(block) < depth);
         (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled() || looks_for_change(ir, inst))
-            && Access::of(ir, inst).is_some_and(|access| !access.flags.readonly())
+            && Access::of(ir, inst).map_or(ir.opcode(inst).is_call(), |access| !access.flags.readonly())
     }
 }
 
@@ -170,7 +170,7 @@ fn place_of(ir: &Ir<'_>, access: &Access) -> (u64, Option<i32>) {
     (shape(ir, location.base, ADDRESS_DEPTH), location.offset())
 }
 
-/// The loads that the last branch before a loop depends on.
+/// The loads and calls that the last branch before a loop depends on.
 fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
     let dominators = std::iter::successors(ir.dominators().idom(header), |&block| ir.dominators().idom(block));
     let mut pending = Values::from_iter(dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)));
@@ -179,7 +179,7 @@ fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
         let Some(value) = pending.pop() else { break };
         match ir.def(value) {
             Some(inst) if ir.is_pure(inst) => pending.extend(ir.args(inst)),
-            Some(inst) if ir.opcode(inst).can_load() => loads.push(inst),
+            Some(inst) if ir.opcode(inst).can_load() || ir.opcode(inst).is_call() => loads.push(inst),
             _ => {}
         }
     }

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 /// Eight vectors. Past that, the C library's wider registers repay the call.
 const MOST_BYTES: u32 = 128;
+const WORD: u32 = 8;
 /// More would not fit in the registers at once.
 const MOST_PIECES: usize = 10;
 /// How far back the stores that have filled the source are looked for.
@@ -49,16 +50,14 @@ pub(super) fn expand(unit: &mut Unit<'_>) {
             continue;
         }
         let stored = if is_fill { Pieces::new() } else { recent_stores(ir, call, from, size) };
-        let Some(pieces) = cut(size, widest, &stored).or_else(|| cut(size, widest, &[])) else { continue };
+        let may_become_values = !stored.is_empty() || is_local(ir, to) || !is_fill && is_local(ir, from);
+        let exact = if may_become_values || size.is_multiple_of(WORD) { cut(size, widest, &stored) } else { None };
+        let Some(pieces) = exact.or_else(|| cut_with_overlap(size, widest)) else { continue };
         let Some(left) = room.checked_sub(2 * pieces.len()) else {
             return unit.journal.limit(format_args!("the copies from {block} on stay calls"));
         };
         if unit.journal.permits() {
             room = left;
-            // Such a hint does not bind a callee.
-            if !unit.noalias.is_empty() {
-                unit.ir.begin_inlining();
-            }
             replace(&mut unit.ir, call, &pieces, is_fill);
             let rule = if is_fill { Rule::SmallFill } else { Rule::SmallCopy };
             unit.journal.did(rule, format_args!("a call in {block} becomes stores of its {size} bytes"));
@@ -84,15 +83,33 @@ fn recent_stores(ir: &Ir<'_>, call: Inst, from: Value, size: u32) -> Pieces {
     stores
 }
 
-/// `None` if it takes too many pieces.
+/// Whether the address is in a slot or a new object.
+fn is_local(ir: &Ir<'_>, address: Value) -> bool {
+    let base = ir.constant_sum(address).map_or(address, |(base, _)| base);
+    ir.def(base).is_some_and(|def| ir.opcode(def) == Opcode::StackAddr || ir.effects_of(def).allocates)
+}
+
+fn widest_within(bytes: u32, widest: Type) -> Type {
+    let fits = |ty: &Type| ty.bytes() <= bytes.min(widest.bytes());
+    [types::I8X16, types::I64, types::I32, types::I16].into_iter().find(fits).unwrap_or(types::I8)
+}
+
+/// As the C library does it. A load of the last word would have to wait for a tail of narrow stores.
+fn cut_with_overlap(size: u32, widest: Type) -> Option<Pieces> {
+    let ty = widest_within(size, widest);
+    let pieces: Pieces =
+        (0..size).step_by(ty.bytes() as usize).map(|start| (start.min(size - ty.bytes()), ty)).collect();
+    (pieces.len() <= MOST_PIECES).then_some(pieces)
+}
+
+/// Pieces that do not overlap, as `slots` and `memory` need. `None` if it takes too many.
 fn cut(size: u32, widest: Type, stored: &[(u32, Type)]) -> Option<Pieces> {
     let (mut pieces, mut start) = (Pieces::new(), 0);
     while start < size {
         let end = stored.iter().map(|store| store.0).filter(|&offset| offset > start).min().unwrap_or(size);
-        let fits = |ty: &Type| ty.bytes() <= widest.bytes() && start + ty.bytes() <= end;
         let ty = match stored.iter().find(|store| store.0 == start) {
             Some(&(_, ty)) => ty,
-            None => [types::I8X16, types::I64, types::I32, types::I16].into_iter().find(fits).unwrap_or(types::I8),
+            None => widest_within(end - start, widest),
         };
         pieces.push((start, ty));
         start += ty.bytes();
@@ -102,6 +119,7 @@ fn cut(size: u32, widest: Type, stored: &[(u32, Type)]) -> Option<Pieces> {
 
 fn replace(ir: &mut Ir<'_>, call: Inst, pieces: &Pieces, is_fill: bool) {
     let (to, from) = (ir.arg(call, 0), ir.arg(call, 1));
+    ir.begin_inlining();
     let (mut at, mut values) = (ir.before(call), SmallVec::<[Value; MOST_PIECES]>::new());
     for &(offset, ty) in pieces {
         let value = if is_fill { filled(&mut at, ty, from) } else { at.load(ty, Flags::NOTRAP, from, offset as i32) };

@@ -7,10 +7,10 @@ use crate::hints::Effects;
 use crate::host::{Inspect, Map, Set, limits};
 use crate::ir::{Imports, Ir, Part};
 use crate::rule::Rule;
-use crate::symbols::plain_name;
+use crate::symbols::{plain_name, symbols_named};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, ExternalName, FuncRef, GlobalValueData, Inst};
+use cranelift_codegen::ir::{Block, ExternalName, FuncRef, Inst};
 
 /// A fast path may call a helper that has one too.
 const DEPTH: usize = 3;
@@ -27,7 +27,8 @@ struct Prepared<'a> {
 }
 
 pub(super) fn inline(unit: &mut Unit<'_>, is_due: fn(Effects) -> bool) {
-    if unit.ruled_out.fast_paths {
+    // A fast path may call a function that has turned out to have another signature.
+    if unit.ruled_out.fast_paths || unit.options.helpers.check(&unit.ir, &unit.options.symbols).is_err() {
         return;
     }
     let mut prepared = Map::<FuncRef, Option<Prepared<'_>>>::default();
@@ -86,7 +87,7 @@ fn replace(unit: &mut Unit<'_>, call: Inst, Prepared { symbol, body, part, impor
     }
 }
 
-/// `None` if the fast path names a symbol that the caller cannot, or may call one in the wrong way.
+/// `None` if the fast path names a symbol that the caller cannot.
 fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
     let (options, name) = (unit.options, &unit.ir.dfg.ext_funcs[callee].name);
     let fast_path: &FastPath = options.helpers.fast_path(options.symbols.of(&unit.ir, name)?)?;
@@ -98,15 +99,8 @@ fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
             own.insert(named);
         }
     }
-    if own.iter().count() < func.dfg.ext_funcs.len() && options.helpers.check(&unit.ir, &options.symbols).is_err() {
-        return None;
-    }
-    let globals = func.global_values.values().filter_map(|global| match global {
-        GlobalValueData::Symbol { name, .. } => Some(name),
-        _ => None,
-    });
     if is_numbered {
-        for name in func.dfg.ext_funcs.values().map(|data| &data.name).chain(globals) {
+        for name in symbols_named(func) {
             let Some(other) = plain_name(name) else { continue };
             let Some(number) = options.symbols.number_of(other) else {
                 unit.journal.declined(format_args!(

@@ -1,26 +1,29 @@
 //! Dead code elimination, value numbering and loop-invariant code motion, for the calls of pure helpers.
 //!
 //! A helper may fail on arguments that the program never gives it, so no call is made ahead on a guess. One that its loop is
-//! sure to make first goes in front of the loop. Any other stays where it is, is made once, and has its results remembered.
+//! sure to make first goes in front of the loop. One in every iteration of a short loop repeats that of a peeled iteration. Any
+//! other stays where it is, is made once, and has its results remembered.
 
 use super::calls_with;
 use crate::analysis::invariance::{HOIST_LIMIT, is_invariant, is_made_outside};
 use crate::analysis::observed::Effect;
 use crate::host::{Flags, Inspect, Map};
-use crate::ir::{Edge, Ir};
+use crate::ir::{Edge, Guess, Ir};
 use crate::machine::Bank;
 use crate::rule::Rule;
-use crate::transform::{hoist, remove_dead_code};
+use crate::transform::{Allowance, Copier, Copies, hoist, peel, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, ExternalName, Inst, InstructionData, Opcode, Type, Value, types};
 
 /// Remembering costs each entry a store and a jump out of line, which a second iteration repays.
 const FEWEST_TRIPS: f64 = 2.0;
+/// Beside more instructions, the test of a remembered result is nothing.
+const LARGEST_PEELED: usize = 64;
 /// Each costs a few bytes of the frame.
 const MOST_REMEMBERED: usize = 32;
-/// In an inner loop that ran once, four cost 7%, and eight 23%.
-const MOST_IN_SHORT_LOOP: usize = 2;
+/// Without counts. In a loop that ran once, four calls of a trivial helper lost 7%, and eight 23%.
+const MOST_IN_SHORT_LOOP: usize = 3;
 /// Room in a slot for any one result.
 const CELL: u32 = 16;
 
@@ -30,6 +33,7 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     }
     remove_unused(unit);
     hoist_sure_calls(unit);
+    peel_short_loops(unit);
     merge(unit);
     remember_results(unit);
 }
@@ -148,13 +152,50 @@ fn hoist_sure_calls(unit: &mut Unit<'_>) {
     }
 }
 
+fn peel_short_loops(unit: &mut Unit<'_>) {
+    let (ir, loops) = (&unit.ir, unit.ir.loops());
+    let (mut allowance, mut seen, mut bodies) = (Allowance::new(ir, ir.size()), EntitySet::new(), Vec::new());
+    for call in pure_calls(ir) {
+        let block = ir.block_of(call);
+        let Some(header) = loops.innermost(block) else { continue };
+        if ir.is_restart(call) || !is_in_every_iteration(ir, block) || !has_invariant_args(ir, header, call) {
+            continue;
+        }
+        let body = loops.body(header);
+        let insts = || body.iter().flat_map(|&block| ir.insts(block));
+        // A loop with a slow path is left for `specialize` to copy.
+        let is_plain = |inst| !ir.opcode(inst).is_call() || ir.effects_of(inst).is_pure;
+        if seen.insert(header)
+            && insts().nth(LARGEST_PEELED).is_none()
+            && insts().all(is_plain)
+            && body.iter().all(|&block| !ir.heat().is_cold(block))
+            && loops.is_innermost(header)
+            && Copier::can_copy_loop(ir, header)
+            && allowance.spend(ir, &Copies::whole(ir, body, 0))
+        {
+            bodies.push(body.to_vec());
+        }
+    }
+    bodies.retain(|_| unit.journal.permits());
+    if bodies.is_empty() {
+        return;
+    }
+    let mut copier = Copier::default();
+    for body in bodies {
+        unit.journal.did(Rule::PeelForCall, format_args!("the loop at {} makes a pure call only at first", body[0]));
+        peel(&mut unit.ir, &mut copier, &body);
+    }
+    copier.repair(&mut unit.ir);
+    remove_dead_code(unit);
+}
+
 /// A call whose results the loop at `header` remembers, until `entry` runs again.
 struct Memo {
     call: Inst,
     header: Block,
     entry: Inst,
     frequency: f64,
-    is_rare: bool,
+    is_counted: bool,
 }
 
 fn remember_results(unit: &mut Unit<'_>) {
@@ -170,32 +211,50 @@ fn remember_results(unit: &mut Unit<'_>) {
         let Some(header) = loops.nest(block).take(HOIST_LIMIT).take_while(is_left).last() else { continue };
         fixed.insert(call);
         let before = ir.dominators().idom(header).expect("the entry block heads no loop");
-        let is_repeated = ir.count(block).is_none() || ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before);
+        let is_repeated = match ir.count(block) {
+            Some(_) => ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before),
+            None => is_in_every_iteration(ir, block),
+        };
         let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
         if ir.is_restart(call) {
             guessed[header] += 1;
         } else if is_repeated && has_registers && !ir.heat().is_cold(block) && !ir.is_pinned(block) {
-            // An inner loop may well run once for each entry, and would pay for the jump out of line every time.
-            let is_rare = ir.count(block).is_some() || loops.depth(header) == 1;
-            plans.push(Memo { call, header, entry: ir.terminator(before), frequency: ir.heat().block(block), is_rare });
+            plans.push(Memo {
+                call,
+                header,
+                entry: ir.terminator(before),
+                frequency: ir.heat().block(block),
+                is_counted: ir.count(block).is_some(),
+            });
         }
     }
     let Some(pointer) = unit.target.pointer else { return };
     plans.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
     plans.retain(|plan| {
-        guessed[plan.header] += usize::from(!plan.is_rare);
-        plan.is_rare || guessed[plan.header] <= MOST_IN_SHORT_LOOP
+        guessed[plan.header] += usize::from(!plan.is_counted);
+        plan.is_counted || guessed[plan.header] <= MOST_IN_SHORT_LOOP
     });
     plans.truncate(MOST_REMEMBERED);
-    for Memo { call, header, entry, is_rare, .. } in plans {
+    for Memo { call, header, entry, is_counted, .. } in plans {
         if unit.journal.permits() {
             remember(&mut unit.ir, pointer, call, entry);
-            if is_rare {
-                unit.ir.set_cold(unit.ir.block_of(call));
+            // The loop may well run once for each entry, and would pay for the jump out of line every time.
+            let block = unit.ir.block_of(call);
+            if is_counted {
+                unit.ir.set_cold(block)
+            } else {
+                unit.ir.set_guess(block, Guess::AvoidableCall)
             }
             unit.journal.did(Rule::RememberCall, format_args!("the loop at {header} makes a pure call only once"));
         }
     }
+}
+
+fn is_in_every_iteration(ir: &Ir<'_>, block: Block) -> bool {
+    const MOST_EDGES: usize = 16;
+    let header = ir.region_of(block);
+    let is_after = |edge: Edge| ir.dominators().dominates(block, ir[edge].from) || ir.heat().is_cold(ir[edge].from);
+    ir.incoming(header).len() <= MOST_EDGES && ir.back_edges(header).into_iter().all(is_after)
 }
 
 /// A slot holds whether the call has been made since `entry`, and then its results. `slots` makes values of those.

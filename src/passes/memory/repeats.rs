@@ -1,4 +1,4 @@
-//! Value numbering for a fast copy, with loads: common subexpression elimination (CSE).
+//! Value numbering for a fast copy or round helpers, with loads: common subexpression elimination (CSE).
 //!
 //! Each operation of a baseline JIT finds its object again, and loads its shape again. Cranelift merges some of that, but only
 //! after the last chance to fold the tests of it. One forward walk does it here, since merging two loads can show that two

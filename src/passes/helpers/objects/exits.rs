@@ -17,7 +17,7 @@ use super::uses::{Name, Touch};
 use crate::analysis::observed::Effect;
 use crate::analysis::work::{CALL_WORK, work_of};
 use crate::host::{Access, Inspect, Map, Set};
-use crate::ir::{Budget, Edge, Ir, Kind};
+use crate::ir::{Budget, Edge, Ir};
 use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
@@ -51,7 +51,6 @@ struct Plan {
 
 /// Says whether it changed anything.
 pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
-    let has_stack_maps = unit.ir.unordered(Kind::Call).any(|call| unit.ir.has_stack_map(call));
     let (mut calls, budget) = (Vec::new(), unit.ir.budget());
     for &call in allocations {
         let block = unit.ir.block_of(call);
@@ -63,7 +62,7 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
         if !name.touches.iter().any(|(_, touch)| matches!(touch, Touch::Escape | Touch::Pass { .. })) {
             continue;
         }
-        match Plan::new(&unit.ir, name, has_stack_maps, budget) {
+        match Plan::new(&unit.ir, name, budget) {
             Ok(_) => calls.push((call, block)),
             Err(_) if !unit.ir.is_within(budget) => {
                 super::give_up(unit, block);
@@ -78,7 +77,7 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
     for &(call, _) in calls.iter().rev() {
         unit.ir.split_block(call);
     }
-    let plans = choose(unit, &calls, has_stack_maps);
+    let plans = choose(unit, &calls);
     let (mut copier, mut homes) = (Copier::default(), Vec::new());
     for plan in &plans {
         homes.push(plan.make_exits(&mut unit.ir, &mut copier));
@@ -91,18 +90,25 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
 }
 
 /// Plans whose live ranges have no block in common. Each call now starts a block, and comes with the one that it was in.
-fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)], has_stack_maps: bool) -> Vec<Plan> {
+fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)]) -> Vec<Plan> {
     let mut allowance = Allowance::new(&unit.ir, ALLOWANCE_FLOOR + unit.ir.size() / 2);
     let (mut plans, mut taken) = (Vec::new(), EntitySet::new());
     for &(call, block) in calls {
         let name = Name::new(&unit.ir, unit.ir.result(call));
-        let Ok(plan) = Plan::new(&unit.ir, name, has_stack_maps, allowance.budget) else { continue };
+        let plan = match Plan::new(&unit.ir, name, allowance.budget) {
+            Ok(plan) if plan.range.iter().all(|&block| !taken.contains(block)) => plan,
+            _ if unit.ir.is_within(allowance.budget) => continue,
+            _ => {
+                super::give_up(unit, block);
+                break;
+            }
+        };
         let exit_size = 2 * plan.name.aliases.len() + 3 * plan.name.touches.len();
-        if plan.range.iter().all(|&block| !taken.contains(block))
-            && allowance.spend(&unit.ir, &Copies::whole(&unit.ir, &plan.blocks, exit_size * plan.exits.len()))
-            && super::take_room(unit, block, plan.extent.size)
-            && unit.journal.permits()
-        {
+        if !allowance.spend(&unit.ir, &Copies::whole(&unit.ir, &plan.blocks, exit_size * plan.exits.len())) {
+            super::give_up(unit, block);
+            break;
+        }
+        if super::take_room(unit, block, plan.extent.size) && unit.journal.permits() {
             let rule = if plan.stored.is_some() { Rule::RebuildObject } else { Rule::RestartForObject };
             unit.journal.did(rule, format_args!("the object in {block} is allocated only where it escapes"));
             taken.extend(plan.range.iter().copied());
@@ -113,7 +119,7 @@ fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)], has_stack_maps: bool) ->
 }
 
 impl Plan {
-    fn new(ir: &Ir<'_>, mut name: Name, has_stack_maps: bool, budget: Budget) -> Result<Self, &'static str> {
+    fn new(ir: &Ir<'_>, mut name: Name, budget: Budget) -> Result<Self, &'static str> {
         const USUALLY_ESCAPES: &str = "it escapes on its usual path";
         const MAY_COLLECT: &str = "too much happens before it escapes, and its allocator may collect";
         const TOO_LARGE: &str = "it is too large, or lives too long";
@@ -144,7 +150,8 @@ impl Plan {
         let stored = extent.follow_stores(ir, &blocks, &name.touches, 0, budget).ok_or(super::READS_HEADER)?;
         let is_rare = exits.iter().all(|&exit| is_rare(ir, exit));
         let mut plan = Self { call, name, range, blocks, exits, extent, stored: None, is_rare };
-        let never_collects = ir.effects_of(call).is_private && !ir.has_stack_map(call) || is_freed && !has_stack_maps;
+        let never_collects =
+            ir.effects_of(call).is_private && !ir.has_stack_map(call) || is_freed && !ir.had_stack_maps();
         let obstacle = if never_collects { plan.obstacle_to_rebuilding(ir, &stored) } else { Some(MAY_COLLECT) };
         match obstacle {
             None => plan.stored = Some(stored),
@@ -172,14 +179,19 @@ impl Plan {
 
     fn obstacle_to_rebuilding(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> Option<&'static str> {
         // A callee, inlined or not, may use the allocator's state or move its arguments.
-        let cost_of = |inst| {
-            let is_call = ir.opcode(inst).is_call() && !matches!(Effect::of(ir, inst), Effect::None);
-            if is_call || ir.may_be_inlined(inst) && ir.opcode(inst).can_load() { FORBIDDEN } else { 0 }
+        let cost_of = |inst| match Effect::of(ir, inst) {
+            Effect::None => 0,
+            _ if ir.opcode(inst).is_call() || ir.opcode(inst).is_safepoint() => FORBIDDEN,
+            Effect::Trap => 0,
+            _ if ir.may_be_inlined(inst) => FORBIDDEN,
+            // Should it move objects after all, only a reference that is loaded later has not been through that.
+            _ if ir.opcode(inst).can_load() && !ir.effects_of(self.call).is_private => FORBIDDEN,
+            _ => 0,
         };
         let branches_on_null =
             |&(inst, touch): &(Inst, Touch)| touch == Touch::NullTest && !self.traps_on_null(ir, inst);
         if self.costs_before_exits(ir, cost_of).contains(&FORBIDDEN) {
-            Some("a call, an inlined body or a loop comes before it escapes")
+            Some("a call, a load, an inlined body or a loop comes before it escapes")
         } else if self.exits.iter().map(|&exit| stored[&ir[exit].from]).any(|stored| stored.surely != stored.perhaps) {
             Some("the ways to its escape store to different fields")
         } else if self.name.touches.iter().any(branches_on_null) {

@@ -116,6 +116,7 @@ fn touch_of(ir: &Ir<'_>, user: Use, addend: i64) -> Touch {
     }
     let is_null_test = match ir.opcode(inst) {
         Opcode::Brif | Opcode::Trapz => true,
+        Opcode::Select => position == 0,
         Opcode::Icmp => {
             matches!(ir.data(inst).cond_code(), Some(IntCC::Equal | IntCC::NotEqual))
                 && ir.literal(ir.arg(inst, 1 - position)) == Some(0)
