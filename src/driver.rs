@@ -129,6 +129,11 @@ impl Run<'_> {
                 continue;
             };
             match &mut self.inlining {
+                _ if broken == Broken::ObjectSlots && !ruled_out.large_slots => {
+                    journal.start(Pass::Helpers.name());
+                    journal.declined(format_args!("only a few objects are removed: {}", broken.reason()));
+                    ruled_out.large_slots = true;
+                }
                 Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {
                     journal.declined(format_args!("only bodies with few slots are inlined: {}", broken.reason()));
                     inlining.frame_bytes = frame::RECURSIVE_GROWTH;
@@ -265,6 +270,9 @@ impl Run<'_> {
         unit.inlining = self.inlining;
         unit.usual_targets = usual_targets;
         unit.ruled_out = ruled_out;
+        if ruled_out.large_slots {
+            unit.object_room = frame::OBJECT_GROWTH;
+        }
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));

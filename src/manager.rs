@@ -107,10 +107,11 @@ impl PassManager {
         self
     }
 
-    /// Leaves a pass out.
+    /// Leaves a pass out. Without [`Pass::Helpers`], no other pass relies on a helper's effects either.
     #[must_use]
     pub fn without(mut self, pass: Pass) -> Self {
         self.selected.remove(pass);
+        self.options.ignores_effects |= pass == Pass::Helpers;
         self
     }
 

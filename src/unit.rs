@@ -26,6 +26,7 @@ pub(crate) struct Options {
     pub symbols: Symbols,
     pub profile: Option<Profile>,
     pub helpers: Helpers,
+    pub ignores_effects: bool,
     /// Whether a value that lives across a cold call costs the hot path nothing.
     pub cold_calls_are_free: bool,
     /// Whether this run only inlines, for no ISA, and leaves the passes to another.
@@ -34,7 +35,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub fn effects_of(&self, func: &Function, callee: FuncRef) -> Effects {
-        self.helpers.effects_of(func, callee, &self.symbols)
+        if self.ignores_effects { Effects::default() } else { self.helpers.effects_of(func, callee, &self.symbols) }
     }
 }
 
@@ -52,6 +53,8 @@ pub(crate) struct Inlining<'a> {
 pub(crate) struct RuledOut {
     pub tail_loop: bool,
     pub fast_paths: bool,
+    /// More slots for objects and remembered results than may stay in the frame.
+    pub large_slots: bool,
 }
 
 /// What inlining may still add to the function.

@@ -1,7 +1,7 @@
 //! Helpers files, on the command line and in a module.
 
 use clif_fold::cranelift_codegen::Context;
-use clif_fold::{FoldingModule, HelperEffect, Helpers};
+use clif_fold::{FoldingModule, HelperEffect, Helpers, Pass, PassManager};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataDescription, FuncId, Linkage, Module, ModuleResult, default_libcall_names};
 use std::process::Command;
@@ -66,7 +66,10 @@ fn a_mistake_names_its_line() {
         ("; helper: %get pure\n; helper: %get allocates".to_owned(), "cannot be both"),
         (function("(i64) -> i64", "block0(v0: i64):\nreturn v0"), "is imported as (i64, i64) -> i64"),
         (function("(i64, i64) -> i32", returns), "does not verify"),
-        (function("(i64, i64) -> i64", &format!("fn0 = %get(i64)\n{returns}")), "another signature"),
+        (
+            function("(i64, i64) -> i64", "fn0 = %get(i64)\nblock0(v0: i64, v1: i64):\ncall fn0(v0)\nreturn v0"),
+            "another signature",
+        ),
         (function("(i64, i64) -> i64", &format!("fn0 = u0:1(i64)\n{returns}")), "write `%symbol`"),
         (
             function("(i64, i64) -> i64", "block0(v0: i64, v1: i64):\nv2 = get_return_address.i64\nreturn v2"),
@@ -191,4 +194,22 @@ fn a_fast_path_reaches_a_modules_import_and_its_data() {
 fn an_import_with_another_signature_fails_its_definition() {
     let error = define_caller(&mut module_with(&SPEND.parse().unwrap()), "i32").unwrap_err();
     assert!(format!("{error:?}").contains("line 2: %spend is imported as (i32) -> i32"), "{error:?}");
+}
+
+#[test]
+fn objects_that_stay_in_slots_add_little_to_the_frame() {
+    let object = |index: usize| format!("v{index} = call fn0()\nstore v0, v{index}\nstore v0, v{index}+120\n");
+    let objects: String = (1..40).map(object).collect();
+    let text = format!("function %f(i64) {{\nfn0 = %new() -> i64\nblock0(v0: i64):\n{objects}return\n}}");
+    let frame_and_calls = |without: &[Pass]| {
+        let module = module_with(&Helpers::new());
+        let mut passes = without.iter().copied().fold(PassManager::new(module.isa()), PassManager::without);
+        passes.use_helpers("; helper: %new allocates".parse().unwrap()).unwrap();
+        let mut func = cranelift_reader::parse_functions(&text).unwrap().remove(0);
+        passes.run(&mut func);
+        (func.fixed_stack_size(), func.to_string().matches("call").count())
+    };
+    assert_eq!(frame_and_calls(&[]), (0, 0));
+    assert_eq!(frame_and_calls(&[Pass::Slots]), (256, 37));
+    assert_eq!(frame_and_calls(&[Pass::Helpers]), (0, 39));
 }

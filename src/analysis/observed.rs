@@ -90,7 +90,7 @@ pub(crate) fn slot_accesses(ir: &Ir<'_>) -> SecondaryMap<StackSlot, SlotAccesses
     for (slot, data) in ir.sized_stack_slots.iter() {
         if data.key.is_some() {
             slots[slot].observed = Some("it has a key");
-        } else if reads_frame {
+        } else if reads_frame && !ir.is_scratch_slot(slot) {
             slots[slot].observed = Some("the function reads its frame's address");
         }
     }

@@ -60,7 +60,7 @@ impl Helpers {
         }
         // The call itself reads or writes a struct that is passed by value, and a patchable one may be switched off.
         if effects.is_described() && (callee.patchable || passes_struct(&func.dfg.signatures[callee.signature])) {
-            return Effects { is_cold: effects.is_cold, ..Effects::default() };
+            return Effects { is_cold: effects.is_cold && !effects.has_fast_path, ..Effects::default() };
         }
         effects
     }

@@ -6,7 +6,7 @@ use std::fmt;
 /// A promise about a helper, for [`Helpers::add_effect`](crate::Helpers::add_effect). **A false one makes the code wrong,**
 /// but for [`Cold`](Self::Cold).
 ///
-/// A helper that may collect garbage, call back into the JIT's code, or wait for another thread is none of the first three.
+/// A helper that may collect garbage, call back into the JIT's code, or synchronise with another thread is none of the first three.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 #[non_exhaustive]
 pub enum HelperEffect {

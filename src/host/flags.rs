@@ -53,6 +53,11 @@ impl Flags {
         self.byte_order().map_or(Self::NOTRAP, |order| Self(Self::NOTRAP.0.with_endianness(order)))
     }
 
+    /// The same, but it may trap as it did.
+    pub fn for_new_object(self) -> Self {
+        Self(self.for_slot().0.with_trap_code(self.0.trap_code()))
+    }
+
     #[inline]
     fn rebuilt(self, readonly: bool, can_move: bool, region: Option<AliasRegion>) -> Self {
         let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(region);

@@ -240,12 +240,16 @@ impl Ir<'_> {
 
     /// An empty slot, whose address must not escape.
     pub fn new_slot(&mut self) -> StackSlot {
-        self.new_sized_slot(0)
+        let slot = self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 0));
+        self.origins.scratch_slots.insert(slot);
+        slot
     }
 
-    pub fn new_sized_slot(&mut self, size: u32) -> StackSlot {
-        let slot = self.func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, size, 0));
-        self.origins.scratch_slots.insert(slot);
+    /// The same, of this size, for what `slots` is expected to take out of the frame again.
+    pub fn new_helper_slot(&mut self, size: u32) -> StackSlot {
+        let slot = self.new_slot();
+        self.func.sized_stack_slots[slot].size = size;
+        self.origins.helper_slots.push(slot);
         slot
     }
 

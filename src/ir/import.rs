@@ -222,7 +222,6 @@ impl Import<'_, '_> {
             for entry in body.dfg.user_stack_map_entries(inst).unwrap_or_default() {
                 entries.push(UserStackMapEntry { slot: self.map_stack_slot(entry.slot), ..entry.clone() });
             }
-            self.ir.origins.has_stack_maps |= !entries.is_empty();
             for entry in entries {
                 self.ir.func.dfg.append_user_stack_map_entry(copy, entry);
             }

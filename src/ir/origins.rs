@@ -17,9 +17,9 @@ pub(super) struct Origins {
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
     first_inlined: Option<Inst>,
-    /// Whether the input or an inlined body has had one, even if it is gone.
-    pub has_stack_maps: bool,
     pub scratch_slots: EntitySet<StackSlot>,
+    /// Those of them that stand for an object or a call's results.
+    pub helper_slots: Vec<StackSlot>,
 }
 
 impl Ir<'_> {
@@ -33,9 +33,8 @@ impl Ir<'_> {
         self.origins.first_inlined.get_or_insert(Inst::from_u32(self.func.dfg.num_insts() as u32));
     }
 
-    /// Whether the function has ever had a stack map, and so a collector that relies on them.
-    pub fn had_stack_maps(&self) -> bool {
-        self.origins.has_stack_maps
+    pub fn helper_slots(&self) -> &[StackSlot] {
+        &self.origins.helper_slots
     }
 
     pub fn has_inlined(&self) -> bool {

@@ -21,9 +21,6 @@ impl<'a> Ir<'a> {
             ir.scan_block(ir.blocks()[position], &mut resolved);
         }
         ir.charge(ir.func.dfg.num_insts());
-        let has_stack_maps =
-            ir.unordered(Kind::Call).chain(ir.unordered(Kind::Observer)).any(|it| ir.has_stack_map(it));
-        ir.origins.has_stack_maps = has_stack_maps;
         ir.pin_handlers();
         let removed = ir.remove_unscanned_blocks();
         (ir, removed)

@@ -1,11 +1,11 @@
-//! Limits what inlining adds to the frame.
+//! Limits what inlining and removed objects add to the frame.
 //!
 //! A body's stack slots, and the stack arguments of its calls, stay in its caller's frame for all of the caller's run,
 //! and at every level of its recursion. Most slots are promoted, so they are counted when the passes are done.
 
 use crate::analysis::observed::slot_accesses;
 use crate::host::limits::{frame_bytes, outgoing_bytes};
-use crate::ir::Kind;
+use crate::ir::{Ir, Kind};
 use crate::unit::Unit;
 use cranelift_codegen::ir::Function;
 
@@ -13,6 +13,13 @@ use cranelift_codegen::ir::Function;
 pub(crate) const LEAF_GROWTH: u64 = 1024;
 /// For any other. No one function shows whether a call leads back to it.
 pub(crate) const RECURSIVE_GROWTH: u64 = 16;
+
+/// For the fields of objects that have found no register, in any function. Spilling them would take as much.
+pub(crate) const OBJECT_GROWTH: u32 = 256;
+
+pub(super) fn has_few_object_slots(ir: &Ir<'_>) -> bool {
+    ir.helper_slots().iter().map(|&slot| ir.sized_stack_slots[slot].size).sum::<u32>() <= OBJECT_GROWTH
+}
 
 pub(super) fn is_within_limit(unit: &Unit<'_>, input: &Function) -> bool {
     if unit.inlining.is_none() && unit.fast_path_room.is_none() {

@@ -10,7 +10,7 @@
 //! | An access with no alias region seeing those with one | [`merges`] | The same |
 //! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
 //! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
-//! | The size of its frame | [`frame`] | Inlining less |
+//! | The size of its frame | [`frame`] | Inlining less, or removing fewer objects |
 //! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
 
 pub(crate) mod frame;
@@ -38,6 +38,7 @@ const SETTLING_ROUNDS: usize = 4;
 pub(crate) enum Broken {
     SpectreGuard,
     Frame,
+    ObjectSlots,
     Lowering,
 }
 
@@ -46,6 +47,7 @@ impl Broken {
         match self {
             Self::SpectreGuard => "the condition of a Spectre guard would become a constant",
             Self::Frame => "the inlined bodies would make the frame too large",
+            Self::ObjectSlots => "the objects' fields would make the frame too large",
             Self::Lowering => "Cranelift could not compile the result",
         }
     }
@@ -80,6 +82,9 @@ impl<'a> Reliances<'a> {
         }
         if !frame::is_within_limit(unit, self.input) {
             return Err(Broken::Frame);
+        }
+        if !frame::has_few_object_slots(&unit.ir) {
+            return Err(Broken::ObjectSlots);
         }
         merges::uncover_addresses(&mut unit.ir);
         self.promises.withdraw_broken(&mut unit.ir);

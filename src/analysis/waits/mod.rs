@@ -43,7 +43,8 @@ type Values<T> = SmallVec<[T; SEARCH_LIMIT]>;
 pub(crate) struct Waits {
     /// The blocks in which a loop waits.
     blocks: EntitySet<Block>,
-    /// The loads that decide whether such a loop is entered at all, as in `if (!flag) do pause(); while (!flag)`.
+    /// The loads that decide whether such a loop is entered at all, as in `if (!flag) do pause(); while (!flag)`; and the calls
+    /// that decide that, or whether any loop goes on.
     first_tests: EntitySet<Inst>,
     /// The loop depth at which an instruction that has copies waits. A copy further out is a peeled iteration of that wait.
     depths: Map<Inst, u32>,
@@ -64,6 +65,12 @@ impl Waits {
                 exits.push((header, block));
             }
         }
+        // Whatever a helper is given, its answer may depend on another thread alone.
+        let mut first_tests = EntitySet::new();
+        if ir.has_helpers() {
+            let tested = exits.iter().flat_map(|&(_, block)| loads_behind(ir, condition_of(ir, block)));
+            first_tests.extend(tested.filter(|&inst| ir.opcode(inst).is_call()));
+        }
         exits.retain(|&(header, _)| !ends_by_itself.contains(header));
         let polling = loops_that_only_poll(ir, &exits);
 
@@ -81,7 +88,6 @@ impl Waits {
             }
         }
         let headers = loops.headers.iter().filter(|&&header| !ends_by_itself.contains(header));
-        let mut first_tests = EntitySet::new();
         first_tests.extend(headers.flat_map(|&header| loads_tested_before(ir, header)));
         let mut depths = Map::default();
         for block in waiting.iter() {
@@ -173,7 +179,11 @@ fn place_of(ir: &Ir<'_>, access: &Access) -> (u64, Option<i32>) {
 /// The loads and calls that the last branch before a loop depends on.
 fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
     let dominators = std::iter::successors(ir.dominators().idom(header), |&block| ir.dominators().idom(block));
-    let mut pending = Values::from_iter(dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)));
+    loads_behind(ir, dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)))
+}
+
+fn loads_behind(ir: &Ir<'_>, condition: Option<Value>) -> Vec<Inst> {
+    let mut pending = Values::from_iter(condition);
     let mut loads = Vec::new();
     for _ in 0..SEARCH_LIMIT {
         let Some(value) = pending.pop() else { break };

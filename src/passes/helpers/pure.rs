@@ -35,7 +35,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     hoist_sure_calls(unit);
     peel_short_loops(unit);
     merge(unit);
-    remember_results(unit);
+    if !unit.ruled_out.large_slots {
+        remember_results(unit);
+    }
 }
 
 fn pure_calls(ir: &Ir<'_>) -> Vec<Inst> {
@@ -259,7 +261,7 @@ fn is_in_every_iteration(ir: &Ir<'_>, block: Block) -> bool {
 
 /// A slot holds whether the call has been made since `entry`, and then its results. `slots` makes values of those.
 fn remember(ir: &mut Ir<'_>, pointer: Type, call: Inst, entry: Inst) {
-    let (slot, home, results) = (ir.new_slot(), ir.block_of(call), ir.results(call).to_vec());
+    let (slot, home, results) = (ir.new_helper_slot(0), ir.block_of(call), ir.results(call).to_vec());
     let flag = CELL * results.len() as u32;
     ir.reserve_in_slot(slot, flag, types::I8);
     let mut at = ir.before(entry);

@@ -412,7 +412,11 @@ impl<'a> Writer<'a> {
                 0..3 => self.sometimes(|writer| writer.show(object)),
                 3 => self.statement(),
                 4 => self.sometimes(|writer| writer.access(object)),
-                5 => self.update_state(),
+                5 if self.one_in(2) => self.update_state(),
+                5 => {
+                    let word = load(&mut self.b, self.buffer, STATE);
+                    self.note(word);
+                }
                 6 => self.link(object),
                 _ => self.access(object),
             }

@@ -9,8 +9,9 @@
 //!                                                                 jump to where the exit led
 //! ```
 //!
-//! An allocator may collect, and so move or free what the function has loaded since. Its stack map knows nothing of that. A
-//! restart calls it in the very state that the input did, so an object is rebuilt only if its allocator never collects.
+//! An allocator may read memory, or collect, and so move or free what the function has loaded since. Its stack map knows
+//! nothing of that. So it is called in the very state that the input had: a restart repeats the loads, and a rebuild passes no
+//! access at all, unless the allocator is private.
 
 use super::home::{Extent, Home, Stored, field_of};
 use super::uses::{Name, Touch};
@@ -121,7 +122,6 @@ fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)]) -> Vec<Plan> {
 impl Plan {
     fn new(ir: &Ir<'_>, mut name: Name, budget: Budget) -> Result<Self, &'static str> {
         const USUALLY_ESCAPES: &str = "it escapes on its usual path";
-        const MAY_COLLECT: &str = "too much happens before it escapes, and its allocator may collect";
         const TOO_LARGE: &str = "it is too large, or lives too long";
         let (call, start) = (ir.def(name.root).expect("it is an allocation"), ir.def_block(name.root));
         if name.touches.iter().any(|&(inst, touch)| touch == Touch::Escape && ir.block_of(inst) == start) {
@@ -142,7 +142,6 @@ impl Plan {
         if size > LARGEST_COPY || blocks.iter().any(|&block| ir.is_pinned(block)) {
             return Err(TOO_LARGE);
         }
-        let is_freed = name.touches.iter().any(|&(_, touch)| touch == Touch::Free);
         let inside: Set<Block> = blocks.iter().copied().collect();
         name.touches.retain(|&(inst, _)| inside.contains(&ir.block_of(inst)));
         name.aliases.retain(|&(alias, _)| inside.contains(&ir.def_block(alias)));
@@ -150,10 +149,7 @@ impl Plan {
         let stored = extent.follow_stores(ir, &blocks, &name.touches, 0, budget).ok_or(super::READS_HEADER)?;
         let is_rare = exits.iter().all(|&exit| is_rare(ir, exit));
         let mut plan = Self { call, name, range, blocks, exits, extent, stored: None, is_rare };
-        let never_collects =
-            ir.effects_of(call).is_private && !ir.has_stack_map(call) || is_freed && !ir.had_stack_maps();
-        let obstacle = if never_collects { plan.obstacle_to_rebuilding(ir, &stored) } else { Some(MAY_COLLECT) };
-        match obstacle {
+        match plan.obstacle_to_rebuilding(ir, &stored) {
             None => plan.stored = Some(stored),
             Some(_) if plan.can_restart(ir) => {}
             Some(reason) => return Err(reason),
@@ -179,19 +175,22 @@ impl Plan {
 
     fn obstacle_to_rebuilding(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> Option<&'static str> {
         // A callee, inlined or not, may use the allocator's state or move its arguments.
+        let is_private = ir.effects_of(self.call).is_private && !ir.has_stack_map(self.call);
         let cost_of = |inst| match Effect::of(ir, inst) {
             Effect::None => 0,
-            _ if ir.opcode(inst).is_call() || ir.opcode(inst).is_safepoint() => FORBIDDEN,
+            _ if ir.opcode(inst).is_call() => FORBIDDEN,
             Effect::Trap => 0,
-            _ if ir.may_be_inlined(inst) => FORBIDDEN,
-            // Should it move objects after all, only a reference that is loaded later has not been through that.
-            _ if ir.opcode(inst).can_load() && !ir.effects_of(self.call).is_private => FORBIDDEN,
-            _ => 0,
+            Effect::Access(..) if is_private && !ir.may_be_inlined(inst) => 0,
+            _ => FORBIDDEN,
         };
         let branches_on_null =
             |&(inst, touch): &(Inst, Touch)| touch == Touch::NullTest && !self.traps_on_null(ir, inst);
         if self.costs_before_exits(ir, cost_of).contains(&FORBIDDEN) {
-            Some("a call, a load, an inlined body or a loop comes before it escapes")
+            Some(if is_private {
+                "a call, an inlined body or a loop comes before it escapes"
+            } else {
+                "too much happens before it escapes, and its allocator is not `private`"
+            })
         } else if self.exits.iter().map(|&exit| stored[&ir[exit].from]).any(|stored| stored.surely != stored.perhaps) {
             Some("the ways to its escape store to different fields")
         } else if self.name.touches.iter().any(branches_on_null) {
@@ -257,7 +256,7 @@ impl Plan {
                 let flags = Access::of(at.ir, store).expect("it is a store").flags;
                 let (address, offset) = home.place(&mut at, field);
                 let value = at.load(field.ty, flags.for_slot(), address, offset);
-                at.store(flags.without_promises(), value, object, field.offset as i32);
+                at.store(flags.for_new_object(), value, object, field.offset as i32);
             }
         }
         assert_eq!(left, 0, "some store has stored each byte");

@@ -103,7 +103,7 @@ impl Stored {
 
 impl Home {
     pub fn new(ir: &mut Ir<'_>, root: Value, extent: Extent) -> Self {
-        Self { slot: ir.new_sized_slot(extent.size), extent, pointer: ir.ty(root) }
+        Self { slot: ir.new_helper_slot(extent.size), extent, pointer: ir.ty(root) }
     }
 
     /// The base and offset for an access of the field.

@@ -50,9 +50,10 @@ fn give_up(unit: &mut Unit<'_>, block: Block) {
 
 /// Says whether slots of so many bytes may be made, and if so, counts them.
 fn take_room(unit: &mut Unit<'_>, block: Block, bytes: u32) -> bool {
-    match unit.object_room.checked_sub(bytes) {
-        Some(left) => unit.object_room = left,
-        None => give_up(unit, block),
-    }
-    unit.object_room > 0
+    let Some(left) = unit.object_room.checked_sub(bytes) else {
+        give_up(unit, block);
+        return false;
+    };
+    unit.object_room = left;
+    true
 }

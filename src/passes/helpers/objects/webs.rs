@@ -5,6 +5,8 @@
 
 use super::home::{Extent, Home, field_of};
 use super::uses::{Field, Name, Touch};
+use crate::analysis::invariance::HOIST_LIMIT;
+use crate::analysis::work::CALL_WORK;
 use crate::host::{Flags, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
 use crate::rule::Rule;
@@ -124,6 +126,9 @@ impl Graph {
     fn plan(&self, ir: &Ir<'_>, web: &[usize], budget: Budget) -> Result<BTreeMap<usize, Plan>, &'static str> {
         const TOO_LARGE: &str = "it is too large";
         let (mut carried, mut plans) = (self.carried_fields(ir, web).ok_or(TOO_LARGE)?, BTreeMap::new());
+        if !self.repays_copies(ir, web, &carried) {
+            return Err("its fields would be copied more often than it is made");
+        }
         let mut extents = Vec::new();
         for &index in web {
             let name = &self.names[index];
@@ -146,6 +151,36 @@ impl Graph {
             plans.insert(index, Plan { extent, carried: carried.remove(&index).unwrap_or_default() });
         }
         Ok(plans)
+    }
+
+    /// A pointer is passed from one parameter to another by one move, or none.
+    fn repays_copies(&self, ir: &Ir<'_>, web: &[usize], carried: &Map<usize, Vec<Field>>) -> bool {
+        // A loop with no count may run far longer than is guessed, and is then all that matters.
+        const LONGER: f64 = 16.0;
+        let doubt = |block| {
+            if ir.count(block).is_some() {
+                1.0
+            } else {
+                LONGER.powi(ir.loops().depth(block).min(HOIST_LIMIT as u32) as i32)
+            }
+        };
+        let weight = |block| ir.heat().block(block) * doubt(block);
+        let (mut saved, mut added) = (0.0, 0.0);
+        for &index in web {
+            let name = &self.names[index];
+            let accesses = name.touches.iter().filter(|&&(_, touch)| field_of(touch).is_some());
+            saved += accesses.map(|&(inst, _)| weight(ir.block_of(inst))).sum::<f64>();
+            if ir.def(name.root).is_some() {
+                saved += CALL_WORK as f64 * weight(ir.def_block(name.root));
+                continue;
+            }
+            for link in self.links_from(index).filter(|link| link.to != index) {
+                added += carried[&link.to].len().saturating_sub(1) as f64
+                    * ir.heat().edge(link.edge)
+                    * doubt(ir[link.edge].from);
+            }
+        }
+        added <= saved
     }
 
     /// For each parameter, the fields that are loaded through it, or through one that it is passed on to.
