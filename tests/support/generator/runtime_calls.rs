@@ -242,10 +242,10 @@ impl<'a> Writer<'a> {
         let args = [self.argument(), self.argument()];
         match self.random.u8(..6) {
             0 => _ = self.call(MIX, args),
-            1 => {
+            1 | 4 => {
                 let divisor = self.b.ins().band_imm_u(self.n, 3);
                 let divide = |writer: &mut Self| {
-                    let quotient = writer.call(QUOTIENT, [args[0], divisor]);
+                    let quotient = writer.call(QUOTIENT, [writer.n, divisor]);
                     writer.note(quotient);
                 };
                 if self.one_in(2) {
@@ -375,9 +375,11 @@ impl<'a> Writer<'a> {
             self.b.ins().trapz(object, TrapCode::unwrap_user(16));
         }
         for offset in [8, 16] {
-            if !self.one_in(12) {
-                let word = self.word();
-                store(&mut self.b, word, object, offset);
+            let word = self.word();
+            match self.random.u8(..16) {
+                0 => {}
+                1 | 2 => self.sometimes(|writer| store(&mut writer.b, word, object, offset)),
+                _ => store(&mut self.b, word, object, offset),
             }
         }
         object
@@ -499,7 +501,7 @@ impl<'a> Writer<'a> {
         };
         match self.random.u8(..4) {
             0 => self.sometimes(replace),
-            1 if self.held.len() > 1 => self.either_object(),
+            1 => self.either_object(object),
             _ => self.repeat(replace),
         }
         if self.one_in(6) {
@@ -510,9 +512,9 @@ impl<'a> Writer<'a> {
         self.release_last();
     }
 
-    /// Gives one of the last two objects a second name, and changes it by that.
-    fn either_object(&mut self) {
-        let [.., first, second] = self.held[..] else { unreachable!() };
+    /// Gives this object or a new one a second name, and changes it by that.
+    fn either_object(&mut self, first: Object) {
+        let second = self.hold();
         let (either, condition) = (Object { variable: self.b.declare_var(I64), ..first }, self.condition());
         let name = |object: Object| {
             move |writer: &mut Self| {
@@ -521,6 +523,9 @@ impl<'a> Writer<'a> {
             }
         };
         self.choose(condition, name(first), name(second));
-        self.access(either);
+        let (address, word) = (self.b.use_var(either.variable), self.word());
+        store(&mut self.b, word, address, 8);
+        self.access(second);
+        self.release_last();
     }
 }
