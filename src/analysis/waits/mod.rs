@@ -131,7 +131,7 @@ pub(crate) fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
                 values.extend((!ir.loops().is_header(ir.def_block(param))).then_some(param));
             } else if passes_on(ir, user.inst) {
                 values.push(ir.result(user.inst));
-            } else if compares(ir.opcode(user.inst))
+            } else if (compares(ir.opcode(user.inst)) || ir.effects_of(user.inst).is_pure)
                 && let Some(other) = ir.args(user.inst).find(|&other| other != value && !ir.is_literal(other))
                 && origins_of_bits(ir, other).into_iter().any(is_twin)
             {
@@ -151,7 +151,8 @@ fn compares(opcode: Opcode) -> bool {
 fn passes_on(ir: &Ir<'_>, inst: Inst) -> bool {
     use Opcode::*;
     matches!(ir.opcode(inst), Band | Bor | Ishl | Ushr | Sshr | Rotl | Rotr | Select | SelectSpectreGuard | Bitselect)
-        || ir.is_pure(inst) && ir.args(inst).filter(|&arg| !ir.is_literal(arg)).count() == 1
+        || (ir.is_pure(inst) || ir.effects_of(inst).is_pure && !ir.results(inst).is_empty())
+            && ir.args(inst).filter(|&arg| !ir.is_literal(arg)).count() == 1
 }
 
 /// The value, and the nearest of those that it takes its bits from within one iteration.

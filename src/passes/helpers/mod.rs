@@ -57,6 +57,12 @@ pub(crate) fn remove_calls(unit: &mut Unit<'_>) {
         pure::run(unit);
         objects::run(unit);
     }
+    // Cranelift makes such a load at its first use. That may have gone, and the next may come after a collection.
+    if unit.journal.rewrites > 0 {
+        for load in unit.ir.all(Kind::MovableLoad) {
+            unit.ir.pin_load(load);
+        }
+    }
 }
 
 /// For the calls that are left when [`remove_calls`] has had its turns.

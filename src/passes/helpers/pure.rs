@@ -7,6 +7,7 @@
 use super::calls_with;
 use crate::analysis::invariance::{HOIST_LIMIT, is_invariant, is_made_outside};
 use crate::analysis::observed::Effect;
+use crate::analysis::speculation::Guarded;
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::{Edge, Guess, Ir};
 use crate::machine::Bank;
@@ -202,6 +203,8 @@ struct Memo {
 
 fn remember_results(unit: &mut Unit<'_>) {
     let (ir, loops, mut plans, mut fixed) = (&unit.ir, unit.ir.loops(), Vec::new(), EntitySet::new());
+    // On a mispredicted path, a guard would be given the results that an earlier entry had.
+    let guarded = Guarded::new(ir);
     // How many calls each loop remembers, in this run or an earlier one, though it may be short.
     let mut guessed = SecondaryMap::<Block, usize>::new();
     for call in pure_calls(ir) {
@@ -220,7 +223,12 @@ fn remember_results(unit: &mut Unit<'_>) {
         let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
         if ir.is_restart(call) {
             guessed[header] += 1;
-        } else if is_repeated && has_registers && !ir.heat().is_cold(block) && !ir.is_pinned(block) {
+        } else if is_repeated
+            && has_registers
+            && !guarded.leads_to_guard(block)
+            && !ir.heat().is_cold(block)
+            && !ir.is_pinned(block)
+        {
             plans.push(Memo {
                 call,
                 header,
