@@ -92,6 +92,8 @@ pub(crate) const FOLDS: &[Row] = {
         inlining(Always, |unit, _| passes::inline::helpers(unit)),
         // In a fast copy, no slow call comes between two accesses to a field.
         row(Memory, After(&[Specialize]), |unit, _| passes::memory::run_after_copying(unit)),
+        // Value numbering any earlier would blur the evidence that `specialize` guesses from.
+        row(Memory, Always, |unit, _| passes::memory::run_round_helpers(unit)),
         // Peeling leaves a loop's slow calls behind, so it would hide that loop from `specialize`.
         row(Memory, Always, passes::memory::run_on_peeled_loops),
         // Ranges are dear, so they are worked out once, when all the copies are made.
@@ -99,7 +101,7 @@ pub(crate) const FOLDS: &[Row] = {
         // The tests that have folded leave chains of small blocks, and every later pass pays for each.
         row(Sweep, Fired(&[Rule::FoldBranch, Rule::FastCopy, Rule::FastStretch]), passes::sweep::run),
         // In a fast copy, an object no longer meets the results of slow paths.
-        row(Helpers, After(&[Specialize]), |unit, _| passes::helpers::remove_calls(unit)),
+        row(Helpers, After(&[Specialize, Memory]), |unit, _| passes::helpers::remove_calls(unit)),
         row(Slots, After(&[Helpers]), |unit, _| passes::slots::run(unit)),
         row(Constants, After(&[Helpers]), passes::constants::run_with_ranges),
         // Threading takes away the merge of a fast path with its slow path, by which `cold-blocks` knows the two.

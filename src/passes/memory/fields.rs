@@ -2,11 +2,12 @@
 
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
+use crate::analysis::slow_paths;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
 use crate::ir::Region;
 use crate::unit::Unit;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Type};
 use std::ops::Range;
 
@@ -62,9 +63,15 @@ impl Survey {
     /// field that is worth it.
     pub fn take(unit: &Unit<'_>, regions: &mut Vec<Region>) -> Option<Self> {
         let (ir, mut effects, mut spans) = (&unit.ir, Vec::new(), SecondaryMap::new());
+        // Fields are better loaded again after a slow path than saved round it, and its loop is better copied first.
+        let slow = if ir.has_helpers() { slow_paths::find(ir) } else { EntitySet::new() };
+        let effect_of = |inst| {
+            let is_slow_call = ir.opcode(inst).is_call() && slow.contains(ir.block_of(inst));
+            if is_slow_call { Effect::Anything } else { Effect::of(ir, inst) }
+        };
         for &block in ir.blocks() {
             let start = effects.len();
-            let all = ir.insts(block).map(|inst| (inst, Effect::of(ir, inst)));
+            let all = ir.insts(block).map(|inst| (inst, effect_of(inst)));
             effects.extend(all.filter(|(_, effect)| !matches!(effect, Effect::None)));
             spans[block] = start..effects.len();
         }

@@ -49,7 +49,7 @@ const INSTRUCTIONS_PER_STORE: usize = 16;
 /// How many uses of a base are searched for a load.
 const USE_LIMIT: usize = 16;
 
-fn promote_state(unit: &mut Unit<'_>) {
+pub(crate) fn run(unit: &mut Unit<'_>) {
     let regions = regions_with_state(unit);
     if !regions.is_empty() {
         loops::load_on_entry(unit);
@@ -57,14 +57,14 @@ fn promote_state(unit: &mut Unit<'_>) {
     }
 }
 
-/// A fast path or a described helper may lie between two loads, in a region that has no store at all.
-pub(crate) fn run(unit: &mut Unit<'_>) {
+/// Two loads may lie round a described helper, or in two fast paths, though nothing is copied or stored.
+pub(crate) fn run_round_helpers(unit: &mut Unit<'_>) {
     let ir = &unit.ir;
-    let is_seen_through = |call| !matches!(Effect::of(ir, call), Effect::Anything);
-    if ir.has_helpers() && (ir.has_inlined() || ir.unordered(Kind::Call).any(is_seen_through)) {
+    let is_seen_through =
+        |call| !matches!(Effect::of(ir, call), Effect::Anything) && !ir.heat().is_cold(ir.block_of(call));
+    if ir.has_helpers() && (unit.fast_path_room.is_some() || ir.unordered(Kind::Call).any(is_seen_through)) {
         repeats::run(unit);
     }
-    promote_state(unit);
 }
 
 pub(crate) fn run_after_copying(unit: &mut Unit<'_>) {
@@ -75,7 +75,7 @@ pub(crate) fn run_after_copying(unit: &mut Unit<'_>) {
     }
     // Outside loops, that has left only the stores that are overwritten.
     if !has_fallback || !unit.ir.loops().headers.is_empty() {
-        promote_state(unit);
+        run(unit);
     }
 }
 
