@@ -128,7 +128,8 @@ impl Hook {
         for CallSite { callee, block, count, .. } in report.calls() {
             if !is_own_function(declarations, callee) {
                 let caller = declaration.linkage_name(id);
-                entry.lines += &format!("call\t{count}\t{}\t{block} of {}\n", callee.escape_debug(), caller.escape_debug());
+                entry.lines +=
+                    &format!("call\t{count}\t{}\t{block} of {}\n", callee.escape_debug(), caller.escape_debug());
             }
         }
         for remark in report.remarks().iter().filter(|remark| !remark.applied && remark.pass != "profile") {

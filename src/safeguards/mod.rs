@@ -9,6 +9,7 @@
 //! | A load being repeated, or a store being made, while another thread acts | [`merges`] | A cast round the address |
 //! | An access with no alias region seeing those with one | [`merges`] | The same |
 //! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
+//! | Such a load being made at its first use, before an object moves | [`movable`] | The same |
 //! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
 //! | The size of its frame | [`frame`] | Inlining less, or removing fewer objects |
 //! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
@@ -21,6 +22,7 @@ mod spectre;
 mod stock;
 
 use crate::analysis::forwarding::Forwarding;
+use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::Forwarder;
@@ -57,6 +59,8 @@ pub(crate) struct Reliances<'a> {
     input: &'a Function,
     promises: Promises,
     guards: Guards,
+    /// Whether a stack map shows that objects may move.
+    has_collector: bool,
 }
 
 impl<'a> Reliances<'a> {
@@ -67,7 +71,10 @@ impl<'a> Reliances<'a> {
             unit.journal.count_cleanup(Rule::ForwardParam, forwarder.tidy_as_cranelift_does(&mut unit.ir));
             movable::hoist(unit);
         }
-        Self { input, promises: Promises::new(&unit.ir), guards: Guards::new(&unit.ir) }
+        let ir = &unit.ir;
+        let mut safepoints = ir.unordered(Kind::Call).chain(ir.unordered(Kind::Observer));
+        let has_collector = ir.has_any(Kind::MovableLoad) && safepoints.any(|inst| ir.has_stack_map(inst));
+        Self { input, promises: Promises::new(ir), guards: Guards::new(ir), has_collector }
     }
 
     /// Runs after each pass that has changed the function, since the next may move a load that has `can_move`.
@@ -85,6 +92,9 @@ impl<'a> Reliances<'a> {
         }
         if !frame::has_few_object_slots(&unit.ir) {
             return Err(Broken::ObjectSlots);
+        }
+        if self.has_collector {
+            movable::pin_all(&mut unit.ir);
         }
         merges::uncover_addresses(&mut unit.ir);
         self.promises.withdraw_broken(&mut unit.ir);
@@ -108,9 +118,7 @@ impl<'a> Reliances<'a> {
                 ir.pin_load(load);
             }
         }
-        for load in ir.all(Kind::MovableLoad) {
-            ir.pin_load(load);
-        }
+        movable::pin_all(ir);
         merges::find(ir, &mut stock)
     }
 }

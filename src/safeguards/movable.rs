@@ -50,6 +50,12 @@ pub(super) fn hoist(unit: &mut Unit<'_>) {
     }
 }
 
+pub(super) fn pin_all(ir: &mut Ir<'_>) {
+    for load in ir.all(Kind::MovableLoad) {
+        ir.pin_load(load);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Promises {
     expressions: Map<Node, Expression>,

@@ -132,13 +132,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let mut modes = vec![(Side::Stock, Mode::Stock), (Side::Folded, Mode::Folded(None))];
     modes.extend(arguments.helpers.as_ref().map(|_| (Side::WithoutHelpers, Mode::WithoutHelpers)));
     modes.extend(profile.as_deref().map(|path| (Side::Profiled, Mode::Folded(Some(path)))));
-    let mut comparison = Comparison {
-        cranelift: backends[0].version.clone(),
-        reference,
-        explained,
-        training,
-        runs: BTreeMap::new(),
-    };
+    let mut comparison =
+        Comparison { cranelift: backends[0].version.clone(), reference, explained, training, runs: BTreeMap::new() };
 
     let (start, mut last_word) = (Instant::now(), None::<Instant>);
     for round in 0..arguments.rounds.unwrap_or(MOST_ROUNDS) {

@@ -61,7 +61,9 @@ fn lines(run: &Run) -> Vec<&[u8]> {
 
 impl Comparison {
     pub fn agreement(&self) -> Agreement {
-        let Some(without_helpers) = self.runs.get(&Side::WithoutHelpers) else { return self.agreement_of(self.folded_runs()) };
+        let Some(without_helpers) = self.runs.get(&Side::WithoutHelpers) else {
+            return self.agreement_of(self.folded_runs());
+        };
         match (self.agreement_of(without_helpers), self.agreement_of(self.folded_runs())) {
             (Agreement::Same { .. }, Agreement::Differs(how)) => {
                 Agreement::Differs(format!("only with the helpers file, so check its promises and fast paths; {how}"))
@@ -135,9 +137,7 @@ impl Comparison {
     }
 
     pub fn as_json(&self) -> String {
-        let side = |side: Side| {
-            json!({ "run_seconds": median(&self.run_times(side)), "compile_seconds": median(&self.compile_times(side)) })
-        };
+        let side = |side: Side| json!({ "run_seconds": median(&self.run_times(side)), "compile_seconds": median(&self.compile_times(side)) });
         let reasons = self.reasons().into_iter().map(|(count, reason)| json!({ "count": count, "reason": reason }));
         let (speedup, agreement) = (self.speedup(Side::Folded), self.agreement());
         let mut report = json!({

@@ -131,7 +131,7 @@ pub(crate) fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
                 values.extend((!ir.loops().is_header(ir.def_block(param))).then_some(param));
             } else if passes_on(ir, user.inst) {
                 values.push(ir.result(user.inst));
-            } else if (compares(ir.opcode(user.inst)) || ir.effects_of(user.inst).is_pure)
+            } else if (compares(ir.opcode(user.inst)) || ir.effects_of(user.inst).is_described())
                 && let Some(other) = ir.args(user.inst).find(|&other| other != value && !ir.is_literal(other))
                 && origins_of_bits(ir, other).into_iter().any(is_twin)
             {
@@ -183,15 +183,28 @@ fn loads_tested_before(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
     loads_behind(ir, dominators.take(SEARCH_LIMIT).find_map(|block| condition_of(ir, block)))
 }
 
+/// An inlined test may give its answer by branches alone, so those in front of a merge count too.
 fn loads_behind(ir: &Ir<'_>, condition: Option<Value>) -> Vec<Inst> {
-    let mut pending = Values::from_iter(condition);
-    let mut loads = Vec::new();
-    for _ in 0..SEARCH_LIMIT {
-        let Some(value) = pending.pop() else { break };
+    let (mut values, mut loads) = (Values::from_iter(condition), Vec::new());
+    for next in 0..SEARCH_LIMIT {
+        let Some(&value) = values.get(next) else { break };
+        let mut sources = Values::new();
         match ir.def(value) {
-            Some(inst) if ir.is_pure(inst) => pending.extend(ir.args(inst)),
+            Some(inst) if ir.is_pure(inst) || ir.effects_of(inst).is_pure => sources.extend(ir.args(inst).take(PARTS)),
             Some(inst) if ir.opcode(inst).can_load() || ir.opcode(inst).is_call() => loads.push(inst),
+            None if !ir.loops().is_header(ir.def_block(value)) => {
+                for (edge, input) in ir.inputs(value).take(PARTS) {
+                    let way = std::iter::successors(Some(ir[edge].from), |&block| ir.dominators().idom(block));
+                    sources.extend(input);
+                    sources.extend(way.take(PARTS).find_map(|block| condition_of(ir, block)));
+                }
+            }
             _ => {}
+        }
+        for source in sources {
+            if !ir.is_literal(source) && !values.contains(&source) {
+                values.push(source);
+            }
         }
     }
     loads

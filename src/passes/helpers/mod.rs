@@ -10,7 +10,7 @@
 //!     return v3
 //! ```
 //!
-//! [`fast_paths`] are inlined, [`pure`] calls are merged and leave their loops, [`objects`] that do not escape are never
+//! [`fast_paths`] are inlined, [`pure`] calls are merged and leave their loops or are [`remember`]ed, [`objects`] that do not escape are never
 //! allocated, and short calls of `memcpy` and its like become loads and stores in [`bytes`]. What a call leaves of memory is in
 //! [`Effect`](crate::analysis::observed::Effect), for every pass.
 //!
@@ -21,6 +21,7 @@ mod bytes;
 mod fast_paths;
 mod objects;
 mod pure;
+mod remember;
 
 use crate::hints::Effects;
 use crate::host::Inspect;
@@ -57,7 +58,7 @@ pub(crate) fn remove_calls(unit: &mut Unit<'_>) {
         pure::run(unit);
         objects::run(unit);
     }
-    // Cranelift makes such a load at its first use. That may have gone, and the next may come after a collection.
+    // Cranelift makes such a load at its first use. That may have gone, and the next may come after its object is freed.
     if unit.journal.rewrites > 0 {
         for load in unit.ir.all(Kind::MovableLoad) {
             unit.ir.pin_load(load);
@@ -70,6 +71,8 @@ pub(crate) fn open_the_rest(unit: &mut Unit<'_>) {
     if unit.ir.has_helpers() {
         fast_paths::inline(unit, |_| true);
         mark_cold_calls(unit);
+        // It must see the Spectre guards of every fast path.
+        remember::run(unit);
     }
 }
 

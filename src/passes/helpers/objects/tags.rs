@@ -24,6 +24,7 @@ pub(super) fn spare_bits(ir: &Ir<'_>, object: Value) -> u64 {
                 let is_word = access.flags.aligned() && access.ty.bytes() == WORD && access.offset % WORD as i32 == 0;
                 spare |= HIGH_BITS | if is_word { u64::from(WORD - 1) } else { 0 };
             }
+            Some(access) if !access.flags.notrap() => break,
             None if ir.opcode(inst).is_call() || ir.opcode(inst).can_trap() => break,
             _ => {}
         }
