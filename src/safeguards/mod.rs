@@ -9,11 +9,12 @@
 //! | A load being repeated, or a store being made, while another thread acts | [`merges`] | A cast round the address |
 //! | An access with no alias region seeing those with one | [`merges`] | The same |
 //! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
-//! | Such a load being made at its first use, before an object moves | [`movable`] | The same |
+//! | Such a load being made at its first use, before an object moves or is freed | [`movable`], [`first_uses`] | The same |
 //! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
 //! | The size of its frame | [`frame`] | Inlining less, or removing fewer objects |
 //! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
 
+mod first_uses;
 pub(crate) mod frame;
 pub(crate) mod lowering;
 mod merges;
@@ -28,6 +29,7 @@ use crate::rule::Rule;
 use crate::transform::Forwarder;
 use crate::unit::Unit;
 use cranelift_codegen::ir::Function;
+pub(crate) use first_uses::keeping_first_uses;
 use movable::Promises;
 use spectre::Guards;
 use stock::Stock;

@@ -38,16 +38,20 @@ fn may_float(ir: &Ir<'_>, inst: Inst) -> bool {
 
 /// Takes each load out of the loops that Cranelift would take it out of, so that losing the flag costs it nothing.
 pub(super) fn hoist(unit: &mut Unit<'_>) {
-    let ir = &mut unit.ir;
-    for load in ir.all(Kind::MovableLoad) {
-        let (loops, loaded) = (ir.loops(), ir.result(load));
-        let nest = loops.nest(ir.block_of(load)).take(HOIST_LIMIT);
-        let left = nest.take_while(|&header| loops.is_natural(header) && is_invariant(ir, header, loaded)).last();
-        let Some(header) = left else { continue };
-        let position = ir.terminator(ir.dominators().idom(header).expect("the entry block heads no loop"));
-        transform::hoist(ir, header, load, position);
-        unit.journal.count_cleanup(Rule::HoistInvariant, 1);
+    for load in unit.ir.all(Kind::MovableLoad) {
+        hoist_load(unit, load);
     }
+}
+
+pub(super) fn hoist_load(unit: &mut Unit<'_>, load: Inst) {
+    let ir = &mut unit.ir;
+    let (loops, loaded) = (ir.loops(), ir.result(load));
+    let nest = loops.nest(ir.block_of(load)).take(HOIST_LIMIT);
+    let left = nest.take_while(|&header| loops.is_natural(header) && is_invariant(ir, header, loaded)).last();
+    let Some(header) = left else { return };
+    let position = ir.terminator(ir.dominators().idom(header).expect("the entry block heads no loop"));
+    transform::hoist(ir, header, load, position);
+    unit.journal.count_cleanup(Rule::HoistInvariant, 1);
 }
 
 pub(super) fn pin_all(ir: &mut Ir<'_>) {

@@ -27,6 +27,7 @@ use crate::hints::Effects;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
+use crate::safeguards::keeping_first_uses;
 use crate::unit::{Options, Unit};
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
@@ -47,29 +48,27 @@ pub(crate) fn has_work(func: &Function, options: &Options) -> bool {
 pub(crate) fn open(unit: &mut Unit<'_>) {
     if unit.ir.has_helpers() {
         mark_cold_calls(unit);
-        fast_paths::inline(unit, |effects| !effects.may_go());
-        bytes::expand(unit);
+        keeping_first_uses(unit, |unit| {
+            fast_paths::inline(unit, |effects| !effects.may_go());
+            bytes::expand(unit);
+        });
     }
 }
 
 pub(crate) fn remove_calls(unit: &mut Unit<'_>) {
     if unit.ir.has_helpers() {
-        bytes::expand(unit);
-        pure::run(unit);
-        objects::run(unit);
-    }
-    // Cranelift makes such a load at its first use. That may have gone, and the next may come after its object is freed.
-    if unit.journal.rewrites > 0 {
-        for load in unit.ir.all(Kind::MovableLoad) {
-            unit.ir.pin_load(load);
-        }
+        keeping_first_uses(unit, |unit| {
+            bytes::expand(unit);
+            pure::run(unit);
+            objects::run(unit);
+        });
     }
 }
 
 /// For the calls that are left when [`remove_calls`] has had its turns.
 pub(crate) fn open_the_rest(unit: &mut Unit<'_>) {
     if unit.ir.has_helpers() {
-        fast_paths::inline(unit, |_| true);
+        keeping_first_uses(unit, |unit| fast_paths::inline(unit, |_| true));
         mark_cold_calls(unit);
         // It must see the Spectre guards of every fast path.
         remember::run(unit);
