@@ -58,6 +58,7 @@ fn a_mistake_names_its_line() {
     let returns = "block0(v0: i64, v1: i64):\nreturn v0";
     let cases = [
         ("\n; helper: %get puer".to_owned(), "`puer` is not"),
+        ("\n; helper: %get pure ; helper: %set puer".to_owned(), "`puer` is not"),
         ("\n; helper: get pure".to_owned(), "write `; helper: %name"),
         ("; helper: %get cold\n; Helper %get pure".to_owned(), "write `; helper: %name"),
         ("\n; helper: %get".to_owned(), "write `; helper: %name"),

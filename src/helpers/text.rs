@@ -132,10 +132,11 @@ fn comments(text: &str) -> impl Iterator<Item = (usize, &str)> {
         .filter_map(|(number, line)| Some((number, clif_text::comment_body(line.split_once(';')?.1))))
 }
 
-/// The line of each, and what follows `helper:` up to any further comment.
+/// The line of each, and what follows `helper:` up to any further comment, which may be another.
 fn annotations(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    comments(text)
-        .filter_map(|(line, comment)| Some((line, comment.strip_prefix("helper:")?.split(';').next()?.trim())))
+    comments(text).flat_map(|(line, comment)| {
+        comment.split(';').map_while(move |part| Some((line, part.trim_start().strip_prefix("helper:")?.trim())))
+    })
 }
 
 fn is_mistyped_annotation(comment: &str) -> bool {

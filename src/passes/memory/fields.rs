@@ -6,6 +6,7 @@ use crate::analysis::slow_paths;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
 use crate::ir::Region;
+use crate::machine::Bank;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Type};
@@ -72,7 +73,7 @@ impl Survey {
         for &block in ir.blocks() {
             let start = effects.len();
             let all = ir.insts(block).map(|inst| (inst, effect_of(inst)));
-            effects.extend(all.filter(|(_, effect)| !matches!(effect, Effect::None)));
+            effects.extend(all.filter(|&(inst, effect)| !matches!(effect, Effect::None) || ir.opcode(inst).is_call()));
             spans[block] = start..effects.len();
         }
         let fields = most_used(unit, &effects, regions);
@@ -99,6 +100,15 @@ impl Survey {
         &self.steps[self.spans[block].clone()]
     }
 
+    /// The fields that no register would hold through a call. Their own memory is as good as a spill slot.
+    fn spilled_by(&self, unit: &Unit<'_>, call: Inst) -> FieldSet {
+        let (survivors, mut spilled) = (unit.target.survivors(&unit.ir, call), 0);
+        for (index, field) in self.fields.iter().enumerate() {
+            spilled |= FieldSet::from(Bank::of(field.ty).is_none_or(|bank| survivors[bank] == 0)) << index;
+        }
+        spilled
+    }
+
     fn step(&self, unit: &Unit<'_>, aliasing: &Aliasing, inst: Inst, effect: Effect) -> Step {
         let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
         let Effect::Access(location, access) = effect else {
@@ -109,7 +119,13 @@ impl Survey {
                         step.changed |= FieldSet::from(aliasing.is_for_callees(field.location)) << index;
                     }
                 }
+                Effect::None => step.seen = 0,
                 _ => {}
+            }
+            if unit.ir.opcode(inst).is_call() {
+                let spilled = self.spilled_by(unit, inst);
+                step.changed |= spilled;
+                step.seen |= spilled;
             }
             return step;
         };

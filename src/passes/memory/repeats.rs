@@ -10,6 +10,7 @@ use crate::analysis::observed::Effect;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Map};
 use crate::ir::Ir;
+use crate::machine::{Bank, TEMPORARIES};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
@@ -18,6 +19,8 @@ use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Type, Value};
 
 /// Each access is compared with so many of the latest.
 const MOST_KNOWN: usize = 24;
+/// Each that outlives a call costs the prologue a saved register, which one load does not repay.
+const MOST_KEPT_OUTSIDE_LOOPS: u32 = 1;
 
 /// Places, each with a kind of load and the value that this would give.
 type Known = Vec<(Location, Opcode, Value)>;
@@ -47,6 +50,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
                 Effect::Private if !unit.ir.has_inlined() => {}
                 Effect::Private | Effect::Anything => known.clear(),
             }
+            if unit.ir.is_placed(inst) && unit.ir.opcode(inst).is_call() {
+                forget_spilled(unit, inst, &mut known);
+            }
         }
         at_end[block] = known;
     }
@@ -61,6 +67,23 @@ fn known_on_entry(ir: &Ir<'_>, block: Block, at_end: &SecondaryMap<Block, Known>
         known.retain(|entry| other.contains(entry));
     }
     known
+}
+
+/// A value that has no register to wait in is cheaper loaded again than spilled. The earliest stay, as bases come first.
+fn forget_spilled(unit: &Unit<'_>, call: Inst, known: &mut Known) {
+    let (ir, mut room) = (&unit.ir, unit.target.survivors(&unit.ir, call));
+    if ir.loops().depth(ir.block_of(call)) == 0 {
+        room.integer = room.integer.min(TEMPORARIES + MOST_KEPT_OUTSIDE_LOOPS);
+    }
+    known.retain(|&(.., value)| {
+        let Some(bank) = Bank::of(ir.ty(value)) else { return false };
+        if ir.def_by(value, Opcode::Iconst).is_some() {
+            return true;
+        }
+        let has_register = room[bank] > TEMPORARIES;
+        room[bank] -= u32::from(has_register);
+        has_register
+    });
 }
 
 fn merge_operation(unit: &mut Unit<'_>, inst: Inst, computed: &mut Map<(InstructionData, Type), Inst>) {

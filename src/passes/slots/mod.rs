@@ -28,6 +28,7 @@ use crate::analysis::pressure::{self, Promotion};
 use crate::host::{Access, Inspect};
 use crate::ir::{Budget, Ir, Kind};
 use crate::rule::Rule;
+use crate::safeguards::keeping_first_uses;
 use crate::transform::{Role, Ssa, dissolve_casts};
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -35,9 +36,12 @@ use cranelift_codegen::ir::{Inst, StackSlot, Value};
 use fields::Field;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
-    if !unit.ir.has_any(Kind::SlotAddress) {
-        return;
+    if unit.ir.has_any(Kind::SlotAddress) {
+        keeping_first_uses(unit, promote_slots);
     }
+}
+
+fn promote_slots(unit: &mut Unit<'_>) {
     let mut slots = fields::private_slots(unit, true);
     if dissolve::wide_accesses(unit, &slots) {
         crate::transform::remove_dead_code(unit);
