@@ -32,7 +32,10 @@ impl Uses {
         while let Some(value) = pending.pop() {
             for user in ir.uses(value) {
                 if !ir.floats_freely(user.inst) {
-                    this.fixed.push((user.inst, value));
+                    // A call that is now made only sometimes comes before no other use for sure.
+                    if !ir.is_restart(user.inst) {
+                        this.fixed.push((user.inst, value));
+                    }
                     continue;
                 }
                 let result = ir.result(user.inst);

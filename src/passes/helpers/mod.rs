@@ -71,7 +71,7 @@ pub(crate) fn open_the_rest(unit: &mut Unit<'_>) {
         keeping_first_uses(unit, |unit| fast_paths::inline(unit, |_| true));
         mark_cold_calls(unit);
         // It must see the Spectre guards of every fast path.
-        remember::run(unit);
+        keeping_first_uses(unit, remember::run);
     }
 }
 

@@ -30,6 +30,8 @@ const MOST_ESCAPING_SHARE: f64 = 0.75;
 /// A restart does again all that came before its exit. This much may be lost where that is cold, and this much where it is not.
 const MOST_WORK_AT_COLD_EXIT: usize = 256;
 const MOST_WORK_AT_EXIT: usize = CALL_WORK;
+/// Its latency, since each load may wait for the one before.
+const LOAD_WORK: usize = 4;
 /// The cost of what must not come before an exit.
 const FORBIDDEN: usize = usize::MAX;
 /// An allocation is no longer a large part of more instructions.
@@ -209,7 +211,7 @@ impl Plan {
         let cost_of = |inst| match Effect::of(ir, inst) {
             _ if ir.opcode(inst).is_call() => FORBIDDEN,
             Effect::None | Effect::Trap => work_of(ir, inst),
-            Effect::Access(_, access) if access.stored.is_none() => work_of(ir, inst),
+            Effect::Access(_, access) if access.stored.is_none() => LOAD_WORK,
             _ => FORBIDDEN,
         };
         let most = |exit| if is_rare(ir, exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT };
