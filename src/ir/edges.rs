@@ -92,6 +92,13 @@ impl Ir<'_> {
         self.block_size(block) == 1 && self.outgoing(block).len() == 1
     }
 
+    /// The edge by which a natural loop is entered, if it has just one.
+    pub fn only_entry(&self, header: Block) -> Option<Edge> {
+        let mut entries = self.incoming(header).iter().filter(|&&edge| !self.loops().contains(header, self[edge].from));
+        let (Some(&entry), None) = (entries.next(), entries.next()) else { return None };
+        self.loops().is_natural(header).then_some(entry)
+    }
+
     /// The other edge of a `brif`.
     pub fn other_arm(&self, edge: Edge) -> Option<Edge> {
         let EdgeData { from, branch, slot, .. } = self[edge];

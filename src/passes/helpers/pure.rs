@@ -83,9 +83,7 @@ fn merge(unit: &mut Unit<'_>) {
 
 /// The one edge by which a loop is entered, if a call can be put on it.
 fn entry_of(ir: &Ir<'_>, header: Block) -> Option<Edge> {
-    let mut entries = ir.incoming(header).iter().filter(|&&edge| !ir.loops().contains(header, ir[edge].from));
-    let (Some(&entry), None) = (entries.next(), entries.next()) else { return None };
-    (ir.loops().is_natural(header) && !ir.is_pinned(ir[entry].from)).then_some(entry)
+    ir.only_entry(header).filter(|&entry| !ir.is_pinned(ir[entry].from))
 }
 
 /// The pure calls that a loop makes before anything can stop it. One with a stack map belongs where that is true.

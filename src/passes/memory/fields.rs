@@ -113,7 +113,7 @@ impl Survey {
         let mut step = Step { inst, own: 0, stored: 0, changed: 0, seen: FieldSet::MAX };
         let Effect::Access(location, access) = effect else {
             match effect {
-                Effect::Anything => step.changed = FieldSet::MAX,
+                Effect::Anything => return Step { changed: FieldSet::MAX, ..step },
                 Effect::Private => {
                     for (index, field) in self.fields.iter().enumerate() {
                         step.changed |= FieldSet::from(aliasing.is_for_callees(field.location)) << index;

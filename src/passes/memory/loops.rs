@@ -33,9 +33,8 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
         }
     }
     let mut loads = Vec::new();
-    for &header in ir.loops().headers.iter().filter(|&&header| ir.loops().is_natural(header)) {
-        let mut entries = ir.incoming(header).iter().filter(|&&edge| !ir.loops().contains(header, ir[edge].from));
-        let (Some(&entry), None) = (entries.next(), entries.next()) else { continue };
+    for &header in &ir.loops().headers {
+        let Some(entry) = ir.only_entry(header) else { continue };
         if ir.opcode(ir[entry].branch) != Opcode::Jump {
             continue;
         }
