@@ -377,7 +377,7 @@ fn name_of(row: &Row) -> &'static str {
 }
 
 fn forwards_stores(row: &Row) -> bool {
-    matches!(row.pass, Some(Pass::Slots | Pass::Memory))
+    matches!(row.pass, Some(Pass::Slots | Pass::Memory | Pass::Helpers))
 }
 
 impl<'a> Record<'a> {

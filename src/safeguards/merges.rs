@@ -16,6 +16,7 @@
 //! Cranelift does not see through the cast, which is no machine instruction. A fence would part every other pair too, so
 //! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
 
+use super::spectre::{is_constant_choice, sources_of_conditions};
 use super::stock::Stock;
 use crate::analysis::forwarding::{self, Forwarding, Parting};
 use crate::host::version::SlotAddress;
@@ -31,7 +32,16 @@ use std::cell::LazyCell;
 /// The accesses that must be parted, and what Cranelift may still merge then.
 pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
     let mut spare = LazyCell::new(|| spare_accesses(ir));
+    let conditions = LazyCell::new(|| sources_of_conditions(ir).0);
     forwarding::analyze(ir, |repeat| {
+        // A stored constant must not reach the condition of a Spectre guard.
+        if let Some(loaded) = ir.only_result(repeat.access)
+            && let Some(stored) = Access::of(ir, repeat.roots[0]).and_then(|root| root.stored)
+            && conditions.contains(loaded)
+            && is_constant_choice(ir, stored)
+        {
+            return true;
+        }
         if repeat.hazard.is_none() || is_settled(ir, repeat.access) {
             return false;
         }

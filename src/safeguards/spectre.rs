@@ -25,10 +25,10 @@ impl Guards {
     }
 }
 
-fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
-    let mut guards: Vec<Inst> = ir.unordered(Kind::SpectreGuard).collect();
-    // Backwards from the conditions to the values that the function is given, loads or counts up; and forwards again.
-    let mut pending: Vec<Value> = guards.iter().map(|&guard| ir.arg(guard, 0)).collect();
+/// What the guards' conditions are made from, as far back as the values that the function is given, loads or counts up.
+/// Those are returned apart too.
+pub(super) fn sources_of_conditions(ir: &Ir<'_>) -> (EntitySet<Value>, Vec<Value>) {
+    let mut pending: Vec<Value> = ir.unordered(Kind::SpectreGuard).map(|guard| ir.arg(guard, 0)).collect();
     let (mut slice, mut computed) = (EntitySet::new(), Vec::new());
     while let Some(value) = pending.pop() {
         if !slice.insert(value) {
@@ -44,6 +44,17 @@ fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
             _ => computed.push(value),
         }
     }
+    (slice, computed)
+}
+
+/// Whether a load that got this value from a store would be decided by branches alone.
+pub(super) fn is_constant_choice(ir: &Ir<'_>, value: Value) -> bool {
+    let is_constant = |(_, input): (_, Option<Value>)| input.is_some_and(|input| ir.is_literal(input));
+    ir.is_literal(value) || ir.is_free_param(value) && ir.inputs(value).all(is_constant)
+}
+
+fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
+    let (mut slice, mut computed) = sources_of_conditions(ir);
     while let Some(value) = computed.pop() {
         if slice.remove(value) {
             for user in ir.uses(value) {
@@ -55,8 +66,7 @@ fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
             }
         }
     }
-    guards.retain(|&guard| slice.contains(ir.arg(guard, 0)));
-    guards
+    ir.unordered(Kind::SpectreGuard).filter(|&guard| slice.contains(ir.arg(guard, 0))).collect()
 }
 
 /// A counter differs from one iteration to the next, though it is made of constants.

@@ -9,6 +9,7 @@ use crate::analysis::invariance::HOIST_LIMIT;
 use crate::analysis::work::CALL_WORK;
 use crate::host::{Flags, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
+use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
@@ -24,6 +25,12 @@ struct Link {
     from: usize,
     to: usize,
     addend: i64,
+}
+
+impl Link {
+    fn moves_fields(self) -> bool {
+        self.from != self.to || self.addend != 0
+    }
 }
 
 #[derive(Default)]
@@ -50,7 +57,7 @@ pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
             continue;
         }
         let block = unit.ir.block_of(call);
-        match graph.plan(&unit.ir, &web, budget) {
+        match graph.plan(unit, &web, budget) {
             Ok(plans) => removable.push((block, plans)),
             Err(_) if !unit.ir.is_within(budget) => {
                 unfinished = Some(block);
@@ -123,11 +130,15 @@ impl Graph {
             && self.links_into(index).count() == ir.inputs(name.root).count()
     }
 
-    fn plan(&self, ir: &Ir<'_>, web: &[usize], budget: Budget) -> Result<BTreeMap<usize, Plan>, &'static str> {
+    fn plan(&self, unit: &Unit<'_>, web: &[usize], budget: Budget) -> Result<BTreeMap<usize, Plan>, &'static str> {
         const TOO_LARGE: &str = "it is too large";
+        let ir = &unit.ir;
         let (mut carried, mut plans) = (self.carried_fields(ir, web).ok_or(TOO_LARGE)?, BTreeMap::new());
         if !self.repays_copies(ir, web, &carried) {
             return Err("its fields would be copied more often than it is made");
+        }
+        if !self.copies_fit(ir, web, &carried, unit.target.resident_registers()) {
+            return Err("a loop would copy more of its fields than there are registers");
         }
         let mut extents = Vec::new();
         for &index in web {
@@ -174,13 +185,25 @@ impl Graph {
                 saved += CALL_WORK as f64 * weight(ir.def_block(name.root));
                 continue;
             }
-            for link in self.links_from(index).filter(|link| link.to != index) {
+            for link in self.links_from(index).filter(|link| link.moves_fields()) {
                 added += carried[&link.to].len().saturating_sub(1) as f64
                     * ir.heat().edge(link.edge)
                     * doubt(ir[link.edge].from);
             }
         }
         added <= saved
+    }
+
+    /// A field that gets no register keeps its accesses, and is copied through memory as well.
+    fn copies_fit(&self, ir: &Ir<'_>, web: &[usize], carried: &Map<usize, Vec<Field>>, room: Registers) -> bool {
+        let params = web.iter().filter(|&&index| ir.def(self.names[index].root).is_none());
+        let mut links = params.flat_map(|&index| self.links_from(index));
+        links.all(|link| {
+            let count = |bank| carried[&link.to].iter().filter(|field| Bank::of(field.ty) == Some(bank)).count();
+            !link.moves_fields()
+                || ir.loops().depth(ir[link.edge].from) == 0
+                || [Bank::Integer, Bank::Float].into_iter().all(|bank| count(bank) <= room[bank] as usize)
+        })
     }
 
     /// For each parameter, the fields that are loaded through it, or through one that it is passed on to.
@@ -219,7 +242,7 @@ impl Graph {
         let (mut homes, mut links) = (Map::default(), Vec::new());
         for (&index, plan) in plans {
             homes.insert(index, Home::new(ir, self.names[index].root, plan.extent));
-            links.extend(self.links_into(index));
+            links.extend(self.links_into(index).filter(|link| link.moves_fields()));
         }
         links.sort_by_key(|link| link.edge);
         for links in links.chunk_by(|a, b| a.edge == b.edge) {
