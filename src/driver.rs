@@ -131,7 +131,7 @@ impl Run<'_> {
             match &mut self.inlining {
                 _ if broken == Broken::ObjectSlots && !ruled_out.large_slots => {
                     journal.start(Pass::Helpers.name());
-                    journal.declined(format_args!("only a few objects are removed: {}", broken.reason()));
+                    journal.declined(format_args!("only a few calls are removed: {}", broken.reason()));
                     ruled_out.large_slots = true;
                 }
                 Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {

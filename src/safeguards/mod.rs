@@ -51,7 +51,7 @@ impl Broken {
         match self {
             Self::SpectreGuard => "the condition of a Spectre guard would become a constant",
             Self::Frame => "the inlined bodies would make the frame too large",
-            Self::ObjectSlots => "the objects' fields would make the frame too large",
+            Self::ObjectSlots => "fields and remembered results would make the frame too large",
             Self::Lowering => "Cranelift could not compile the result",
         }
     }

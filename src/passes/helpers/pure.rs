@@ -127,7 +127,10 @@ fn hoist_sure_calls(unit: &mut Unit<'_>) {
     let budget = unit.ir.budget();
     for header in unit.ir.loops().headers.clone().into_iter().rev() {
         let Some(jump) = entry_of(&unit.ir, header).map(|entry| unit.ir[entry].branch) else { continue };
-        if unit.ir.opcode(jump) != Opcode::Jump || !unit.ir.is_within(budget) {
+        if !unit.ir.is_within(budget) {
+            return unit.journal.limit(format_args!("pure calls stay in the loop at {header}, and in earlier ones"));
+        }
+        if unit.ir.opcode(jump) != Opcode::Jump {
             continue;
         }
         for call in first_calls(&unit.ir, header) {

@@ -18,7 +18,8 @@ use super::uses::{Name, Touch};
 use crate::analysis::observed::Effect;
 use crate::analysis::work::{CALL_WORK, work_of};
 use crate::host::{Access, Inspect, Map, Set};
-use crate::ir::{Budget, Edge, Ir};
+use crate::ir::{Budget, Edge, Ir, Use};
+use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
@@ -27,9 +28,12 @@ use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 /// Two branches that nothing is known of give this.
 const MOST_ESCAPING_SHARE: f64 = 0.75;
-/// A restart does again all that came before its exit. This much may be lost where that is cold, and this much where it is not.
+/// A restart does again all that came before its exit. This much may be lost where that is marked or counted cold, and this
+/// much elsewhere.
 const MOST_WORK_AT_COLD_EXIT: usize = 256;
 const MOST_WORK_AT_EXIT: usize = CALL_WORK;
+/// Each is a store and a load on every path, unless the exit is cold. More cost half of what a call does.
+const MOST_SPILLS: u32 = 3;
 /// Its latency, since each load may wait for the one before.
 const LOAD_WORK: usize = 4;
 /// The cost of what must not come before an exit.
@@ -65,7 +69,7 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
         if !name.touches.iter().any(|(_, touch)| matches!(touch, Touch::Escape | Touch::Pass { .. })) {
             continue;
         }
-        match Plan::new(&unit.ir, name, budget) {
+        match Plan::new(unit, name, budget) {
             Ok(_) => calls.push((call, block)),
             Err(_) if !unit.ir.is_within(budget) => {
                 super::give_up(unit, block);
@@ -98,7 +102,7 @@ fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)]) -> Vec<Plan> {
     let (mut plans, mut taken) = (Vec::new(), EntitySet::new());
     for &(call, block) in calls {
         let name = Name::new(&unit.ir, unit.ir.result(call));
-        let plan = match Plan::new(&unit.ir, name, allowance.budget) {
+        let plan = match Plan::new(unit, name, allowance.budget) {
             Ok(plan) if plan.range.iter().all(|&block| !taken.contains(block)) => plan,
             _ if unit.ir.is_within(allowance.budget) => continue,
             _ => {
@@ -122,9 +126,10 @@ fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)]) -> Vec<Plan> {
 }
 
 impl Plan {
-    fn new(ir: &Ir<'_>, mut name: Name, budget: Budget) -> Result<Self, &'static str> {
+    fn new(unit: &Unit<'_>, mut name: Name, budget: Budget) -> Result<Self, &'static str> {
         const USUALLY_ESCAPES: &str = "it escapes on its usual path";
         const TOO_LARGE: &str = "it is too large, or lives too long";
+        let ir = &unit.ir;
         let (call, start) = (ir.def(name.root).expect("it is an allocation"), ir.def_block(name.root));
         if name.touches.iter().any(|&(inst, touch)| touch == Touch::Escape && ir.block_of(inst) == start) {
             return Err(USUALLY_ESCAPES);
@@ -151,7 +156,7 @@ impl Plan {
         let stored = extent.follow_stores(ir, &blocks, &name.touches, 0, budget).ok_or(super::READS_HEADER)?;
         let is_rare = exits.iter().all(|&exit| is_rare(ir, exit));
         let mut plan = Self { call, name, range, blocks, exits, extent, stored: None, is_rare };
-        match plan.obstacle_to_rebuilding(ir, &stored) {
+        match plan.obstacle_to_rebuilding(unit, &stored) {
             None => plan.stored = Some(stored),
             Some(_) if plan.can_restart(ir) => {}
             Some(reason) => return Err(reason),
@@ -175,7 +180,26 @@ impl Plan {
         self.exits.iter().map(|&exit| costs[&ir[exit].from]).collect()
     }
 
-    fn obstacle_to_rebuilding(&self, ir: &Ir<'_>, stored: &Map<Block, Stored>) -> Option<&'static str> {
+    /// How many more values would be spilled round the allocation at an exit than where it is.
+    fn added_spills(&self, unit: &Unit<'_>) -> u32 {
+        let (ir, inside) = (&unit.ir, Set::from_iter(self.blocks.iter().copied()));
+        let own = Set::from_iter(self.name.touches.iter().map(|&(inst, _)| inst));
+        let outlives = |user: Use| own.contains(&user.inst) || !inside.contains(&ir.block_of(user.inst));
+        let mut live = Registers::default();
+        for &value in from_call(ir, self.call, &self.blocks).skip(1).flat_map(|inst| ir.results(inst)) {
+            if let Some(bank) = Bank::of(ir.ty(value))
+                && !ir.is_literal(value)
+                && ir.uses(value).any(outlives)
+            {
+                live[bank] += 1;
+            }
+        }
+        let room = unit.target.survivors(ir, self.call);
+        live.integer.saturating_sub(room.integer) + live.float.saturating_sub(room.float)
+    }
+
+    fn obstacle_to_rebuilding(&self, unit: &Unit<'_>, stored: &Map<Block, Stored>) -> Option<&'static str> {
+        let ir = &unit.ir;
         // A callee, inlined or not, may use the allocator's state or move its arguments.
         let is_private = ir.effects_of(self.call).is_private && !ir.has_stack_map(self.call);
         let cost_of = |inst| match Effect::of(ir, inst) {
@@ -197,6 +221,8 @@ impl Plan {
             Some("the ways to its escape store to different fields")
         } else if self.name.touches.iter().any(branches_on_null) {
             Some("it is tested for null, and too much happens before it escapes")
+        } else if !self.is_rare && self.added_spills(unit) > MOST_SPILLS {
+            Some("too many values would be spilled round its allocation")
         } else {
             None
         }
@@ -214,7 +240,8 @@ impl Plan {
             Effect::Access(_, access) if access.stored.is_none() => LOAD_WORK,
             _ => FORBIDDEN,
         };
-        let most = |exit| if is_rare(ir, exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT };
+        let is_surely_rare = |exit: Edge| ir.heat().is_surely_cold(ir[exit].to) || ir.heat().is_rare(exit);
+        let most = |exit| if is_surely_rare(exit) { MOST_WORK_AT_COLD_EXIT } else { MOST_WORK_AT_EXIT };
         self.costs_before_exits(ir, cost_of).into_iter().zip(&self.exits).all(|(work, &exit)| work <= most(exit))
     }
 
