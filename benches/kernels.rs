@@ -9,21 +9,19 @@ mod ratio;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use clif_fold::cranelift_codegen::ir::{Function, Signature, UserFuncName};
+use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
 use clif_fold::{Helpers, PassManager};
-use cranelift_module::Module;
 use ratio::{Ratio, median};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 use support::native::Kernel;
+use support::placement::{PLACES, at_each_place, best_place};
 
 /// How long one run of a stock kernel should take, in seconds.
 const RUN_TIME: f64 = 1e-4;
-/// A tight loop's speed depends on where it falls in a cache line, so each version is tried at several places.
-const PLACES: usize = 8;
-const ROUNDS: usize = 25;
+const ROUNDS: usize = 200;
 /// Below this speed-up, a loss is more than noise.
 const SLOWER: f64 = 0.95;
 
@@ -32,22 +30,13 @@ const SLOWER: f64 = 0.95;
 struct Memory([u8; 4096]);
 
 /// A kernel with its callees, compiled at each place.
-struct Version(Vec<Kernel>);
+struct Version([Kernel; PLACES]);
 
 impl Version {
     fn load(isa: &OwnedTargetIsa, functions: &[Function]) -> Self {
         let entry = functions.iter().position(|func| !func.name.to_string().contains("_callee")).unwrap();
-        let at_place = |place: usize| {
-            let mut module = support::link::jit_module(isa.clone());
-            let padding = module.declare_anonymous_function(&Signature::new(isa.default_call_conv())).unwrap();
-            module.define_function_bytes(padding, 64, &vec![0; 1 + 8 * place], &[]).unwrap();
-            let ids = support::link::define_all(&mut module, functions.to_vec(), std::iter::empty(), |_| {}).unwrap();
-            module.finalize_definitions().unwrap();
-            let code = Box::leak(Box::new(module)).get_finalized_function(ids[entry]);
-            // SAFETY: kernels have this signature, and the module is never freed.
-            unsafe { std::mem::transmute::<*const u8, Kernel>(code) }
-        };
-        Self((0..PLACES).map(at_place).collect())
+        // SAFETY: kernels have this signature.
+        Self(at_each_place(isa, functions, entry).map(|code| unsafe { std::mem::transmute::<*const u8, Kernel>(code) }))
     }
 
     /// Seconds, the result, and the memory afterwards.
@@ -62,16 +51,6 @@ impl Version {
 
     fn seconds(&self, place: usize, n: i64) -> f64 {
         self.run(place, n).0
-    }
-
-    fn best_place(&self, n: i64) -> usize {
-        let against_first = |place| {
-            let (own, first): (Vec<f64>, Vec<f64>) =
-                (0..ROUNDS).map(|_| (self.seconds(place, n), self.seconds(0, n))).unzip();
-            Ratio::of(&own, &first).median
-        };
-        let times: Vec<f64> = (0..PLACES).map(against_first).collect();
-        (0..PLACES).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap()
     }
 }
 
@@ -116,9 +95,9 @@ fn race(isa: &OwnedTargetIsa, path: &Path) -> bool {
         let ((_, result, memory), (_, our_result, our_memory)) = (pair[0].run(0, n), pair[1].run(0, n));
         assert!(result == our_result && memory == our_memory, "{} gives another result", path.display());
     }
-    let places = versions.each_ref().map(|version| version.best_place(n));
+    let places = versions.each_ref().map(|version| best_place(|place| version.seconds(place, n)));
     let mut times: [Vec<f64>; 4] = Default::default();
-    for _ in 0..PLACES * ROUNDS {
+    for _ in 0..ROUNDS {
         for index in 0..versions.len() {
             times[index].push(versions[index].seconds(places[index], n));
         }

@@ -48,6 +48,10 @@ pub enum Pass {
     Calls,
     /// Inlines the fast paths of a runtime's helpers, and leaves out the calls that their effects make needless.
     Helpers,
+    /// Takes bounds checks, header loads and float counters out of counted loops.
+    Loops,
+    /// Makes several iterations of a loop over arrays at once, in the lanes of vectors.
+    Vectorize,
 }
 
 impl Pass {
@@ -67,6 +71,8 @@ impl Pass {
         Self::Lanes,
         Self::Split,
         Self::Retype,
+        Self::Vectorize,
+        Self::Loops,
         Self::ColdCalls,
         Self::Layout,
         Self::Sweep,
@@ -89,6 +95,8 @@ impl Pass {
             Self::Idioms => "idioms",
             Self::Calls => "calls",
             Self::Helpers => "helpers",
+            Self::Loops => "loops",
+            Self::Vectorize => "vectorize",
             Self::Memory => "memory",
             Self::Layout => "layout",
             Self::ColdBlocks => "cold-blocks",

@@ -93,7 +93,7 @@ pub(crate) const FOLDS: &[Row] = {
         // In a fast copy, no slow call comes between two accesses to a field.
         row(Memory, After(&[Specialize]), |unit, _| passes::memory::run_after_copying(unit)),
         // Value numbering any earlier would blur the evidence that `specialize` guesses from.
-        row(Memory, Always, |unit, _| passes::memory::run_round_helpers(unit)),
+        row(Memory, Always, |unit, _| passes::memory::run_on_repeats(unit)),
         // Peeling leaves a loop's slow calls behind, so it would hide that loop from `specialize`.
         row(Memory, Always, passes::memory::run_on_peeled_loops),
         // Ranges are dear, so they are worked out once, when all the copies are made.
@@ -121,7 +121,13 @@ pub(crate) const FOLDS: &[Row] = {
         // After every pass that makes or removes a cast.
         row(Retype, Always, |unit, _| passes::retype::run(unit)),
         // A loop's counter can be recognised only once it is out of memory and out of its box.
+        row(Vectorize, Always, passes::vectorize::run),
+        // A loop gets one version, and a vector loop has no checks either.
+        row(Loops, Always, passes::loops::run),
+        // A version has no checkpoint, and its original keeps the test that the version was made from.
         row(Memory, Always, |unit, _| passes::memory::pace::run(unit)),
+        // Pacing gives a loop another test.
+        row(Loops, Always, passes::loops::tune_latches),
         // It must know which values have ended up in float registers.
         row(ColdCalls, Always, |unit, _| passes::cold_calls::run(unit)),
         // Other passes add branches, and none cares which way round they are.

@@ -85,6 +85,8 @@ pub(crate) struct Unit<'a> {
     pub inlining_room: Option<Room>,
     /// How many more instructions fast paths may add. `None` until one has been inlined.
     pub fast_path_room: Option<usize>,
+    /// The same, for versions of counted loops.
+    pub version_room: Option<usize>,
     /// How many more bytes of slots may be made for objects.
     pub object_room: u32,
     /// The direct calls that inlining has looked at, by their originals.
@@ -116,6 +118,7 @@ impl<'a> Unit<'a> {
             inlining: None,
             inlining_room: None,
             fast_path_room: None,
+            version_room: None,
             object_room: OBJECT_BYTES,
             judged_calls: EntitySet::new(),
             usual_targets: Vec::new(),

@@ -9,9 +9,9 @@ use support::generator::runtime_calls::calling_program;
 use support::generator::{Program, Recipe};
 use support::programs::Checker;
 
-fn check(seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {
+fn check(recipe: fn(u64) -> Recipe, seeds: impl Iterator<Item = u64>, exhaustive: bool, most_failures: usize) -> Tally {
     let mut harness = Harness::new(exhaustive);
-    let failures = seeds.filter_map(|seed| harness.check_and_shrink(&Recipe::new(seed)).err());
+    let failures = seeds.filter_map(|seed| harness.check_and_shrink(&recipe(seed)).err());
     let failures: Vec<String> = failures.take(most_failures).map(|error| format!("{error:#}")).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     harness.tally
@@ -37,9 +37,11 @@ fn results_are_equal_and_every_rule_fires() {
     // The packages for other versions of Cranelift build it unoptimised, and run fewer.
     let programs = if cfg!(feature = "cli") { 4000 } else { 2000 };
     let whole_programs = std::thread::spawn(move || {
-        [program, calling_program].map(|generate| check_whole_programs(generate, 0..programs / 4, 1))
+        let [whole, calling] =
+            [program, calling_program].map(|generate| check_whole_programs(generate, 0..programs / 4, 1));
+        [whole, calling, check(Recipe::of_loops, 0..programs / 2, false, 1)]
     });
-    let mut tally = check(0..programs, false, 1);
+    let mut tally = check(Recipe::new, 0..programs, false, 1);
     whole_programs
         .join()
         .unwrap()
@@ -58,17 +60,18 @@ fn results_are_equal_and_every_rule_fires() {
 #[test]
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "traps are caught on x86-64 Linux only")]
 fn what_compiled_still_compiles_on_every_target() {
-    let Tally(counts) = check(10_000..10_120, true, 1);
+    check(Recipe::of_loops, 10_000..10_060, true, 1);
+    let Tally(counts) = check(Recipe::new, 10_000..10_120, true, 1);
     let least = if cfg!(feature = "cli") { 2500 } else { 1800 };
     assert!(counts["compiled for another machine or setting"] > least, "{counts:#?}");
 }
 
 #[cfg(feature = "cli")]
-fn emulate(architecture: &str) {
+fn emulate(architecture: &str, recipe: fn(u64) -> Recipe) {
     const BATCH: u64 = 500;
     let (seeds, mut compared) = (seeds(3 * BATCH), 0);
     for start in seeds.clone().step_by(BATCH as usize) {
-        compared += support::emulated::check(architecture, start..seeds.end.min(start + BATCH))
+        compared += support::emulated::check(architecture, recipe, start..seeds.end.min(start + BATCH))
             .unwrap_or_else(|error| panic!("{error:#}"));
     }
     println!("{compared} programs agree on {architecture}");
@@ -79,20 +82,33 @@ fn emulate(architecture: &str) {
 #[test]
 #[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
 fn emulated_aarch64() {
-    emulate("aarch64");
+    emulate("aarch64", Recipe::new);
+}
+
+#[cfg(feature = "cli")]
+#[test]
+#[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
+fn emulated_loops() {
+    emulate("aarch64", Recipe::of_loops);
 }
 
 #[cfg(feature = "cli")]
 #[test]
 #[ignore = "needs gcc-s390x-linux-gnu and qemu-user"]
 fn emulated_s390x() {
-    emulate("s390x");
+    emulate("s390x", Recipe::new);
 }
 
 #[test]
 #[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
 fn long_run() {
-    run_long("programs", |seeds| check(seeds, false, 8));
+    run_long("programs", |seeds| check(Recipe::new, seeds, false, 8));
+}
+
+#[test]
+#[ignore = "takes long; FUZZ_SEED and FUZZ_PROGRAMS choose the programs"]
+fn many_counted_loops() {
+    run_long("programs", |seeds| check(Recipe::of_loops, seeds, false, 8));
 }
 
 #[test]

@@ -19,6 +19,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let blocks = rest
         .split_inclusive(|seed| seed % 4 == 0)
         .map(|seeds| (seeds.last().copied(), seeds[..seeds.len() - 1].to_vec()));
-    let recipe = Recipe { seed, blocks: blocks.collect() };
+    let recipe = Recipe { seed, blocks: blocks.collect(), has_loops: seed % 7 == 6 };
     HARNESS.with_borrow_mut(|harness| harness.check_and_shrink(&recipe)).unwrap_or_else(|error| panic!("{error:#}"));
 });

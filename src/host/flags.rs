@@ -1,7 +1,7 @@
 //! The flags of a memory access or a cast.
 
 use super::version::{FlagsData, FlagsHandle, flags_data, flags_handle, switched, unused_alias_region};
-use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness, Function};
+use cranelift_codegen::ir::{AliasRegion, DataFlowGraph, Endianness, Function, TrapCode};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Flags(FlagsData);
@@ -58,6 +58,11 @@ impl Flags {
         Self(self.for_slot().0.with_trap_code(self.0.trap_code()))
     }
 
+    /// For several such accesses in a row as one, which is neither aligned nor promised to be movable.
+    pub fn for_vector(self) -> Self {
+        Self(switched(self.for_new_object().0.with_alias_region(self.region()), false, self.readonly(), false))
+    }
+
     #[inline]
     fn rebuilt(self, readonly: bool, can_move: bool, region: Option<AliasRegion>) -> Self {
         let mut flags = FlagsData::new().with_trap_code(self.0.trap_code()).with_alias_region(region);
@@ -70,6 +75,10 @@ impl Flags {
     #[inline]
     pub fn notrap(self) -> bool {
         self.0.notrap()
+    }
+
+    pub fn trap_code(self) -> Option<TrapCode> {
+        self.0.trap_code()
     }
 
     #[inline]

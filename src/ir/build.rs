@@ -12,6 +12,7 @@ use cranelift_codegen::ir::{
     SourceLoc, StackSlot, Type, UserExternalName, Value, ValueList, types,
 };
 use smallvec::SmallVec;
+use std::cmp::Ordering;
 
 /// A place to insert instructions.
 pub(crate) struct At<'i, 'a> {
@@ -127,7 +128,11 @@ impl<'a> Ir<'a> {
     }
 }
 
-impl At<'_, '_> {
+impl<'a> At<'_, 'a> {
+    pub fn reborrow(&mut self) -> At<'_, 'a> {
+        At { ir: self.ir, block: self.block, before: self.before, location: self.location }
+    }
+
     /// The same place, with the source location of `origin`.
     pub fn like(self, origin: Inst) -> Self {
         Self { location: self.ir.srcloc(origin), ..self }
@@ -162,6 +167,15 @@ impl At<'_, '_> {
     /// The same bytes as another type; `value` itself if it has that type.
     pub fn cast(&mut self, ty: Type, value: Value) -> Value {
         if self.ir.ty(value) == ty { value } else { self.bitcast(ty, value) }
+    }
+
+    /// An integer's low bits, or the same with zeros above.
+    pub fn resize(&mut self, ty: Type, value: Value) -> Value {
+        match ty.bits().cmp(&self.ir.ty(value).bits()) {
+            Ordering::Less => self.op(Opcode::Ireduce, ty, &[value]),
+            Ordering::Equal => value,
+            Ordering::Greater => self.op(Opcode::Uextend, ty, &[value]),
+        }
     }
 
     /// A cast to the value's own type, which Cranelift's optimiser cannot see through.

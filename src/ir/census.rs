@@ -28,6 +28,9 @@ pub(crate) enum Kind {
     Idiom,
     /// A float division or root. It takes over ten cycles, and Cranelift hoists it even from an arm that may never run.
     Division,
+    SignedDivision,
+    /// Loads a scalar that is narrower than its result.
+    ExtendingLoad,
     /// Traps or does not, by its operands alone.
     Check,
     /// A safepoint that is no plain call, or another place where a debugger or collector looks at the frame.
@@ -158,6 +161,8 @@ impl Ir<'_> {
             Bitcast => kinds.add(Kind::Cast),
             Extractlane => kinds.add(Kind::Vector),
             Fdiv | Sqrt => kinds.add(Kind::Division),
+            Sdiv | Srem => kinds.add(Kind::SignedDivision),
+            Uload8 | Sload8 | Uload16 | Sload16 | Uload32 | Sload32 => kinds.add(Kind::ExtendingLoad),
             Select if ty.is_float() => kinds.add(Kind::FloatSelect),
             Select if self.args(inst).skip(1).all(|arm| self.is_literal(arm)) => kinds.add(Kind::BoxedCondition),
             Call | CallIndirect | TryCall | TryCallIndirect => kinds.add(Kind::Call),

@@ -51,6 +51,8 @@ pub(super) struct Prior {
     /// Whether it belongs to a loop that has a fast copy. It is cold if the copy's guesses are right. If they are wrong
     /// it is as hot as ever, so nothing is moved into it, and it is laid out as it was.
     pub is_fallback: bool,
+    /// Whether it gets Cranelift's cold mark when the passes are done, only so as to be laid out after the other blocks.
+    pub is_aside: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -239,12 +241,18 @@ impl Ir<'_> {
     /// Whether one block could be appended to the other, and neither would be taken for hotter or colder than it is.
     pub fn is_marked_alike(&self, a: Block, b: Block) -> bool {
         let is_slow = |block| self.layout.is_cold(block) || self.guess(block) == Some(Guess::SlowPath);
-        is_slow(a) == is_slow(b) && self.is_fallback(a) == self.is_fallback(b)
+        is_slow(a) == is_slow(b)
+            && self.is_fallback(a) == self.is_fallback(b)
+            && self.priors[a].is_aside == self.priors[b].is_aside
     }
 
     pub fn set_guess(&mut self, block: Block, guess: Guess) {
         self.priors[block].guess = Some(guess);
         self.tables.heat.invalidate();
+    }
+
+    pub fn set_aside(&mut self, block: Block) {
+        self.priors[block].is_aside = true;
     }
 
     pub fn set_fallback(&mut self, block: Block) {
@@ -288,7 +296,7 @@ impl Ir<'_> {
 
     pub(super) fn mark_slow_paths(&mut self) {
         for (block, prior) in self.priors.iter() {
-            if prior.guess == Some(Guess::SlowPath) {
+            if prior.guess == Some(Guess::SlowPath) || prior.is_aside {
                 self.func.layout.set_cold(block);
             }
         }

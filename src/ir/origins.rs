@@ -3,7 +3,7 @@
 use super::Ir;
 use crate::host::Inspect;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Inst, Opcode, StackSlot, Value};
+use cranelift_codegen::ir::{Block, Inst, Opcode, StackSlot, Value};
 use cranelift_codegen::packed_option::PackedOption;
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ pub(super) struct Origins {
     checkpoints: EntitySet<Inst>,
     restarts: EntitySet<Inst>,
     real_calls: EntitySet<Inst>,
+    versioned: EntitySet<Block>,
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
     first_inlined: Option<Inst>,
@@ -105,6 +106,15 @@ impl Ir<'_> {
 
     pub fn set_real_call(&mut self, call: Inst) {
         self.origins.real_calls.insert(self.original_inst(call));
+    }
+
+    /// Whether the block heads a loop that has a [version](crate::transform::version), or is one.
+    pub fn is_versioned(&self, header: Block) -> bool {
+        self.origins.versioned.contains(header)
+    }
+
+    pub fn set_versioned(&mut self, header: Block) {
+        self.origins.versioned.insert(header);
     }
 
     /// Whether a pass made the slot for its own use, so that nothing else can reach it.

@@ -40,6 +40,11 @@ impl Cost {
         total < FORBIDDEN
     }
 
+    /// On the machine where they are most. `None` if it includes anything forbidden.
+    pub fn instructions(self) -> Option<usize> {
+        self.0.into_iter().max().filter(|&cost| cost < FORBIDDEN).map(|cost| (cost / INSTRUCTION) as usize)
+    }
+
     /// For ranking alternatives.
     pub fn total(self) -> i32 {
         self.0.iter().sum()

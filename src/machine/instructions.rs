@@ -4,10 +4,13 @@
 //! low one.
 
 use super::cost::{CROSSING, FORBIDDEN, INSTRUCTION, MEMORY};
+use super::legality::is_lowered_for_vectors;
+use super::patterns::is_widen;
 use super::{Cost, Machine, Target, Tier, shuffles};
 use crate::eval::{lane, signed, splat};
 use crate::host::{Inspect, is_scalar, is_v128, ones};
 use cranelift_codegen::ir::Opcode::{self, *};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Function, Inst, Type, types};
 
 /// An instruction, as far as its cost goes. Vector types are those of the vector operand or result.
@@ -29,9 +32,18 @@ pub(crate) enum Item {
     Extract(Type, usize),
     Cast(Type, Type),
     Load,
+    /// These three are of vectors. A conversion has the type of its operand.
+    Compare(IntCC, Type),
+    CompareFloats(FloatCC),
+    Convert(Opcode, Type),
 }
 
 impl Item {
+    /// Whether the opcode's lanes are of another type than its operand's.
+    pub fn converts(opcode: Opcode) -> bool {
+        is_widen(opcode) || matches!(opcode, Snarrow | Unarrow | FvpromoteLow | Fvdemote | FcvtFromSint | FcvtToSintSat)
+    }
+
     /// `None` for an instruction that costs nothing of its own.
     pub fn of(func: &Function, inst: Inst) -> Option<Self> {
         let ty = func.ty(func.result(inst));
@@ -110,7 +122,11 @@ pub(super) fn price(machine: Machine, item: Item) -> Option<i32> {
         Item::Op(_, ty) if !is_v128(ty) => return None,
         Item::Op(opcode, ty) if tier == Tier::Aarch64 => instructions(neon(opcode, ty)?),
         Item::Op(Imul, types::I64X2) if machine.has_vpmullq => INSTRUCTION,
+        Item::Op(Fma, _) if machine.has_fma => INSTRUCTION,
         Item::Op(opcode, ty) => instructions(sse(tier, opcode, ty)?),
+        Item::Compare(condition, ty) => instructions(comparison(tier, condition, ty)?),
+        Item::CompareFloats(condition) => instructions(float_comparison(tier, condition)?),
+        Item::Convert(opcode, ty) => instructions(conversion(tier, opcode, ty)?),
         Item::Blend => instructions(if tier < Tier::Sse41 { 3 } else { 1 }) + MEMORY,
         Item::Operand(_, ty, _) if tier.is_x64() && ty.is_float() => MEMORY,
         Item::Operand(opcode, ty, bits) if ty.is_int() && is_immediate(tier, opcode, ty, bits) => 0,
@@ -146,6 +162,10 @@ fn sse(tier: Tier, opcode: Opcode, ty: Type) -> Option<u8> {
         (UaddSat | SaddSat | UsubSat | SsubSat | AvgRound, 8 | 16) => 1,
         (Imul | Smin | Smax, 16) | (Umin | Umax, 8) | (Ishl | Ushr, 16..) | (Sshr, 16 | 32) => 1,
         (Imul | Smin | Smax | Umin | Umax, 32) | (Smin | Smax, 8) | (Umin | Umax, 16) if sse41 => 1,
+        (Iabs, ..64) if tier >= Tier::Ssse3 => 1,
+        (Ceil | Floor | Trunc | Nearest, _) if sse41 => 1,
+        (Fmin, _) => 7,
+        (Fmax, _) => 8,
         (Imul, 32) => 7,
         (Imul, 64) => 8,
         (Bnot | Ineg, _) => 2,
@@ -162,7 +182,48 @@ fn neon(opcode: Opcode, ty: Type) -> Option<u8> {
         (AvgRound, 64) => return None,
         (Iadd | Isub | Imul | Ineg | Iabs | Band | Bor | Bxor | Bnot | Bitselect | Swizzle, _) => 1,
         (Smin | Smax | Umin | Umax | UaddSat | SaddSat | UsubSat | SsubSat | AvgRound | Ishl | Ushr | Sshr, _) => 1,
-        (Fadd | Fsub | Fmul | Fdiv | Sqrt | Fneg | Fabs | Fmin | Fmax, _) => 1,
+        (Fadd | Fsub | Fmul | Fdiv | Sqrt | Fneg | Fabs | Fmin | Fmax | Fma, _) => 1,
+        (Ceil | Floor | Trunc | Nearest, _) => 1,
+        _ => return None,
+    })
+}
+
+fn comparison(tier: Tier, condition: IntCC, ty: Type) -> Option<u8> {
+    use IntCC::*;
+    let (width, sse41) = (ty.lane_bits(), tier >= Tier::Sse41);
+    Some(match condition {
+        _ if tier == Tier::Aarch64 => 1 + u8::from(condition == NotEqual),
+        Equal if width < 64 || sse41 => 1,
+        SignedGreaterThan | SignedLessThan if width < 64 || tier >= Tier::Avx2 => 1,
+        UnsignedGreaterThanOrEqual | UnsignedLessThanOrEqual if width == 8 || width < 64 && sse41 => 2,
+        UnsignedGreaterThan | UnsignedLessThan if width == 64 && tier >= Tier::Avx2 => 4,
+        _ => return None,
+    })
+}
+
+fn float_comparison(tier: Tier, condition: FloatCC) -> Option<u8> {
+    is_lowered_for_vectors(condition).then_some(match condition {
+        FloatCC::NotEqual if tier == Tier::Aarch64 => 2,
+        FloatCC::Ordered if tier == Tier::Aarch64 => 3,
+        FloatCC::Unordered if tier == Tier::Aarch64 => 4,
+        _ => 1,
+    })
+}
+
+fn conversion(tier: Tier, opcode: Opcode, from: Type) -> Option<u8> {
+    Some(match (opcode, from.lane_bits()) {
+        (FvpromoteLow | FcvtFromSint, 32) | (Fvdemote, 64) => 1,
+        (Snarrow | Unarrow, 16 | 32) if tier == Tier::Aarch64 => 2,
+        (FcvtToSintSat, 32) if tier == Tier::Aarch64 => 1,
+        (_, ..64) if is_widen(opcode) && tier == Tier::Aarch64 => 1,
+        (FcvtToSintSat, 32) => 7,
+        (Snarrow, 16 | 32) | (Unarrow, 16) => 1,
+        (Unarrow, 32) | (SwidenLow | UwidenLow, ..64) if tier >= Tier::Sse41 => 1,
+        (UwidenLow | UwidenHigh, ..64) => 2,
+        (SwidenLow | SwidenHigh, ..32) => 2,
+        (SwidenHigh, 32) if tier >= Tier::Sse41 => 2,
+        (SwidenLow, 32) => 3,
+        (SwidenHigh, 32) => 4,
         _ => return None,
     })
 }

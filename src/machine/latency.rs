@@ -39,5 +39,6 @@ fn latency(machine: Machine, item: Item) -> u32 {
         Item::Shuffle { .. } => instructions.min(2),
         Item::Blend => instructions.max(2),
         Item::Insert(..) | Item::Extract(..) | Item::Load => instructions,
+        Item::Compare(..) | Item::CompareFloats(_) | Item::Convert(..) => instructions,
     }
 }

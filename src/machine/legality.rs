@@ -74,7 +74,7 @@ fn may_lack_anywhere(func: &impl Inspect, inst: Inst, operand: Type, result: Typ
     }
 }
 
-fn is_lowered_for_vectors(condition: FloatCC) -> bool {
+pub(super) fn is_lowered_for_vectors(condition: FloatCC) -> bool {
     use FloatCC::*;
     matches!(
         condition,

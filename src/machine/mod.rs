@@ -53,10 +53,11 @@ impl Tier {
     }
 }
 
-/// A cost table, with the AVX-512 instructions that change it. Processors have those in no fixed order.
+/// A cost table, with the FMA and AVX-512 instructions that change it. Processors have those in no fixed order.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Machine {
     pub tier: Tier,
+    has_fma: bool,
     has_vpmullq: bool,
     has_vpermi2b: bool,
 }
@@ -67,12 +68,13 @@ impl Machine {
     const WITHOUT_TABLE: Self = Self::plain(Tier::Other);
 
     const fn plain(tier: Tier) -> Self {
-        Self { tier, has_vpmullq: false, has_vpermi2b: false }
+        Self { tier, has_fma: false, has_vpmullq: false, has_vpermi2b: false }
     }
 
     fn of(isa: &dyn TargetIsa) -> Self {
         let has = |feature| has_feature(isa, "has_avx512vl") && has_feature(isa, feature);
-        Self { tier: Tier::of(isa), has_vpmullq: has("has_avx512dq"), has_vpermi2b: has("has_avx512vbmi") }
+        let has_fma = has_feature(isa, "has_avx") && has_feature(isa, "has_fma");
+        Self { tier: Tier::of(isa), has_fma, has_vpmullq: has("has_avx512dq"), has_vpermi2b: has("has_avx512vbmi") }
     }
 }
 

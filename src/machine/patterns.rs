@@ -7,7 +7,7 @@ use crate::ir::Ir;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::{Inst, Value, types};
 
-fn is_widen(opcode: Opcode) -> bool {
+pub(crate) fn is_widen(opcode: Opcode) -> bool {
     matches!(opcode, SwidenLow | SwidenHigh | UwidenLow | UwidenHigh)
 }
 
@@ -74,6 +74,11 @@ impl Target {
             Tier::Other => false,
             _ => from_memory(),
         })
+    }
+
+    /// Whether the pairwise sum of a vector's two widened halves takes an instruction or two, for lanes of this many bits.
+    pub fn adds_widened_pairs(&self, width: u32) -> bool {
+        width == 16 || width == 8 && self.tiers().all(|tier| tier >= Tier::Ssse3)
     }
 
     /// Whether a float `select` needs no branch.

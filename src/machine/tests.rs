@@ -9,6 +9,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::instructions::InstructionFormat;
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{AbiParam, ExtFuncData, ExternalName, Function, InstBuilder, Signature, Value};
@@ -23,9 +24,9 @@ const TIERS: [(Machine, &str); 7] = [
     (Machine::plain(Tier::Sse2), "x86_64"),
     (Machine::plain(Tier::Ssse3), "x86_64 ssse3"),
     (Machine::plain(Tier::Sse41), "x86_64 sse41"),
-    (Machine::plain(Tier::Avx2), "x86_64 haswell"),
-    (Machine { tier: Tier::Avx2, has_vpmullq: true, has_vpermi2b: false }, "x86_64 skylake-avx512"),
-    (Machine { tier: Tier::Avx2, has_vpmullq: true, has_vpermi2b: true }, "x86_64 icelake"),
+    (Machine { has_fma: true, ..Machine::plain(Tier::Avx2) }, "x86_64 haswell"),
+    (Machine { tier: Tier::Avx2, has_fma: true, has_vpmullq: true, has_vpermi2b: false }, "x86_64 skylake-avx512"),
+    (Machine { tier: Tier::Avx2, has_fma: true, has_vpmullq: true, has_vpermi2b: true }, "x86_64 icelake"),
     (Machine::plain(Tier::Aarch64), "aarch64"),
 ];
 const VECTORS: [Type; 6] = [I8X16, I16X8, I32X4, I64X2, F32X4, F64X2];
@@ -110,6 +111,22 @@ fn instructions_cost_what_the_tables_say() {
         for &opcode in Opcode::all() {
             for ty in [ty, ty.lane_type()] {
                 check(Item::Op(opcode, ty), ty, ty, &|at, params| apply(at, opcode, ty, params));
+            }
+        }
+        for &condition in IntCC::all().iter().filter(|_| ty.lane_type().is_int()) {
+            check(Item::Compare(condition, ty), ty, ty, &|at, params| {
+                Some(at.ins().icmp(condition, params[0], params[1]))
+            });
+        }
+        for &condition in FloatCC::all().iter().filter(|_| ty.lane_type().is_float()) {
+            let body: Body<'_> = &|at, params| Some(at.ins().fcmp(condition, params[0], params[1]));
+            check(Item::CompareFloats(condition), ty, ty.as_int(), body);
+        }
+        for (&opcode, result) in Opcode::all().iter().flat_map(|opcode| VECTORS.map(|result| (opcode, result))) {
+            let is_by_result = matches!(opcode, Opcode::FcvtFromSint | Opcode::FcvtToSintSat);
+            if Item::converts(opcode) && (!is_by_result || result.lane_count() == ty.lane_count()) {
+                let control = if is_by_result { result } else { ty };
+                check(Item::Convert(opcode, ty), ty, result, &|at, params| apply(at, opcode, control, params));
             }
         }
         for lane in 0..ty.lane_count() as u8 {

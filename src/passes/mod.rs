@@ -10,6 +10,7 @@ pub(crate) mod idioms;
 pub(crate) mod inline;
 pub(crate) mod lanes;
 pub(crate) mod layout;
+pub(crate) mod loops;
 pub(crate) mod memory;
 pub(crate) mod retype;
 pub(crate) mod select_shuffle;
@@ -18,6 +19,7 @@ pub(crate) mod specialize;
 pub(crate) mod split;
 pub(crate) mod sweep;
 pub(crate) mod thread;
+pub(crate) mod vectorize;
 
 use crate::analysis::facts::solver::Solver;
 use crate::transform::{Forwarder, Searches};

@@ -7,6 +7,7 @@ mod algebra;
 mod bytes;
 mod facts;
 mod semantics;
+mod trips;
 
 use std::io::{Seek, Write};
 use std::process::Command;

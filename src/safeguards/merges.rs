@@ -92,7 +92,10 @@ pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {
 /// Takes away the casts of an earlier run, so that they can be counted from none.
 pub(super) fn uncover_addresses(ir: &mut Ir<'_>) {
     for cast in idle_casts(ir) {
-        ir.replace_by(cast, ir.arg(cast, 0));
+        // A loop's end is no address.
+        if !ir.uses(ir.result(cast)).all(|user| ir.opcode(user.inst) == Opcode::Icmp) {
+            ir.replace_by(cast, ir.arg(cast, 0));
+        }
     }
 }
 

@@ -11,9 +11,11 @@
 //! | The address that `can_move` was promised for | [`movable`] | Clearing the flag |
 //! | Such a load being made at its first use, before an object moves or is freed | [`movable`], [`first_uses`] | The same |
 //! | A Spectre guard's condition being computed, and not predicted | [`spectre`] | Going back to the input |
+//! | An unaligned load being no operand of `cmpps` | [`alignment`] | A cast round the result |
 //! | The size of its frame | [`frame`] | Inlining less, or removing fewer objects |
 //! | An operation being simplified before it is lowered | [`lowering`] | Going back to the input |
 
+mod alignment;
 mod first_uses;
 pub(crate) mod frame;
 pub(crate) mod lowering;
@@ -98,6 +100,7 @@ impl<'a> Reliances<'a> {
         if self.has_collector {
             movable::pin_all(&mut unit.ir);
         }
+        alignment::part_loads_from_comparisons(unit);
         merges::uncover_addresses(&mut unit.ir);
         self.promises.withdraw_broken(&mut unit.ir);
         let forwarding = self.settle_flags(&mut unit.ir);

@@ -11,7 +11,9 @@ mod ledger;
 mod params;
 mod peel;
 mod plan;
+mod rotate;
 mod ssa;
+pub(crate) mod version;
 
 pub(crate) use allowance::{Allowance, Copies};
 pub(crate) use casts::{collapse_casts, dissolve_casts, idle_casts, settle_constant_cast};
@@ -23,4 +25,5 @@ pub(crate) use ledger::{Ledger, Offer};
 pub(crate) use params::{Forwarder, only_input};
 pub(crate) use peel::{Peeled, peel};
 pub(crate) use plan::{Id, Plan};
+pub(crate) use rotate::rotate;
 pub(crate) use ssa::{Role, Ssa};

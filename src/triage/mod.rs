@@ -12,6 +12,7 @@ mod signs;
 
 pub(crate) use counted::is_negligible;
 
+use crate::analysis::induction::glance::Glance;
 use crate::host::{Inspect, may_have_effect, operands_of};
 use crate::ir::{Ir, Region};
 use crate::journal::Journal;
@@ -38,11 +39,14 @@ const USUAL_SHARE: f64 = 0.9;
 /// one in so many must lie in a region with some promise.
 const FEW_LOOPS: usize = 2000;
 const LOOPS_PER_PROMISING: usize = 8;
+/// In instructions, and as a share of those that its function is guessed to run.
+const LARGEST_ARRAY_LOOP: u32 = 150;
+const ARRAY_LOOP_SHARE: f64 = 0.5;
 
 enum Promise {
     None,
     Some,
-    /// It works on boxes, slots, checks or fields, which the passes can make several times as fast.
+    /// It works on boxes, slots, checks, fields or arrays, which the passes can make several times as fast.
     Clear,
 }
 
@@ -65,6 +69,7 @@ struct Tally {
     jit_savings: u32,
     other_savings: u32,
     field_stores: u32,
+    header_loads: u32,
     has_misplaced_exit: bool,
     floats: u32,
     /// The blocks with a call that every run makes, and those with one that it may go round.
@@ -100,7 +105,7 @@ impl Tally {
     }
 
     fn savings(&self) -> u32 {
-        self.clear_savings() + self.other_savings
+        self.clear_savings() + self.other_savings + if self.is_call_free() { self.header_loads } else { 0 }
     }
 }
 
@@ -111,6 +116,8 @@ struct Walk<'a, 'u> {
     /// By the value's number.
     liveness: Vec<Liveness>,
     tallies: SecondaryMap<Block, Tally>,
+    /// That of all the regions.
+    executed: f64,
 }
 
 /// `ir` is an [outline](Ir::outline).
@@ -120,7 +127,8 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Jou
         return true;
     }
     let liveness = vec![Liveness::Dead; ir.dfg.num_values()];
-    let mut walk = Walk { ir, func: ir, liveness, tallies: SecondaryMap::with_capacity(ir.dfg.num_blocks()) };
+    let mut walk =
+        Walk { ir, func: ir, liveness, tallies: SecondaryMap::with_capacity(ir.dfg.num_blocks()), executed: 0.0 };
     for &block in ir.blocks().iter().rev() {
         walk.visit(block);
         if usage.is_none() && ir.loops().is_header(block) && !ir.heat().is_cold(block) && walk.tallies[block].is_clear()
@@ -182,7 +190,7 @@ fn has_long_alias_chain(func: &Function) -> bool {
 impl Walk<'_, '_> {
     fn judge(&self, region: Region) -> Promise {
         let (tally, ir) = (self.tallies[region.start], self.ir);
-        if tally.is_clear() {
+        if tally.is_clear() || region.is_loop && tally.is_call_free() && self.may_vectorize(region.start) {
             return Promise::Clear;
         }
         let is_short = tally.size <= LARGEST_SPILLING;
@@ -201,6 +209,18 @@ impl Walk<'_, '_> {
         if is_promising || tally.is_worth(tally.savings()) { Promise::Some } else { Promise::None }
     }
 
+    /// An optimising compiler leaves many such loops in WebAssembly, to clear a buffer or to finish a vector loop of its own.
+    /// So with no count, one whose accesses may trap must be most of what its function does.
+    fn may_vectorize(&self, header: Block) -> bool {
+        let (ir, tally) = (self.ir, self.tallies[header]);
+        if tally.size > LARGEST_ARRAY_LOOP || !ir.loops().is_innermost(header) {
+            return false;
+        }
+        let glance = Glance::new(ir, header, signs::early_arg);
+        let is_large_part = ir.count(header).is_some() || tally.executed >= ARRAY_LOOP_SHARE * self.executed;
+        glance.walks && glance.obstacle.is_none() && !glance.may_end_by_data && (!glance.may_fault || is_large_part)
+    }
+
     fn visit(&mut self, block: Block) {
         let (ir, func, region) = (self.ir, self.func, self.ir.region_of(block));
         let (mut tally, is_warm) = (self.tallies[region], !ir.heat().is_cold(block));
@@ -217,7 +237,9 @@ impl Walk<'_, '_> {
             calls += u32::from(data.opcode().is_call());
         }
         let has_call = calls > 0;
-        tally.executed += f64::from(tally.size - self.tallies[region].size) * ir.heat().block(block);
+        let executed = f64::from(tally.size - self.tallies[region].size) * ir.heat().block(block);
+        tally.executed += executed;
+        self.executed += executed;
         let leads_on = ir.outgoing(block).len() > 0;
         if !is_warm {
             tally.slow_paths += u32::from(leads_on && ir.successors(block).any(|to| !ir.heat().is_cold(to)));

@@ -21,6 +21,12 @@ const IDIOM: u32 = 2;
 const PACKING: u32 = 4;
 /// It takes as long as a dozen other instructions, and one by a constant as long as four.
 const DIVISION: u32 = 8;
+/// What a signed division by a constant takes beyond an unsigned one.
+const SIGN_CORRECTION: u32 = 3;
+/// Of a float counter to an index.
+const CONVERSION: u32 = 6;
+/// A `br_table` takes eight instructions and two jumps, and a lookup in a word four instructions.
+const TABLE: u32 = 6;
 /// A slow call in a diamond has a test and a merge.
 const DIAMOND: u32 = 2;
 /// An indirect call takes a few cycles more, and a register.
@@ -54,11 +60,19 @@ pub(super) fn of_instruction(ir: &Ir<'_>, region: Block, inst: Inst, data: &Inst
         }
         // The divisor may be a constant that only the passes see.
         Udiv | Sdiv | Urem | Srem if starts_as_constant(ir, func.arg(inst, 1)) => tally.other_savings += DIVISION,
+        Sdiv | Srem if region != ir.entry() && func.literal(func.arg(inst, 1)).is_some() => {
+            tally.other_savings += SIGN_CORRECTION
+        }
+        FcvtToSint | FcvtToSintSat if is_variable(func.arg(inst, 0)) => tally.other_savings += CONVERSION,
+        BrTable if chooses_values(ir, func.block_of(inst)) => tally.other_savings += TABLE,
         CallIndirect if is_function_address(ir, func.arg(inst, 0)) => tally.other_savings += DIRECT_CALL,
         Select if ty().is_float() => tally.other_savings += IDIOM,
         Fadd | Fsub | Fmul | Fdiv => tally.floats += 1,
         _ => match *data {
             InstructionData::Load { arg, .. } if is_in_slot(ir, arg) => tally.jit_savings += SLOT_ACCESS,
+            InstructionData::Load { arg, flags, .. } if is_header(ir, region, arg, Flags::of(&func.dfg, flags)) => {
+                tally.header_loads += 1
+            }
             InstructionData::Store { args, .. } if is_in_slot(ir, args[1]) => tally.jit_savings += SLOT_ACCESS,
             InstructionData::Store { args, flags, .. } => {
                 tally.field_stores += u32::from(is_field(ir, region, args[1], Flags::of(&func.dfg, flags)));
@@ -105,7 +119,7 @@ fn is_in_slot(ir: &Ir<'_>, address: Value) -> bool {
 }
 
 /// An outline takes a step for each argument before the one that is wanted, so it is not asked for a late one.
-fn early_arg(ir: &Ir<'_>, edge: Edge, index: usize) -> Option<Value> {
+pub(super) fn early_arg(ir: &Ir<'_>, edge: Edge, index: usize) -> Option<Value> {
     const MOST_STEPS: usize = 256;
     ir.written_args(edge).take(MOST_STEPS).nth(index)?
 }
@@ -117,6 +131,24 @@ fn is_field(ir: &Ir<'_>, region: Block, address: Value, flags: Flags) -> bool {
     (loops.is_header(region) || loops.headers.is_empty())
         && (flags.notrap() || func.def(base).is_none())
         && !loops.contains(region, func.def_block(base))
+}
+
+/// Whether a load is of one place in each iteration of a loop, and Cranelift leaves it there.
+fn is_header(ir: &Ir<'_>, region: Block, address: Value, flags: Flags) -> bool {
+    ir.loops().is_header(region) && flags.notrap() && !flags.can_move() && is_field(ir, region, address, flags)
+}
+
+/// Whether the arms of a small table do no more than make a value each.
+fn chooses_values(ir: &Ir<'_>, block: Block) -> bool {
+    const MOST_EDGES: usize = 32;
+    const LARGEST_ARM: usize = 3;
+    let func: &Function = ir;
+    let passes_value = |edge| ir.written_args(edge).next().is_some();
+    let is_small = |arm| func.layout.block_insts(arm).nth(LARGEST_ARM).is_none() && ir.outgoing(arm).len() == 1;
+    ir.outgoing(block).len() <= MOST_EDGES
+        && ir
+            .outgoing(block)
+            .all(|edge| passes_value(edge) || is_small(ir[edge].to) && passes_value(ir.edge_from(ir[edge].to, 0)))
 }
 
 fn base_of(func: &Function, address: Value) -> Value {

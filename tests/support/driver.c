@@ -6,12 +6,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { BUFFER = 1024, INPUTS = 8, LARGEST_PAGE = 65536 };
+enum { BUFFER = 1024, INPUTS = 8, ARENA = 16384, LARGEST_PAGE = 65536 };
 
 typedef int64_t (*program)(unsigned char *buffer, int64_t n);
 
 struct outcome {
-    _Alignas(16) unsigned char buffer[BUFFER];
+    /* Loops work in the memory before the buffer too. */
+    unsigned char memory[ARENA + BUFFER];
     int64_t result;
     int64_t trapped;
 };
@@ -29,6 +30,7 @@ static void on_signal(int number) {
 
 static void run(program function, int input, struct outcome *outcome) {
     unsigned char *const buffer = pages + LARGEST_PAGE - BUFFER;
+    memset(buffer - ARENA, 0, ARENA);
     memcpy(buffer, inputs[input], BUFFER);
     outcome->result = 0;
     outcome->trapped = 1;
@@ -36,7 +38,7 @@ static void run(program function, int input, struct outcome *outcome) {
         outcome->result = function(buffer, input);
         outcome->trapped = 0;
     }
-    memcpy(outcome->buffer, buffer, BUFFER);
+    memcpy(outcome->memory, buffer - ARENA, sizeof outcome->memory);
 }
 
 int main(void) {

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::process::Command;
 
 /// How many of the programs compiled, and so were compared.
-pub fn check(architecture: &str, seeds: Range<u64>) -> Result<usize> {
+pub fn check(architecture: &str, recipe: fn(u64) -> Recipe, seeds: Range<u64>) -> Result<usize> {
     panics::install_hook();
     let mut machine = Machine::new(&format!("{architecture}-unknown-linux-gnu"));
     // Canonical NaNs leave no freedom, so every bit must agree.
@@ -21,7 +21,7 @@ pub fn check(architecture: &str, seeds: Range<u64>) -> Result<usize> {
     let first = functions.len();
     for seed in seeds {
         let Pair { before, after, .. } =
-            Pair::new(&Recipe::new(seed), &mut machine, setting).with_context(|| format!("seed {seed}"))?;
+            Pair::new(&recipe(seed), &mut machine, setting).with_context(|| format!("seed {seed}"))?;
         if panics::catch(|| Listing::compile(&before, &*isa)).flatten().is_ok() {
             functions.extend([before, after]);
             kept.push(seed);

@@ -28,7 +28,8 @@ pub fn of(recipe: &Recipe, machine: &Machine, level: usize) -> String {
         machine.target,
         checker(),
     );
-    let runs_here = isa.triple().architecture == Triple::host().architecture;
+    // Loops need an arena and its guard pages.
+    let runs_here = isa.triple().architecture == Triple::host().architecture && !recipe.has_loops;
     let Some(Ok(loaded)) = runs_here.then(|| Loaded::new(&**isa, [func].into_iter().chain(callees()).collect())) else {
         return text;
     };

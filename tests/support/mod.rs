@@ -17,6 +17,7 @@ pub mod listing;
 pub mod native;
 #[path = "../../src/bin/clif-fold/panics.rs"]
 pub mod panics;
+pub mod placement;
 pub mod profiles;
 pub mod programs;
 #[cfg(feature = "cli")]

@@ -1,6 +1,6 @@
 //! Runs `(buffer, n) -> i64` functions on the host, and survives their traps.
 
-use super::generator::{BUFFER, BUSY, REQUEST, data};
+use super::generator::{ARENA, BUFFER, BUSY, REQUEST, data};
 use super::{link, panics};
 use anyhow::Result;
 use clif_fold::cranelift_codegen::ir::{Function, TrapCode};
@@ -197,22 +197,30 @@ mod guarded {
         }
     }
 
-    /// Gives `work` a copy of the buffer that ends where an unmapped page begins, and copies it back.
+    /// Gives `work` a copy of the buffer that ends where an unmapped page begins, and copies it back. Its last word then has
+    /// the hash of the arena added, which is zero unless that has been written. Another such page lies before the arena.
     pub fn before_guard_page<T>(buffer: &mut super::Buffer, work: impl FnOnce(*mut u8) -> T) -> T {
         const PAGE: usize = 4096;
+        const BYTES: usize = super::ARENA + size_of::<super::Buffer>();
         thread_local! {
             // SAFETY: these calls touch only the new mapping, which is never freed.
-            static PLACE: *mut super::Buffer = unsafe {
+            static PLACE: *mut [u64; super::ARENA / 8] = unsafe {
                 let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-                let pages = libc::mmap(std::ptr::null_mut(), 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
-                assert_eq!(libc::mprotect(pages, PAGE, libc::PROT_READ | libc::PROT_WRITE), 0);
-                pages.byte_add(PAGE - size_of::<super::Buffer>()).cast()
+                let pages = libc::mmap(std::ptr::null_mut(), BYTES + 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
+                assert_eq!(libc::mprotect(pages.byte_add(PAGE), BYTES, libc::PROT_READ | libc::PROT_WRITE), 0);
+                pages.byte_add(PAGE).cast()
             };
         }
-        // SAFETY: the place is this thread's own, and has room for a buffer.
-        PLACE.with(|&place| unsafe {
+        // SAFETY: the place is this thread's own, and has room for an arena and a buffer.
+        PLACE.with(|&arena| unsafe {
+            let place = arena.add(1).cast::<super::Buffer>();
+            arena.write_bytes(0, 1);
             place.write(buffer.clone());
             let outcome = work(place.cast());
+            let hash =
+                (*arena).iter().fold(0, |hash: u64, word| (hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29));
+            let last = place.add(1).cast::<u64>().sub(1);
+            *last = hash.wrapping_add(*last);
             *buffer = place.read();
             outcome
         })

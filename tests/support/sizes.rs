@@ -7,7 +7,7 @@ use clif_fold::cranelift_codegen::isa::TargetIsa;
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 34] = [
+pub const SHAPES: [Shape; 36] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -42,6 +42,8 @@ pub const SHAPES: [Shape; 34] = [
     ("objects that escape now and then", 10_000, escaping_objects),
     ("objects that outlive many blocks", 10_000, long_lived_objects),
     ("one web of objects", 10_000, object_web),
+    ("array loops in a row", 5_000, array_loops),
+    ("array loop with a long chain", 100_000, long_element),
 ];
 
 /// All the passes, with what the shapes' callees are.
@@ -321,6 +323,33 @@ fn guarded_loop(n: usize) -> String {
 fn guarded_stretch(n: usize) -> String {
     let operations = each(0..n, |i| guarded(i, &format!("jump block{}(SUM)", 3 * i + 4)));
     format!("{TAG}{operations}block{}(v8: i64):\nreturn v8\n", 3 * n + 1)
+}
+
+/// Every other one stays scalar. Each has a bounds check, and starts where the one before has ended.
+fn array_loops(n: usize) -> String {
+    let one = |i: usize| {
+        let (v, block) = (20 + 10 * i, 1 + i);
+        let [counter, check, address, element, sum, next, more] = std::array::from_fn(|index| v + index);
+        let addend = if i.is_multiple_of(2) { "v10".to_owned() } else { format!("v{counter}") };
+        let store = if i.is_multiple_of(2) { "istore8" } else { "istore16" };
+        format!(
+            "block{block}(v{counter}: i64):\nv{check} = icmp ult v{counter}, v0\ntrapz v{check}, heap_oob
+            v{address} = iadd v0, v{counter}\nv{element} = uload8.i64 notrap v{address}\nv{sum} = iadd v{element}, {addend}
+            {store} notrap v{sum}, v{address}\nv{next} = iadd v{counter}, v10\nv{more} = icmp ult v{next}, v1
+            brif v{more}, block{block}(v{next}), block{}(v{next})\n",
+            block + 1
+        )
+    };
+    format!("v10 = iconst.i64 1\njump block1(v10)\n{}block{}(v11: i64):\nreturn v11\n", each(0..n, one), n + 1)
+}
+
+fn long_element(n: usize) -> String {
+    let chain = each(20..20 + n, |v| format!("v{} = imul v{v}, v{v}\n", v + 1));
+    format!(
+        "v10 = iconst.i64 4\njump block1(v0)\nblock1(v11: i64):\nv20 = load.i32 notrap v11\n{chain}store notrap v{}, v11
+        v12 = iadd v11, v10\nv13 = icmp ult v12, v1\nbrif v13, block1(v12), block2\nblock2:\nreturn v12\n",
+        20 + n
+    )
 }
 
 fn indirect_calls(n: usize) -> String {

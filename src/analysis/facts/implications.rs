@@ -33,7 +33,7 @@ pub(crate) fn having_truth(ir: &Ir<'_>, condition: Value, truth: bool) -> Option
     let ty = ir.ty(condition);
     if !truth {
         Some(Fact::exactly(ty, 0))
-    } else if is_boolean(ir, condition, EVIDENT_DEPTH) {
+    } else if is_boolean(ir, condition) {
         Some(Fact::exactly(ty, 1))
     } else if is_scalar(ty) {
         Some(Fact::of_range(ty, &Range::between(1, u64::MAX)))
@@ -42,15 +42,20 @@ pub(crate) fn having_truth(ir: &Ir<'_>, condition: Value, truth: bool) -> Option
     }
 }
 
-fn is_boolean(ir: &Ir<'_>, value: Value, depth: u32) -> bool {
+/// Whether the value is evidently 0 or 1.
+pub(crate) fn is_boolean(ir: &Ir<'_>, value: Value) -> bool {
+    is_boolean_within(ir, value, EVIDENT_DEPTH)
+}
+
+fn is_boolean_within(ir: &Ir<'_>, value: Value, depth: u32) -> bool {
     if depth == 0 {
         return false;
     }
     let Some(inst) = ir.def(value) else { return false };
     match ir.opcode(inst) {
         Opcode::Icmp | Opcode::Fcmp => true,
-        Opcode::Uextend | Opcode::Band => ir.args(inst).any(|arg| is_boolean(ir, arg, depth - 1)),
-        Opcode::Bor | Opcode::Bxor => ir.args(inst).all(|arg| is_boolean(ir, arg, depth - 1)),
+        Opcode::Uextend | Opcode::Band => ir.args(inst).any(|arg| is_boolean_within(ir, arg, depth - 1)),
+        Opcode::Bor | Opcode::Bxor => ir.args(inst).all(|arg| is_boolean_within(ir, arg, depth - 1)),
         _ => ir.literal(value) == Some(1),
     }
 }

@@ -41,6 +41,8 @@ pub(crate) enum Verdict {
     AlwaysTraps,
     /// The operand at this position is a constant on the paths that lead here, though not everywhere.
     PathConstant(u8, u64),
+    /// A signed division or remainder has no operand that is negative.
+    Unsigned,
 }
 
 /// How much is worked out.
@@ -314,7 +316,9 @@ impl Facts {
         if is_constant {
             self.notable_insts.push(inst);
         }
-        let verdict = verdict(&operation, args).or_else(|| self.path_constant(ir, opcode, operands, args));
+        let verdict = verdict(&operation, args)
+            .or_else(|| self.path_constant(ir, opcode, operands, args))
+            .or_else(|| is_unsigned(opcode, args).then_some(Verdict::Unsigned));
         self.pronounce(inst, verdict);
     }
 
@@ -541,6 +545,10 @@ pub(crate) fn taken_edge(ir: &Ir<'_>, block: Block, operand: &Fact) -> Option<Ed
         _ => return None,
     };
     Some(ir.edge_from(block, slot))
+}
+
+fn is_unsigned(opcode: Opcode, args: &[Fact]) -> bool {
+    matches!(opcode, Opcode::Sdiv | Opcode::Srem) && args.iter().all(|arg| is_scalar(arg.ty) && arg.bounds(true).0 >= 0)
 }
 
 fn verdict(operation: &Operation, args: &[Fact]) -> Option<Verdict> {

@@ -116,6 +116,11 @@ impl Folder<'_, '_> {
                 ir.trap_instead(inst);
                 Rule::FoldTrap
             }
+            Verdict::Unsigned => {
+                super::division::make_unsigned(ir, inst);
+                self.has_merged = true;
+                Rule::UnsignedDivision
+            }
             Verdict::PathConstant(index, bits) => {
                 let operand = ir.arg(inst, index.into());
                 let ty = ir.ty(operand);

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Block, Opcode, Value};
 
 /// In instructions. Ranges for a region this small cost a few microseconds, whatever they find.
 const SMALL_REGION: usize = 80;
-/// A larger one gets them if one instruction in so many is a check or a cast. Folding half of those would save it 3%.
+/// A larger one gets them if one instruction in so many is a check, a cast or a signed division. Folding half of those would save it 3%.
 const INSTRUCTIONS_PER_CHECK: usize = 50;
 /// How many instructions lie between a parameter and what is looked for.
 const DEPTH: u32 = 3;
@@ -28,6 +28,7 @@ pub(super) fn small_regions(ir: &Ir<'_>) -> EntitySet<Block> {
 pub(super) fn regions_with_checks(unit: &mut Unit<'_>) -> EntitySet<Block> {
     let ir = &unit.ir;
     let (mut checks, casts) = (ir.count_by_region(Kind::Check), ir.count_by_region(Kind::Cast));
+    let divisions = ir.count_by_region(Kind::SignedDivision);
     for &block in ir.blocks() {
         if !ir.heat().is_cold(block) && ir.successors(block).any(|to| ir.heat().is_cold(to)) {
             checks[ir.region_of(block)] += 1;
@@ -35,7 +36,7 @@ pub(super) fn regions_with_checks(unit: &mut Unit<'_>) -> EntitySet<Block> {
     }
     let mut chosen = Vec::new();
     for region in ir.regions() {
-        let checks = checks[region.start] + casts[region.start];
+        let checks = checks[region.start] + casts[region.start] + divisions[region.start];
         if region.size <= SMALL_REGION || checks * INSTRUCTIONS_PER_CHECK >= region.size {
             chosen.push(region);
         } else {

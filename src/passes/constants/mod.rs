@@ -19,6 +19,7 @@
 //! to pay, it also costs one visit to each block, and a few to each block of a loop.
 
 mod conclude;
+mod division;
 mod effort;
 mod memory;
 mod simplify;

@@ -8,12 +8,14 @@
 //! ```
 //!
 //! Each rule is an identity on every input, and says on which machines it pays. It costs a bounded look round each
-//! multiplication, mask, union and saturating conversion.
+//! multiplication, mask, union, cast, saturating conversion, float `select` and `br_table`.
 
 mod masks;
 mod multiply;
+mod nans;
 mod overflow;
 mod pairs;
+mod switch;
 
 use crate::analysis::recurrence::Recurrences;
 use crate::host::Inspect;
@@ -40,6 +42,13 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             _ => {}
         }
     }
+    if unit.target.has_tables() {
+        for cast in unit.ir.unordered(Kind::Cast).collect::<Vec<_>>() {
+            pairs::half_of_float(unit, cast);
+        }
+    }
+    nans::run(unit);
+    switch::run(unit);
 }
 
 /// On x86-64 the unsigned 32-bit conversion has three branches. The signed 64-bit one and a clamp have one, and take two

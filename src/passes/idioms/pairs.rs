@@ -68,3 +68,28 @@ fn build(at: &mut At<'_, '_>, pair: &Pair) -> Value {
         }
     }
 }
+
+/// An `f32` that is half of an `f64` is a lane of it, and need not go through an integer register.
+pub(super) fn half_of_float(unit: &mut Unit<'_>, cast: Inst) -> Option<()> {
+    let ir = &mut unit.ir;
+    let only_by = |value, opcode| ir.def_by(value, opcode).filter(|_| ir.use_count(value) == 1);
+    let word = ir.arg(only_by(ir.arg(cast, 0), Opcode::Ireduce).filter(|_| ir.ty(ir.result(cast)) == types::F32)?, 0);
+    let shift = only_by(word, Opcode::Ushr).or(only_by(word, Opcode::Sshr));
+    let (word, lane) = match shift {
+        Some(shift) if ir.literal(ir.arg(shift, 1)) == Some(32) => (ir.arg(shift, 0), 1),
+        _ => (word, 0),
+    };
+    let float = ir.arg(ir.def_by(word, Opcode::Bitcast)?, 0);
+    // `retype` gives a load or a parameter of a loop the bank that suits its users.
+    let is_fixed = ir.def(float).map_or(ir.def_block(float) == ir.entry(), |def| !ir.opcode(def).can_load());
+    if ir.ty(float) != types::F64 || !is_fixed || !unit.journal.permits() {
+        return None;
+    }
+    let mut at = ir.before(cast);
+    let vector = at.op(Opcode::Splat, types::F64X2, &[float]);
+    let lanes = at.cast(types::F32X4, vector);
+    let half = at.extract_lane(lanes, lane);
+    ir.replace_by(cast, half);
+    unit.journal.count(Rule::HalfOfFloat);
+    Some(())
+}

@@ -57,12 +57,14 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     }
 }
 
-/// Two loads may lie round a described helper, or in two fast paths, though nothing is copied or stored.
-pub(crate) fn run_round_helpers(unit: &mut Unit<'_>) {
+/// Two loads may lie round a described helper, or in two fast paths, though nothing is copied or stored. And no field extends.
+pub(crate) fn run_on_repeats(unit: &mut Unit<'_>) {
     let ir = &unit.ir;
     let is_seen_through =
         |call| !matches!(Effect::of(ir, call), Effect::Anything) && !ir.heat().is_cold(ir.block_of(call));
-    if ir.has_helpers() && (unit.fast_path_room.is_some() || ir.unordered(Kind::Call).any(is_seen_through)) {
+    if ir.has_helpers() && (unit.fast_path_room.is_some() || ir.unordered(Kind::Call).any(is_seen_through))
+        || repeats::has_extending_repeat(ir)
+    {
         repeats::run(unit);
     }
 }

@@ -1,15 +1,16 @@
-//! Value numbering for a fast copy or round helpers, with loads: common subexpression elimination (CSE).
+//! Value numbering for a fast copy, round helpers or beside extending loads, with loads: common subexpression elimination (CSE).
 //!
 //! Each operation of a baseline JIT finds its object again, and loads its shape again. Cranelift merges some of that, but only
 //! after the last chance to fold the tests of it. One forward walk does it here, since merging two loads can show that two
 //! addresses are equal, and so on. Nothing that is loaded passes a loop's header.
 
 use super::fields::is_field;
+use crate::analysis::address_groups::shape;
 use crate::analysis::locations::Location;
 use crate::analysis::observed::Effect;
 use crate::analysis::waits::Waits;
-use crate::host::{Access, Inspect, Map};
-use crate::ir::Ir;
+use crate::host::{Access, Inspect, Map, Set};
+use crate::ir::{Ir, Kind};
 use crate::machine::{Bank, TEMPORARIES};
 use crate::rule::Rule;
 use crate::transform::remove_dead_code;
@@ -22,8 +23,23 @@ const MOST_KNOWN: usize = 24;
 /// Each that outlives a call costs the prologue a saved register, which one load does not repay.
 const MOST_KEPT_OUTSIDE_LOOPS: u32 = 1;
 
+/// Enough for a base plus a scaled index.
+const ADDRESS_DEPTH: u32 = 3;
+
 /// Places, each with a kind of load and the value that this would give.
 type Known = Vec<(Location, Opcode, Value)>;
+
+/// Whether a warm region seems to make the same extending load twice, of an object's header or for a test.
+pub(super) fn has_extending_repeat(ir: &Ir<'_>) -> bool {
+    let mut seen = Set::default();
+    ir.unordered(Kind::ExtendingLoad).any(|inst| {
+        let (Some(load), block) = (Access::of(ir, inst), ir.block_of(inst)) else { return false };
+        let is_tested = || ir.sole_use(ir.result(inst)).is_some_and(|user| ir.opcode(user.inst) == Opcode::Icmp);
+        (load.flags.notrap() || is_tested())
+            && !ir.heat().is_cold(block)
+            && !seen.insert((ir.region_of(block), shape(ir, load.address, ADDRESS_DEPTH), load.offset, ir.opcode(inst)))
+    })
+}
 
 pub(super) fn run(unit: &mut Unit<'_>) {
     let waits = Waits::new(&unit.ir);

@@ -4,11 +4,12 @@ use super::class::Class;
 use super::extent::{Extent, describe, is_dead_end};
 use super::trace::Trace;
 use crate::analysis::facts::{Facts, Scope};
+use crate::analysis::invariance::is_made_outside;
 use crate::eval::Fact;
-use crate::host::{Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set};
 use crate::ir::{Edge, Ir};
 use crate::transform::Copies;
-use cranelift_codegen::ir::{Block, Inst, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 use std::fmt;
 
 /// The share of iterations that a block under an `if` is taken to run in.
@@ -131,7 +132,8 @@ impl Plan {
     fn check_size(&self, ir: &Ir<'_>, trace: &Trace) -> Result<(), &'static str> {
         // A check that can only trap adds no merge to the original.
         let is_choice = |block| ir.successors(block).filter(|&to| !is_dead_end(ir, to)).count() > 1;
-        let branches = trace.blocks.iter().filter(|&&block| is_choice(block)).count();
+        let branches =
+            trace.blocks.iter().filter(|&&block| is_choice(block) && !self.may_leave_loop(ir, block)).count();
         // A guard takes the place of the first test of its value.
         let saved = trace.decided + self.on_entry.len() + self.within.len();
         let has_run_long = ir.count(self.start).is_some_and(|count| count >= ITERATIONS_THAT_REPAY);
@@ -142,6 +144,22 @@ impl Plan {
             return Err("a copy would keep too many of its branches to repay its size");
         }
         Ok(())
+    }
+
+    /// Whether `loops` is likely to take the block's branch out of the copy: it is a side exit that tests an object's header,
+    /// or compares an index with that.
+    fn may_leave_loop(&self, ir: &Ir<'_>, block: Block) -> bool {
+        let branch = ir.terminator(block);
+        let is_side_exit = self.is_loop && ir.outgoing(block).any(|edge| self.side_exits.contains(&edge));
+        if !is_side_exit || ir.opcode(branch) != Opcode::Brif {
+            return false;
+        }
+        let is_hoisted = |inst| ir.floats_freely(inst) || Access::of(ir, inst).is_some();
+        let is_of_header =
+            |value| !ir.is_literal(value) && is_made_outside(ir, self.start, value, is_hoisted) == Some(true);
+        let condition = ir.unextended(ir.arg(branch, 0));
+        let tests = ir.def_by(condition, Opcode::Band).map_or(vec![condition], |both| ir.args(both).collect());
+        tests.into_iter().any(|test| ir.def_by(test, Opcode::Icmp).is_some_and(|test| ir.args(test).any(is_of_header)))
     }
 
     fn counts(&self, ir: &Ir<'_>) -> Option<Counts> {

@@ -69,7 +69,10 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     }
     finish(unit, scratch, copier);
     natural::loops(unit, scratch);
-    natural::rotate_innermost(unit, scratch);
+    // A dispatch leaves each loop's test at its top, with a jump back to it.
+    let mut headers = unit.ir.loops().headers.clone();
+    headers.retain(|&header| size(&unit.ir, header) <= LARGEST_COPY);
+    crate::transform::rotate(unit, &mut scratch.forwarder, headers, self::allowance(&unit.ir));
 }
 
 pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {

@@ -16,8 +16,6 @@ use cranelift_codegen::ir::{Block, Opcode, Value};
 const ROUNDS: usize = 4;
 /// In instructions. Copying the longer ones too added 7 points to the compile time of Go's programs, and made none faster.
 const LARGEST_DETOUR: usize = 600;
-/// In blocks. In a larger loop, one jump is of no account.
-const LARGEST_ROTATED: usize = 12;
 
 /// Takes index zero of a table for the usual way in, and the others for rare ones.
 pub(super) fn test_first_entry_first(ir: &mut Ir<'_>, copier: &mut Copier, header: Block) {
@@ -72,38 +70,6 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         }
         finish(unit, scratch, copier);
     }
-}
-
-/// A dispatch leaves each loop's test at its top, with a jump back to it. This repeats the test at the bottom.
-pub(super) fn rotate_innermost(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let (ir, loops) = (&unit.ir, unit.ir.loops());
-    let (mut allowance, mut latches) = (super::allowance(ir), Vec::new());
-    for &header in loops.headers.iter().filter(|&&header| !ir.heat().is_cold(header)) {
-        let mut back_edges = ir.incoming(header).iter().filter(|&&edge| loops.contains(header, ir[edge].from));
-        let (Some(&latch), None) = (back_edges.next(), back_edges.next()) else { continue };
-        if ir.opcode(ir[latch].branch) == Opcode::Jump
-            && loops.body(header).len() <= LARGEST_ROTATED
-            && loops.is_innermost(header)
-            && ir.opcode(ir.terminator(header)) == Opcode::Brif
-            && ir.successors(header).any(|next| !loops.contains(header, next))
-            && super::size(ir, header) <= super::LARGEST_COPY
-            && Copier::can_copy_loop(ir, header)
-            && allowance.spend(ir, &Copies::whole(ir, &[header], 0))
-        {
-            latches.push(latch);
-        }
-    }
-    if latches.is_empty() || !unit.journal.permits() {
-        return;
-    }
-    let mut copier = Copier::default();
-    for latch in latches {
-        let header = unit.ir[latch].to;
-        copier.copy(&mut unit.ir, &[header], |_| Route::Original);
-        unit.ir.redirect(latch, copier.block(header));
-        unit.journal.count(Rule::RotateLoop);
-    }
-    finish(unit, scratch, copier);
 }
 
 /// The edges into the middle of a loop, and what they run before its header.

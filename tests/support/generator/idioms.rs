@@ -2,10 +2,16 @@
 
 use super::*;
 use Opcode::*;
+use clif_fold::cranelift_codegen::ir::condcodes::FloatCC;
 
 impl Generator<'_> {
     pub fn idiom_statement(&mut self) {
-        let value = match self.random.u8(..9) {
+        let value = match self.random.u8(..14) {
+            9 => self.half_of_float(),
+            10 => self.nan_chain(),
+            11 => self.small_switch(),
+            12 => self.signed_division(),
+            13 => self.repeated_byte(),
             8 => self.checked_sum(),
             0 => self.high_word(),
             6 => self.small_product(),
@@ -20,6 +26,102 @@ impl Generator<'_> {
             }
         };
         self.set(value);
+    }
+
+    fn half_of_float(&mut self) -> Value {
+        let float = self.get(F64);
+        let (negated, amount) = (self.op(Fneg, &[float]), self.random.i64(0..2) * self.or_slip(32));
+        let word = self.cast(I64, negated);
+        let shifted = if amount == 0 { word } else { self.b.ins().ushr_imm_u(word, amount) };
+        let half = self.b.ins().ireduce(I32, shifted);
+        self.cast(F32, half)
+    }
+
+    fn nan_chain(&mut self) -> Value {
+        let ty = if self.one_in(4) { self.float().by(128 / self.word.bits()).unwrap() } else { self.float() };
+        let mut value = self.get(ty);
+        for _ in 0..self.random.usize(1..4) {
+            let (other, opcode) = (self.get(ty), self.pick(&[Fadd, Fmul, Fmin, Fdiv, Fneg, Fcopysign]));
+            let result = if opcode == Fneg || ty.is_vector() && opcode == Fcopysign {
+                self.op(Fneg, &[value])
+            } else {
+                self.op(opcode, &[other, value])
+            };
+            let canonical = if self.word == I32 { 0x7fc0_0000 } else { 0x7ff8 << 48 };
+            let nan = if self.one_in(8) { self.constant(self.float()) } else { self.exactly(self.float(), canonical) };
+            let condition = self.pick(&[FloatCC::Unordered, FloatCC::NotEqual, FloatCC::Ordered, FloatCC::Equal]);
+            let compared = if self.one_in(12) { other } else { result };
+            let test = self.b.ins().fcmp(condition, result, compared);
+            let mut arms = [if ty.is_vector() { self.b.ins().splat(ty, nan) } else { nan }, result];
+            arms.rotate_left(usize::from(matches!(condition, FloatCC::Ordered | FloatCC::Equal) != self.one_in(12)));
+            value = if self.one_in(6) {
+                result
+            } else if ty.is_vector() {
+                let mask = self.cast(ty, test);
+                self.b.ins().bitselect(mask, arms[0], arms[1])
+            } else {
+                self.b.ins().select(test, arms[0], arms[1])
+            };
+        }
+        value
+    }
+
+    fn small_switch(&mut self) -> Value {
+        let (ty, mut index, merge) =
+            (self.pick(&[I8, self.word, self.word, F32]), self.get(I32), self.b.create_block());
+        if self.one_in(2) {
+            index = self.b.ins().band_imm_u(index, self.random.i64(1..16));
+        }
+        let (chosen, spread, bias) =
+            (self.b.append_block_param(merge, ty), self.pick(&[2, 16, 300]), awkward(&mut self.random, ty));
+        let (arms, variable): (Vec<Block>, _) =
+            ((0..self.random.usize(2..6)).map(|_| self.b.create_block()).collect(), self.get(ty));
+        let targets: Vec<Block> = (0..self.random.usize(2..12)).map(|_| self.pick(&arms)).collect();
+        let targets: Vec<BlockCall> = targets.into_iter().map(|arm| self.b.func.dfg.block_call(arm, &[])).collect();
+        let table = self.b.create_jump_table(JumpTableData::new(targets[0], &targets[1..]));
+        self.b.ins().br_table(index, table);
+        for arm in arms {
+            self.b.switch_to_block(arm);
+            let bits = bias.wrapping_add(self.random.u128(..spread));
+            let mut value = self.exactly(ty, bits);
+            if ty.is_int() && self.one_in(8) {
+                let opcode = self.pick(&[Iadd, Bxor, Udiv]);
+                value = self.op(opcode, &[variable, value]);
+            }
+            self.b.ins().jump(merge, &[value.into()]);
+        }
+        self.b.switch_to_block(merge);
+        chosen
+    }
+
+    fn signed_division(&mut self) -> Value {
+        let operands = [(); 2].map(|()| {
+            let (word, amount) = (self.get(self.word), self.or_slip(1));
+            let small = self.random.u128(1..50);
+            if self.one_in(4) {
+                self.constant(self.word)
+            } else if self.one_in(3) {
+                self.exactly(self.word, small)
+            } else {
+                self.b.ins().ushr_imm_u(word, amount)
+            }
+        });
+        let opcode = self.pick(&[Sdiv, Srem]);
+        self.op(opcode, &operands)
+    }
+
+    /// Two loads of one byte, round a store that may reach it.
+    fn repeated_byte(&mut self) -> Value {
+        const PLACE: i32 = 464;
+        let (flags, stored, word) = (MemFlagsData::new().with_notrap(), self.get(I16), self.get(I32));
+        self.b.ins().store(flags, word, self.buffer, PLACE);
+        let first = self.b.ins().uload8(self.word, flags, self.buffer, PLACE);
+        self.b.ins().store(flags, stored, self.buffer, PLACE + self.random.i32(-2..2));
+        let second = match self.one_in(4) {
+            true => self.b.ins().sload8(self.word, flags, self.buffer, PLACE),
+            false => self.b.ins().uload8(self.word, flags, self.buffer, PLACE),
+        };
+        self.op(Imul, &[first, second])
     }
 
     fn small_product(&mut self) -> Value {

@@ -9,6 +9,7 @@ mod control;
 mod hazards;
 mod helper;
 mod idioms;
+mod loops;
 mod memory;
 pub mod programs;
 mod runtime;
@@ -21,6 +22,7 @@ mod waits;
 use super::compat::*;
 pub use callees::{callees, data};
 pub use hazards::GUARDED_BRANCH;
+pub use loops::ARENA;
 pub use waits::{BUSY, REQUEST};
 
 use clif_fold::cranelift_codegen::ir::condcodes::IntCC;
@@ -66,6 +68,8 @@ pub struct Recipe {
     pub seed: u64,
     /// The seed of each block's branch, or `None` to fall through, and those of its statements.
     pub blocks: Vec<(Option<u64>, Vec<u64>)>,
+    /// Whether each block is one of the [`loops`] instead.
+    pub has_loops: bool,
 }
 
 impl Recipe {
@@ -75,7 +79,15 @@ impl Recipe {
         let most = if count == 1 { 10 } else { 4 };
         let blocks =
             (0..count).map(|_| (Some(random.u64(..)), (0..random.usize(..most)).map(|_| random.u64(..)).collect()));
-        Self { blocks: blocks.collect(), seed }
+        Self { blocks: blocks.collect(), seed, has_loops: false }
+    }
+
+    pub fn of_loops(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let count = [1, 1, 1, 2][random.usize(..4)];
+        let blocks = (0..count)
+            .map(|_| (Some(random.u64(..)), (0..[1, 1, 2, 3][random.usize(..4)]).map(|_| random.u64(..)).collect()));
+        Self { blocks: blocks.collect(), seed, has_loops: true }
     }
 
     /// The recipes that are one step simpler.
@@ -101,7 +113,11 @@ impl Recipe {
         let mut func = new_function("generated");
         let mut context = FunctionBuilderContext::new();
         let mut generator = Generator::new(FunctionBuilder::new(&mut func, &mut context), self.seed);
-        generator.body(self);
+        if self.has_loops {
+            generator.loops(self)
+        } else {
+            generator.body(self)
+        }
         let Generator { b, undef, .. } = generator;
         finish(b);
         (func, undef)
