@@ -76,7 +76,7 @@ pub(super) fn overflowing(opcode: Opcode, bits: u32, a: u128, b: u128) -> Option
     Some([result & ones(bits), over.into()])
 }
 
-pub(super) fn compare(condition: IntCC, bits: u32, a: u128, b: u128) -> bool {
+pub(crate) fn compare(condition: IntCC, bits: u32, a: u128, b: u128) -> bool {
     let (x, y) = (signed(a, bits), signed(b, bits));
     match condition {
         IntCC::Equal => a == b,

@@ -5,7 +5,7 @@
 pub(crate) mod algebra;
 mod fact;
 mod float;
-mod integer;
+pub(crate) mod integer;
 mod known;
 mod operation;
 pub(crate) mod range;

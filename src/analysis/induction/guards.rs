@@ -5,8 +5,8 @@ use super::limits::{Lasting, Limit, Linear, Step};
 use super::sum::Sum;
 use super::trace::Check;
 use crate::analysis::facts::implications::is_boolean;
-use crate::eval::transfer::{is_signed, wrapping_opcode};
-use crate::eval::{Shape, shape};
+use crate::eval::transfer::wrapping_opcode;
+use crate::eval::{Shape, integer, shape};
 use crate::host::{Inspect, Set};
 use crate::ir::Ir;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
@@ -121,15 +121,7 @@ impl Guards {
 
 /// Both numbers are extended by sign, which keeps either order.
 fn holds(condition: IntCC, a: i64, b: i64) -> bool {
-    let order = if is_signed(condition) { a.cmp(&b) } else { (a as u64).cmp(&(b as u64)) };
-    match condition.unsigned() {
-        IntCC::Equal => order.is_eq(),
-        IntCC::NotEqual => order.is_ne(),
-        IntCC::UnsignedLessThan => order.is_lt(),
-        IntCC::UnsignedLessThanOrEqual => order.is_le(),
-        IntCC::UnsignedGreaterThan => order.is_gt(),
-        _ => order.is_ge(),
-    }
+    integer::compare(condition, u64::BITS, (a as u64).into(), (b as u64).into())
 }
 
 impl Decision {

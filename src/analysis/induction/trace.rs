@@ -1,5 +1,6 @@
 //! The usual path of an innermost loop, and the checks by which an iteration can leave it.
 
+use super::glance::CALL;
 use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -58,7 +59,7 @@ impl Trace {
             return Err("it is too large");
         }
         if blocks.iter().any(|&block| ir.opcode(ir.terminator(block)).is_call()) {
-            return Err("it makes a call");
+            return Err(CALL);
         }
         let insts = blocks.iter().flat_map(|&block| ir.insts(block)).collect();
         let (latches, cold_latches) =

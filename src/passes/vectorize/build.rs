@@ -10,7 +10,7 @@ use crate::eval::splat;
 use crate::host::{Inspect, Map, ones, vector_of};
 use crate::ir::{At, Ir};
 use crate::machine::shuffles::Mask;
-use crate::transform::version::{Replay, Terms, Version, Versions, least};
+use crate::transform::version::{Replay, Terms, Version, Versions, least, params_for};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Immediate, Opcode, Type, Value, types};
 use smallvec::SmallVec;
@@ -46,7 +46,7 @@ pub(super) fn vector_loop(
     // With pages, the iteration after the scalar ones must be safe too, since its addresses are computed.
     assert!(terms.fewest >= lanes + u64::from(terms.pauses));
     let carried = version.replay.carried(&mut ir.at_end(version.block, version.origin));
-    let finals: Vec<Value> = carried.iter().map(|&value| ir.append_param(done, ir.ty(value))).collect();
+    let finals = params_for(ir, done, &carried);
     let (values, masks) = (Map::default(), Map::default());
     let mut builder =
         Builder { counted, terms, body, version, lanes: lanes as u32, params, starts: Vec::new(), values, masks, done };
@@ -104,7 +104,7 @@ impl Builder<'_> {
         let (after, entry, mut at) = (self.version.new_block(ir), self.version.replay.clone(), self.version.at(ir));
         let (is_none, carried) = (at.icmp_with(IntCC::Equal, iterations, 0), self.version.replay.carried(&mut at));
         let skipped = [&carried, partials].concat();
-        let mut params: Vec<Value> = skipped.iter().map(|&arg| ir.append_param(after, ir.ty(arg))).collect();
+        let mut params = params_for(ir, after, &skipped);
         self.version.leave_if(ir, is_none, after, &skipped);
         let partials = self.make_loop(ir, iterations, steps, partials);
         let mut at = self.version.at(ir);

@@ -1,6 +1,6 @@
 //! The header and the latch of a version's loop. It has one test, of a counter against where that will be at the end.
 
-use super::{Replay, Version};
+use super::{Replay, Version, params_for};
 use crate::host::Inspect;
 use crate::ir::Ir;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -39,7 +39,7 @@ impl<'a> Version<'a> {
         // Cranelift would make a sum or a mask with a constant again in each iteration.
         let end = at.opaque_cast(end);
         let args = [&first, extra].concat();
-        let mut own: Vec<Value> = args.iter().map(|&arg| ir.append_param(block, ir.ty(arg))).collect();
+        let mut own = params_for(ir, block, &args);
         self.at(ir).jump(block, &args);
 
         let (own_extra, entry) = (own.split_off(first.len()), self.replay.clone());

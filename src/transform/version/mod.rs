@@ -32,7 +32,7 @@ use crate::analysis::induction::trace::Check;
 use crate::host::{Inspect, Set};
 use crate::ir::{At, Edge, Guess, Ir};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 
 /// When a version is used.
 #[derive(Clone, Copy)]
@@ -76,22 +76,20 @@ impl<'a> Version<'a> {
         let replay = Replay::first(ir, counted, &args);
         let mut version = Self { counted, terms, origin, block: gate, replay, last, front: gate, gate, refused };
 
-        let mut front = gate;
         if version.has_front(ir) {
-            front = new_block(ir, header, header);
-            let args = like_params(ir, front, header);
-            version.enter_if_long(ir, front, &args);
+            version.front = new_block(ir, header, header);
+            let args = like_params(ir, version.front, header);
+            version.enter_if_long(ir, version.front, &args);
         }
-        version.front = front;
         for entry in entries {
-            ir.redirect(entry, front);
+            ir.redirect(entry, version.front);
         }
         // A stride that is not constant may be made by any instruction of the loop.
         let guards = &counted.guards.in_order;
         let (early, late) =
             guards.split_at(if counted.end.limit.stride.is_some() { counted.end.guards } else { guards.len() });
         early.iter().for_each(|guard| version.make_guard(ir, guard));
-        if front == gate {
+        if version.front == gate {
             let is_short = count::is_short(&mut version.at(ir), &mut version.replay, counted, terms);
             version.leave_if(ir, is_short, header, &args);
         }
@@ -179,7 +177,7 @@ impl<'a> Version<'a> {
         let args = self.replay.args(&mut ir.at_end(self.block, self.origin));
         if !self.terms.pauses && !self.counted.hoists_loads(ir) {
             ir.at_end(self.block, self.origin).jump(self.counted.trace.header, &args);
-        } else if self.has_front(ir) {
+        } else if self.front != self.gate {
             self.enter_if_long(ir, self.block, &args);
         } else {
             ir.at_end(self.block, self.origin).jump(self.gate, &args);
@@ -216,6 +214,11 @@ fn new_block(ir: &mut Ir<'_>, after: Block, header: Block) -> Block {
 
 /// Gives a block parameters of the same types as another's.
 fn like_params(ir: &mut Ir<'_>, block: Block, model: Block) -> Vec<Value> {
-    let types: Vec<Type> = ir.params(model).map(|param| ir.ty(param)).collect();
-    types.into_iter().map(|ty| ir.append_param(block, ty)).collect()
+    let params: Vec<Value> = ir.params(model).collect();
+    params_for(ir, block, &params)
+}
+
+/// Gives a block a parameter for each of these values.
+pub(crate) fn params_for(ir: &mut Ir<'_>, block: Block, values: &[Value]) -> Vec<Value> {
+    values.iter().map(|&value| ir.append_param(block, ir.ty(value))).collect()
 }
