@@ -10,6 +10,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use cranelift_codegen::packed_option::ReservedValue;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hash};
 
 /// Each is taken after those of its operands.
@@ -87,7 +88,9 @@ impl Fingerprints {
 /// `None` if its address takes too many values to compute.
 pub(super) fn of_place(ir: &Ir<'_>, access: &Access) -> Option<u64> {
     const MOST_VALUES: usize = 64;
-    let (mut known, mut pending) = (Map::<Value, u128>::default(), vec![access.address]);
+    const USUAL_VALUES: usize = 24;
+    let mut known = Map::<Value, u128>::with_capacity_and_hasher(USUAL_VALUES, Default::default());
+    let mut pending = SmallVec::<[Value; USUAL_VALUES]>::from_slice(&[access.address]);
     let place = |known: &Map<Value, u128>, access: &Access| {
         (known[&access.address] as u64).wrapping_add_signed(access.offset.into())
     };

@@ -216,9 +216,10 @@ impl Walk<'_, '_> {
         if tally.size > LARGEST_ARRAY_LOOP || !ir.loops().is_innermost(header) {
             return false;
         }
-        let glance = Glance::new(ir, header, signs::early_arg);
+        let mut glance = Glance::new(ir, header, signs::early_arg);
         let is_large_part = ir.count(header).is_some() || tally.executed >= ARRAY_LOOP_SHARE * self.executed;
-        glance.walks && glance.obstacle.is_none() && !glance.may_end_by_data && (!glance.may_fault || is_large_part)
+        !glance.may_end_by_data()
+            && glance.accesses().is_ok_and(|accesses| accesses.walks && (is_large_part || !accesses.may_fault))
     }
 
     fn visit(&mut self, block: Block) {

@@ -127,6 +127,11 @@ impl Evolution {
             .then(|| ir.arg(inst, 0))
     }
 
+    /// Whether a version has the instruction's result without it, since that is hoisted or an index that is an integer already.
+    pub fn is_replaced(&self, ir: &Ir<'_>, inst: Inst) -> bool {
+        self.invariants.is_hoisted(ir, inst) || self.converted(ir, inst).is_some()
+    }
+
     /// The two sides of a comparison of floats.
     pub fn compared(&self, ir: &Ir<'_>, sides: [Value; 2], needs: &mut Conditions) -> Option<[Linear; 2]> {
         let exact = Magnitudes::of(ir.ty(sides[0]))?.exact;

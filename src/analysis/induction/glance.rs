@@ -4,13 +4,17 @@
 
 use crate::host::{Access, Inspect, is_scalar};
 use crate::ir::{Edge, Ir};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 
 /// Enough for a base that is loaded from a header, plus an extended and scaled index.
 const DEPTH: u32 = 8;
 /// How many values one loop's look follows, and how many edges it searches for the latch.
 const VALUE_LIMIT: u32 = 2000;
 const EDGE_LIMIT: usize = 8;
+/// How far the search for a vector loop in front of this one goes.
+const PARAM_LIMIT: usize = 16;
+const BLOCK_LIMIT: usize = 12;
+const INST_LIMIT: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Motion {
@@ -21,15 +25,10 @@ enum Motion {
     ByData,
 }
 
+/// What is evident of the accesses of a loop that might run in lanes.
 #[derive(Default)]
-pub(crate) struct Glance {
-    /// Whether a warm exit tests what the loop finds.
-    pub may_end_by_data: bool,
-    /// Whether anything but one exit could leave the loop: a check, a load or a conversion.
-    pub has_removable: bool,
-    /// Why the loop cannot run in lanes, if that is evident.
-    pub obstacle: Option<&'static str>,
-    /// Whether some access evidently moves by its own size, and whether one may trap.
+pub(crate) struct Accesses {
+    /// Whether one moves by its own size.
     pub walks: bool,
     pub may_fault: bool,
 }
@@ -37,7 +36,8 @@ pub(crate) struct Glance {
 /// How each caller finds an edge's argument.
 pub(crate) type ArgOf = fn(&Ir<'_>, Edge, usize) -> Option<Value>;
 
-struct Look<'a, 'u> {
+/// Each question stops at the first instruction that answers it.
+pub(crate) struct Glance<'a, 'u> {
     ir: &'a Ir<'u>,
     func: &'a Function,
     header: Block,
@@ -45,64 +45,109 @@ struct Look<'a, 'u> {
     values_left: u32,
 }
 
-impl Glance {
-    pub fn new(ir: &Ir<'_>, header: Block, arg_of: ArgOf) -> Self {
-        let mut look = Look { ir, func: ir, header, arg_of, values_left: VALUE_LIMIT };
-        let (mut glance, mut checks) = (Self::default(), 0);
-        let warm = || ir.loops().body(header).iter().copied().filter(|&block| !ir.heat().is_cold(block));
-        for block in warm() {
-            let leaves = |to| !ir.loops().contains(header, to);
-            checks += usize::from(ir.successors(block).any(|to| leaves(to) || ir.heat().is_cold(to)));
-            if ir.successors(block).any(|to| leaves(to) && !ir.heat().is_cold(to)) {
-                glance.may_end_by_data |= look.operand(look.func.terminator(block), 0, DEPTH) == Motion::ByData;
-            }
-        }
-        if glance.may_end_by_data && ir.count(header).is_none() {
-            return glance;
-        }
-        glance.has_removable = checks > 1;
-        for inst in warm().flat_map(|block| ir.layout.block_insts(block)) {
-            ir.charge(1);
-            look.visit(inst, &mut glance);
-        }
-        let params = look.func.dfg.block_params(header);
-        if params.iter().any(|&param| !look.func.ty(param).is_int() && look.motion(param, 1) == Motion::ByData) {
-            glance.obstacle.get_or_insert(FLOAT_SUM);
-        }
-        glance
-    }
-}
-
 pub(crate) const CALL: &str = "it makes a call";
 pub(crate) const VECTORS: &str = "it has vectors already";
+const REMAINDER: &str = "it seems to finish a loop that has vectors already";
 pub(crate) const GATHER: &str = "an address depends on data";
 pub(crate) const FIXED_PLACE: &str = "it stores to one place in every iteration, or loads from one that may change";
 pub(crate) const STRIDED: &str = "an access moves by more than its own size";
 pub(crate) const FLOAT_SUM: &str =
     "it carries a float from one iteration to the next, and the order of a float sum must stay";
 
-impl Look<'_, '_> {
-    fn visit(&mut self, inst: Inst, glance: &mut Glance) {
+impl<'a, 'u> Glance<'a, 'u> {
+    pub fn new(ir: &'a Ir<'u>, header: Block, arg_of: ArgOf) -> Self {
+        Self { ir, func: ir, header, arg_of, values_left: VALUE_LIMIT }
+    }
+
+    /// Whether a warm exit tests what the loop finds.
+    pub fn may_end_by_data(&mut self) -> bool {
+        let (ir, header) = (self.ir, self.header);
+        let is_exit = |to| !ir.loops().contains(header, to) && !ir.heat().is_cold(to);
+        let mut exiting = self.warm_blocks().filter(|&block| ir.successors(block).any(is_exit));
+        exiting.any(|block| self.operand(self.func.terminator(block), 0, DEPTH) == Motion::ByData)
+    }
+
+    /// Whether anything but one exit could leave the loop: a check, a load or a conversion.
+    pub fn has_removable(&mut self) -> bool {
+        let (ir, header) = (self.ir, self.header);
+        let leaves = |to| !ir.loops().contains(header, to) || ir.heat().is_cold(to);
+        let checks = self.warm_blocks().filter(|&block| ir.successors(block).any(leaves));
+        checks.count() > 1 || self.warm_insts().any(|inst| self.is_removable(inst))
+    }
+
+    fn is_removable(&mut self, inst: Inst) -> bool {
         let opcode = self.func.opcode(inst);
-        if opcode.is_call() {
-            glance.obstacle.get_or_insert(CALL);
+        match self.access(inst) {
+            Some(access) => access.stored.is_none() && self.motion(access.address, DEPTH) == Motion::By(0),
+            None => opcode.can_trap() || matches!(opcode, Opcode::FcvtToSintSat | Opcode::FcvtToUintSat),
         }
-        let converts = matches!(opcode, Opcode::FcvtToSintSat | Opcode::FcvtToUintSat);
-        glance.has_removable |= converts || opcode.can_trap();
-        let Some(access) = Access::of(self.func, inst).filter(|_| !self.func.floats_freely(inst)) else { return };
-        if glance.has_removable && glance.obstacle.is_some() {
-            return;
+    }
+
+    /// The error says why the loop evidently cannot run in lanes.
+    pub fn accesses(&mut self) -> Result<Accesses, &'static str> {
+        let (func, mut accesses) = (self.func, Accesses::default());
+        for inst in self.warm_insts() {
+            if func.opcode(inst).is_call() {
+                return Err(CALL);
+            }
+            let Some(access) = self.access(inst) else { continue };
+            accesses.may_fault |= !access.flags.notrap();
+            match self.motion(access.address, DEPTH) {
+                Motion::By(0) if access.stored.is_none() => {}
+                _ if !is_scalar(access.ty) => return Err(VECTORS),
+                Motion::By(0) => return Err(FIXED_PLACE),
+                Motion::By(step) if step.unsigned_abs() == access.ty.bytes().into() => accesses.walks = true,
+                Motion::By(_) => return Err(STRIDED),
+                Motion::Unclear => {}
+                Motion::ByData => return Err(GATHER),
+            }
         }
-        glance.may_fault |= !access.flags.notrap();
-        match self.motion(access.address, DEPTH) {
-            Motion::By(0) if access.stored.is_none() => glance.has_removable = true,
-            _ if !is_scalar(access.ty) => _ = glance.obstacle.get_or_insert(VECTORS),
-            Motion::By(0) => _ = glance.obstacle.get_or_insert(FIXED_PLACE),
-            Motion::By(step) if step.unsigned_abs() == access.ty.bytes().into() => glance.walks = true,
-            Motion::By(_) => _ = glance.obstacle.get_or_insert(STRIDED),
-            Motion::Unclear => {}
-            Motion::ByData => _ = glance.obstacle.get_or_insert(GATHER),
+        let mut floats = func.dfg.block_params(self.header).iter().filter(|&&param| !func.ty(param).is_int());
+        if floats.any(|&param| self.motion(param, 1) == Motion::ByData) {
+            return Err(FLOAT_SUM);
         }
+        if self.ir.count(self.header).is_none() && self.is_remainder() { Err(REMAINDER) } else { Ok(accesses) }
+    }
+
+    /// Whether the loop seems to finish a vector loop: it comes soon after one, and no counter starts afresh.
+    fn is_remainder(&self) -> bool {
+        let (ir, func, loops) = (self.ir, self.func, self.ir.loops());
+        let entries = ir.incoming(self.header).iter().take(EDGE_LIMIT).copied().filter(|&edge| !ir.retreats(edge));
+        let starts_afresh = |(index, &param): (usize, &Value)| {
+            let is_constant = |edge| (self.arg_of)(ir, edge, index).is_some_and(|start| func.literal(start).is_some());
+            entries.clone().all(is_constant) && matches!(self.of_param(param), Motion::By(step) if step != 0)
+        };
+        if func.dfg.block_params(self.header).iter().take(PARAM_LIMIT).enumerate().any(starts_afresh) {
+            return false;
+        }
+        let mut earlier: Vec<Block> = entries.map(|edge| ir[edge].from).collect();
+        for next in 0..BLOCK_LIMIT {
+            let Some(&block) = earlier.get(next) else { break };
+            if loops.innermost(block).is_none_or(|other| loops.contains(other, self.header)) {
+                let edges = ir.incoming(block).iter().take(EDGE_LIMIT).filter(|&&edge| !ir.retreats(edge));
+                earlier.extend(edges.map(|&edge| ir[edge].from));
+                continue;
+            }
+            let mut accesses = func.layout.block_insts(block).take(INST_LIMIT).filter_map(|inst| self.access(inst));
+            if accesses.any(|access| !is_scalar(access.ty)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn warm_blocks(&self) -> impl Iterator<Item = Block> + use<'a, 'u> {
+        let ir = self.ir;
+        ir.loops().body(self.header).iter().copied().filter(|&block| !ir.heat().is_cold(block))
+    }
+
+    fn warm_insts(&self) -> impl Iterator<Item = Inst> + use<'a, 'u> {
+        let ir = self.ir;
+        self.warm_blocks().flat_map(|block| ir.layout.block_insts(block)).inspect(|_| ir.charge(1))
+    }
+
+    fn access(&self, inst: Inst) -> Option<Access> {
+        Access::of(self.func, inst).filter(|_| !self.func.floats_freely(inst))
     }
 
     fn operand(&mut self, inst: Inst, index: usize, depth: u32) -> Motion {
@@ -112,10 +157,12 @@ impl Look<'_, '_> {
     fn motion(&mut self, value: Value, depth: u32) -> Motion {
         use {Motion::*, Opcode::*};
         let (func, value) = (self.func, self.func.dfg.resolve_aliases(value));
-        if !self.ir.loops().contains(self.header, func.def_block(value)) || func.literal(value).is_some() {
-            return By(0);
-        }
-        let Some(inst) = func.def(value) else { return self.of_param(value) };
+        let inst = match func.dfg.value_def(value) {
+            ValueDef::Result(inst, _) if func.data(inst).opcode() == Iconst => return By(0),
+            ValueDef::Result(inst, _) if self.ir.loops().contains(self.header, func.block_of(inst)) => inst,
+            ValueDef::Param(block, _) if self.ir.loops().contains(self.header, block) => return self.of_param(value),
+            _ => return By(0),
+        };
         if depth == 0 || self.values_left == 0 {
             return Unclear;
         }

@@ -121,7 +121,9 @@ pub(crate) fn looks_for_change(ir: &Ir<'_>, load: Inst) -> bool {
     let is_twin = |value| {
         let other = ir.def(value).filter(|&other| other != load).and_then(|other| Access::of(ir, other));
         // An address that is too long to follow may be any.
-        other.is_some_and(|other| place.zip(fingerprints::of_place(ir, &other)).is_none_or(|(a, b)| a == b))
+        other.is_some_and(|other| {
+            place.is_none_or(|place| fingerprints::of_place(ir, &other).is_none_or(|own| own == place))
+        })
     };
     let mut values = Values::from_slice(&[ir.result(load)]);
     for next in 0..PARTS {

@@ -39,7 +39,7 @@ const LARGEST_TEST: usize = 6;
 const TOO_LITTLE: &str = "too few of its instructions are checks, loads or conversions that could leave it";
 
 pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
-    let obstacle = |glance: &Glance| (!glance.has_removable).then_some(TOO_LITTLE);
+    let obstacle = |glance: &mut Glance<'_, '_>| (!glance.has_removable()).then_some(TOO_LITTLE);
     let plans = version::choose(unit, "copied", obstacle, |ir, counted| Ok((terms(ir, counted)?, ())));
     let mut versions = Versions::default();
     for (counted, terms, ()) in &plans {
@@ -77,10 +77,14 @@ fn terms(ir: &Ir<'_>, counted: &CountedLoop) -> Result<Terms, &'static str> {
         if counted.decided.contains(&inst) {
             // The copy has a test of its own, and a checkpoint shares the loop's.
             let is_kept = inst == counted.end.check || ir.is_checkpoint(inst) || polls.contains(&inst);
-            saved += if is_kept { 0 } else { CHECK_WORK };
-        } else if evolution.invariants.is_hoisted(ir, inst) && !polls.contains(&inst)
-            || evolution.converted(ir, inst).is_some()
-        {
+            // An arm may never run, and a short loop would pay for the test in front all the same.
+            let is_invariant_in_arm = !counted.trace.is_on_spine(ir.block_of(inst))
+                && ir.count(counted.trace.header).is_none()
+                && evolution.is_steady(ir.arg(inst, 0));
+            if !is_kept && !is_invariant_in_arm {
+                saved += CHECK_WORK;
+            }
+        } else if evolution.is_replaced(ir, inst) && !polls.contains(&inst) {
             saved += own;
         }
     }

@@ -36,8 +36,12 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         return;
     }
     let target = unit.target;
-    let plans =
-        version::choose(unit, "vectorised", |glance| glance.obstacle, |ir, counted| Body::plan(ir, target, counted));
+    let plans = version::choose(
+        unit,
+        "vectorised",
+        |glance| glance.accesses().err(),
+        |ir, counted| Body::plan(ir, target, counted),
+    );
     let mut versions = Versions::default();
     for (counted, terms, body) in &plans {
         if unit.journal.permits() {

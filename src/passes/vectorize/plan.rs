@@ -55,10 +55,8 @@ impl<'a> Body<'a> {
             return Err("it is too large");
         }
         let is_other_effect = |&inst: &Inst| {
-            let is_gone =
-                counted.evolution.invariants.is_hoisted(ir, inst) || counted.evolution.converted(ir, inst).is_some();
             !is_free(ir, inst)
-                && !is_gone
+                && !counted.evolution.is_replaced(ir, inst)
                 && Access::of(ir, inst).is_none()
                 && counted.trace.check_at(ir, inst).is_none()
         };

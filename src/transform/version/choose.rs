@@ -24,7 +24,7 @@ const ALLOWANCE_FLOOR: usize = 800;
 pub(crate) fn choose<T>(
     unit: &mut Unit<'_>,
     done: &str,
-    obstacle: fn(&Glance) -> Option<&'static str>,
+    obstacle: fn(&mut Glance<'_, '_>) -> Option<&'static str>,
     mut plan: impl FnMut(&Ir<'_>, &mut CountedLoop) -> Result<(Terms, T), &'static str>,
 ) -> Vec<(CountedLoop, Terms, T)> {
     let (ir, loops, mut chosen) = (&unit.ir, unit.ir.loops(), Vec::new());
@@ -43,14 +43,16 @@ pub(crate) fn choose<T>(
             unit.journal.limit(format_args!("the loop at {header} and cooler ones are not {done}"));
             break;
         }
-        let glance = Glance::new(ir, header, |ir, edge, index| ir.edge_arg(edge, index));
-        let searches = (glance.may_end_by_data && !is_counted_long(ir, header)).then_some(SEARCHES);
-        let outcome = searches.or(obstacle(&glance)).map_or(Ok(()), Err).and_then(|()| {
-            let mut counted = CountedLoop::new(&surroundings, header)?;
-            let (terms, own) = plan(ir, &mut counted)?;
-            check_worth(ir, &counted, terms)?;
-            Ok((counted, terms, own))
-        });
+        let mut glance = Glance::new(ir, header, |ir, edge, index| ir.edge_arg(edge, index));
+        let is_search = !is_counted_long(ir, header) && glance.may_end_by_data();
+        let outcome = match if is_search { Some(SEARCHES) } else { obstacle(&mut glance) } {
+            Some(reason) => Err(reason),
+            None => CountedLoop::new(&surroundings, header).and_then(|mut counted| {
+                let (terms, own) = plan(ir, &mut counted)?;
+                check_worth(ir, &counted, terms)?;
+                Ok((counted, terms, own))
+            }),
+        };
         match outcome {
             Ok((counted, terms, own)) => {
                 // Nearly every instruction of the way in has a constant.
@@ -79,16 +81,20 @@ pub(crate) fn entry_work(counted: &CountedLoop) -> usize {
 
 fn check_worth(ir: &Ir<'_>, counted: &CountedLoop, terms: Terms) -> Result<(), &'static str> {
     let header = counted.trace.header;
-    let trips = ir.counted_trips(header).or_else(|| Some(constant_trips(ir, counted)? as f64));
     if counted.guards.cannot_pass {
         Err("the test in front of it would always fail")
-    } else if trips.is_some_and(|trips| trips < terms.fewest as f64) {
+    } else if known_trips(ir, counted).is_some_and(|trips| trips < terms.fewest as f64) {
         Err("it makes too few trips")
     } else if !Copier::can_copy_loop(ir, header) {
         Err("it has a handler whose address is taken")
     } else {
         Ok(())
     }
+}
+
+/// From a profile, or from constants.
+fn known_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<f64> {
+    ir.counted_trips(counted.trace.header).or_else(|| Some(constant_trips(ir, counted)? as f64))
 }
 
 fn constant_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<u64> {

@@ -24,10 +24,13 @@ pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &C
     let least = (u128::from(stride) * u128::from(terms.fewest - 1) + 1).min(ones(span.ty.bits()));
     if let Some(difference) = float_difference(at, replay, &span) {
         let least = at.constant(types::F64, (least as f64 - span.constant as f64).to_bits().into());
-        return at.fcmp(FloatCC::LessThan, difference, least);
+        return at.fcmp(FloatCC::UnorderedOrLessThan, difference, least);
     }
-    let span = replay.sum(at, &span);
-    at.icmp_with(IntCC::UnsignedLessThan, span, least)
+    // A test at the bottom takes a step off the span. To add that to the constant saves an instruction.
+    let lead = span.constant.min(0).unsigned_abs();
+    let (lead, most) = (if lead <= stride { lead } else { 0 }, ones(span.ty.bits()));
+    let span = replay.sum(at, &span.offset(lead as i64));
+    at.icmp_with(IntCC::UnsignedLessThan, span, (least + u128::from(lead)).min(most))
 }
 
 /// The terms of a sum, if they are a float counter and its bound. To convert them would take longer.

@@ -61,6 +61,8 @@ pub(crate) struct Version<'a> {
     gate: Block,
     /// It goes on in the original, with what the gate was given.
     refused: Block,
+    /// The blocks that a short loop goes through.
+    short_way: Vec<Block>,
 }
 
 impl<'a> Version<'a> {
@@ -74,12 +76,24 @@ impl<'a> Version<'a> {
         ir.at_end(refused, origin).jump(header, &args);
         let last = ir.at_end(gate, origin).constant(types::I64, 0);
         let replay = Replay::first(ir, counted, &args);
-        let mut version = Self { counted, terms, origin, block: gate, replay, last, front: gate, gate, refused };
+        let mut version = Self {
+            counted,
+            terms,
+            origin,
+            block: gate,
+            replay,
+            last,
+            front: gate,
+            gate,
+            refused,
+            short_way: Vec::new(),
+        };
 
-        if version.has_front(ir) {
+        if has_front(ir, counted) {
             version.front = new_block(ir, header, header);
             let args = like_params(ir, version.front, header);
-            version.enter_if_long(ir, version.front, &args);
+            version.enter_if_long(ir, version.front, &args, (header, &args));
+            version.short_way.push(version.front);
         }
         for entry in entries {
             ir.redirect(entry, version.front);
@@ -91,6 +105,7 @@ impl<'a> Version<'a> {
         early.iter().for_each(|guard| version.make_guard(ir, guard));
         if version.front == gate {
             let is_short = count::is_short(&mut version.at(ir), &mut version.replay, counted, terms);
+            version.short_way.extend(blocks_since(ir, gate));
             version.leave_if(ir, is_short, header, &args);
         }
         late.iter().for_each(|guard| version.make_guard(ir, guard));
@@ -100,26 +115,11 @@ impl<'a> Version<'a> {
         version
     }
 
-    /// Whether the loop's count can be judged with nothing that may trap or needs a guard to be safe.
-    fn has_front(&self, ir: &Ir<'_>) -> bool {
-        let invariants = &self.counted.evolution.invariants;
-        let mut pending: Vec<Value> = self.counted.end.limit.room.terms.iter().map(|term| term.0).collect();
-        let mut seen = Set::default();
-        while let Some(value) = pending.pop() {
-            let def = ir.def(invariants.leader(value)).filter(|_| invariants.is_inside(invariants.leader(value)));
-            if def.is_some_and(|def| !is_free(ir, def) && self.counted.evolution.converted(ir, def).is_none()) {
-                return false;
-            }
-            pending.extend(def.into_iter().flat_map(|def| ir.args(def)).filter(|&arg| seen.insert(arg)));
-        }
-        self.counted.end.limit.stride.is_some()
-    }
-
-    fn enter_if_long(&self, ir: &mut Ir<'_>, block: Block, args: &[Value]) {
+    fn enter_if_long(&self, ir: &mut Ir<'_>, block: Block, args: &[Value], otherwise: (Block, &[Value])) {
         let mut replay = Replay::first(ir, self.counted, args);
         let mut at = ir.at_end(block, self.origin);
         let is_short = count::is_short(&mut at, &mut replay, self.counted, self.terms);
-        at.brif(is_short, [(self.counted.trace.header, args), (self.gate, args)]);
+        at.brif(is_short, [otherwise, (self.gate, args)]);
     }
 
     /// Goes on in a new block unless the condition holds.
@@ -178,18 +178,36 @@ impl<'a> Version<'a> {
         if !self.terms.pauses && !self.counted.hoists_loads(ir) {
             ir.at_end(self.block, self.origin).jump(self.counted.trace.header, &args);
         } else if self.front != self.gate {
-            self.enter_if_long(ir, self.block, &args);
+            // Cranelift would lay out the moves of a branch to the header in the way of a short loop.
+            let done = self.new_block(ir);
+            ir.at_end(done, self.origin).jump(self.counted.trace.header, &args);
+            self.enter_if_long(ir, self.block, &args, (done, &[]));
         } else {
             ir.at_end(self.block, self.origin).jump(self.gate, &args);
         }
         ir.set_versioned(self.counted.trace.header);
         // A loop that may be short must not start with a jump. Cold side exits would end up in the middle of the version.
-        if ir.count(self.counted.trace.header).is_none() && self.counted.undecided.is_empty() && self.front != self.gate
-        {
-            let made = (self.gate.as_u32()..ir.dfg.num_blocks() as u32).map(Block::from_u32);
-            made.filter(|&block| block != self.front).for_each(|block| ir.set_aside(block));
+        if ir.count(self.counted.trace.header).is_none() && self.counted.undecided.is_empty() {
+            for block in blocks_since(ir, self.gate).filter(|block| !self.short_way.contains(block)) {
+                ir.set_aside(block);
+            }
         }
     }
+}
+
+/// Whether the loop's count can be judged with nothing that may trap or needs a guard to be safe.
+fn has_front(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
+    let invariants = &counted.evolution.invariants;
+    let mut pending: Vec<Value> = counted.end.limit.room.terms.iter().map(|term| term.0).collect();
+    let mut seen = Set::default();
+    while let Some(value) = pending.pop() {
+        let def = ir.def(invariants.leader(value)).filter(|_| invariants.is_inside(invariants.leader(value)));
+        if def.is_some_and(|def| !is_free(ir, def) && counted.evolution.converted(ir, def).is_none()) {
+            return false;
+        }
+        pending.extend(def.into_iter().flat_map(|def| ir.args(def)).filter(|&arg| seen.insert(arg)));
+    }
+    counted.end.limit.stride.is_some()
 }
 
 /// The edges into the loop from outside, and from its checkpoint. A copy of an earlier loop may have added some.
@@ -200,6 +218,11 @@ fn entries(ir: &Ir<'_>, counted: &CountedLoop) -> Vec<Edge> {
     let mut stays: Set<Edge> = trace.latches.iter().copied().collect();
     stays.extend(trace.cold_latches.iter().filter(|&&edge| !is_after_checkpoint(edge)));
     ir.incoming(trace.header).iter().copied().filter(|edge| !stays.contains(edge)).collect()
+}
+
+/// A block, and all that were made after it.
+fn blocks_since(ir: &Ir<'_>, first: Block) -> impl Iterator<Item = Block> + use<> {
+    (first.as_u32()..ir.dfg.num_blocks() as u32).map(Block::from_u32)
 }
 
 /// A warm block with no count of its own.

@@ -73,10 +73,7 @@ impl Version<'_> {
             for (inst, copy) in effects_and_copies(ir, block, versions.copier.block(block)) {
                 if counted.decided.contains(&inst) && ir.opcode(inst) == Opcode::UaddOverflowTrap {
                     ir.rewrite_binary(copy, Opcode::Iadd, [ir.arg(copy, 0), ir.arg(copy, 1)]);
-                } else if counted.decided.contains(&inst)
-                    || evolution.invariants.is_hoisted(ir, inst)
-                    || evolution.converted(ir, inst).is_some()
-                {
+                } else if counted.decided.contains(&inst) || evolution.is_replaced(ir, inst) {
                     versions.erased.push(copy);
                 }
             }
@@ -88,7 +85,7 @@ impl Version<'_> {
             if copy == result {
                 continue;
             }
-            if evolution.invariants.is_hoisted(ir, inst) || evolution.converted(ir, inst).is_some() {
+            if evolution.is_replaced(ir, inst) {
                 versions.replaced.push((copy, self.replay.value(&mut ir.before(top), result)));
             } else if shape(ir.opcode(inst)) == Some(Shape::Overflow) && counted.guards.is_assumed(result) {
                 let checked = ir.def(copy).expect("it is a result");
