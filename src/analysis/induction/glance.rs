@@ -123,12 +123,13 @@ impl<'a, 'u> Glance<'a, 'u> {
         let mut earlier: Vec<Block> = entries.map(|edge| ir[edge].from).collect();
         for next in 0..BLOCK_LIMIT {
             let Some(&block) = earlier.get(next) else { break };
-            if loops.innermost(block).is_none_or(|other| loops.contains(other, self.header)) {
+            let Some(other) = loops.innermost(block).filter(|&other| !loops.contains(other, self.header)) else {
                 let edges = ir.incoming(block).iter().take(EDGE_LIMIT).filter(|&&edge| !ir.retreats(edge));
                 earlier.extend(edges.map(|&edge| ir[edge].from));
                 continue;
-            }
-            let mut accesses = func.layout.block_insts(block).take(INST_LIMIT).filter_map(|inst| self.access(inst));
+            };
+            let insts = loops.body(other).iter().flat_map(|&block| func.layout.block_insts(block));
+            let mut accesses = insts.take(INST_LIMIT).filter_map(|inst| self.access(inst));
             if accesses.any(|access| !is_scalar(access.ty)) {
                 return true;
             }
