@@ -7,7 +7,7 @@ use clif_fold::cranelift_codegen::isa::TargetIsa;
 /// A name, the `n` that gives about 40,000 blocks or a million instructions, and the body's text.
 pub type Shape = (&'static str, usize, fn(usize) -> String);
 
-pub const SHAPES: [Shape; 36] = [
+pub const SHAPES: [Shape; 37] = [
     ("one web through every block", 40_000, one_web),
     ("br_table", 40_000, table),
     ("shuffle ladder", 1_000_000, ladder),
@@ -44,6 +44,7 @@ pub const SHAPES: [Shape; 36] = [
     ("one web of objects", 10_000, object_web),
     ("array loops in a row", 5_000, array_loops),
     ("array loop with a long chain", 100_000, long_element),
+    ("tests for a NaN in a row", 100_000, nan_tests),
 ];
 
 /// All the passes, with what the shapes' callees are.
@@ -224,6 +225,14 @@ fn fields(n: usize) -> String {
 fn casts(n: usize) -> String {
     let cast = |i: usize| format!("v{i} = bitcast.{} little v{}\n", ["i32x4", "f64x2", "i8x16"][i % 3], i - 1);
     format!("v10 = iadd v4, v4\n{}store v{}, v0\nreturn v1\n", each(11..n, cast), n - 1)
+}
+
+fn nan_tests(n: usize) -> String {
+    let test = |i: usize| {
+        let (float, flag, next) = (2 * i - 1, 2 * i, 2 * i + 1);
+        format!("v{flag} = fcmp uno v{float}, v{float}\nv{next} = select v{flag}, v10, v{float}\n")
+    };
+    format!("v10 = f64const +NaN\nv11 = load.f64 v1\n{}store v{}, v0\nreturn v1\n", each(6..n, test), 2 * n - 1)
 }
 
 fn one_lane(n: usize) -> String {

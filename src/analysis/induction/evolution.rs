@@ -3,7 +3,7 @@
 //! Sums and products wrap as the steps do, and need no condition. An extension or a right shift is linear while its operand
 //! does not wrap round. Float arithmetic is, while it is on integers that are small enough to be exact.
 
-use super::invariants::{Invariants, is_free, is_integer};
+use super::invariants::{Invariants, is_integer};
 use super::limits::{Linear, Step};
 use super::sum::{Sum, wrapped};
 use super::trace::Trace;
@@ -182,7 +182,7 @@ impl Evolution {
     /// Each operand has a step.
     fn visit(&mut self, ir: &Ir<'_>, inst: Inst) {
         let (result, mut needs) = (ir.result(inst), Conditions::new());
-        let is_computed = is_free(ir, inst) || ir.opcode(inst) == Opcode::UaddOverflowTrap;
+        let is_computed = self.invariants.is_free(ir, inst) || ir.opcode(inst) == Opcode::UaddOverflowTrap;
         if is_computed && ir.args(inst).all(|arg| self.is_steady(arg)) {
             self.steps.extend(ir.results(inst).iter().map(|&result| (result, Step::STEADY)));
         } else if !is_integer(ir.ty(result)) {

@@ -38,6 +38,8 @@ pub(crate) struct Invariants {
     nodes: Map<Value, Node>,
     /// The invariant instructions that Cranelift would not hoist, in order: loads, and what may trap.
     pub hoisted: Vec<Inst>,
+    /// The values of the trace that Cranelift could compute in front of the loop by itself.
+    movable: Set<Value>,
 }
 
 struct Walk<'a, 'u> {
@@ -85,7 +87,17 @@ impl Invariants {
 
     /// Whether the instruction is hoisted, or repeats one that is.
     pub fn is_hoisted(&self, ir: &Ir<'_>, inst: Inst) -> bool {
-        ir.only_result(inst).is_some_and(|result| self.contains(result) && !is_free(ir, inst))
+        ir.only_result(inst).is_some_and(|result| self.contains(result) && !self.is_free(ir, inst))
+    }
+
+    /// Whether the instruction can run wherever values equal to its operands are at hand. A `can_move` load may rely on the
+    /// place where its own address is made, such as a merge behind a test for null.
+    pub fn is_free(&self, ir: &Ir<'_>, inst: Inst) -> bool {
+        ir.is_pure(inst) || ir.floats_freely(inst) && ir.args(inst).all(|arg| self.is_movable(arg))
+    }
+
+    fn is_movable(&self, value: Value) -> bool {
+        !self.is_inside(value) || self.movable.contains(&value)
     }
 
     /// The value must be a scalar integer.
@@ -96,11 +108,6 @@ impl Invariants {
             None => outside_sum(ir, value, OUTSIDE_DEPTH),
         }
     }
-}
-
-/// Whether the instruction can run wherever its operands are at hand.
-pub(crate) fn is_free(ir: &Ir<'_>, inst: Inst) -> bool {
-    ir.is_pure(inst) || ir.floats_freely(inst)
 }
 
 pub(crate) fn is_integer(ty: Type) -> bool {
@@ -149,6 +156,7 @@ impl Walk<'_, '_> {
             if block == self.trace.header {
                 let is_kept = inputs.all(|input| input == Some(param));
                 self.define(param, if is_kept { Level::Invariant } else { Level::Rehearsed }, None);
+                self.found.movable.extend(is_kept.then_some(param));
                 continue;
             }
             let first = inputs.next().flatten().expect("no edge of a trace passes what a call returns");
@@ -180,7 +188,11 @@ impl Walk<'_, '_> {
         let access = Access::of(ir, inst);
         let is_exact =
             is_checked_conversion(ir.opcode(inst)) && operands != Level::Invariant && !self.changing.contains(&inst);
-        let is_computation = is_exact || is_free(ir, inst) || ir.opcode(inst) == Opcode::UaddOverflowTrap;
+        let is_free = self.found.is_free(ir, inst);
+        if is_free && ir.args(inst).all(|arg| self.found.is_movable(arg)) {
+            self.found.movable.extend(ir.results(inst));
+        }
+        let is_computation = is_exact || is_free || ir.opcode(inst) == Opcode::UaddOverflowTrap;
         let is_reading = access.map_or(is_partial(ir.opcode(inst)), |access| access.stored.is_none());
         if !ir.results(inst).is_empty() && (is_computation || is_reading) {
             return self.visit_value(inst, operands, is_computation);

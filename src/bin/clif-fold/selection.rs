@@ -25,7 +25,7 @@ impl FromStr for PassList {
 #[derive(clap::Args, Clone, Default)]
 pub struct Selection {
     /// Run only these passes, or `none`: calls, helpers, freeze, slots, thread, constants, memory, cold-blocks, specialize,
-    /// idioms, select-shuffle, lanes, split, retype, cold-calls, layout, sweep
+    /// idioms, select-shuffle, lanes, split, retype, vectorize, loops, cold-calls, layout, sweep
     #[arg(long, value_name = "A,B")]
     pub passes: Vec<PassList>,
     /// Leave these passes out

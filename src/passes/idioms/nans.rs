@@ -24,13 +24,19 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     let mut tests: Vec<Inst> = ir.unordered(Kind::FloatSelect).chain(ir.unordered(Kind::Vector)).collect();
     tests.retain(|&inst| made_canonical(ir, inst).is_some());
     ir.sort(&mut tests);
-    let mut unseen = Map::default();
+    let (mut unseen, mut plans) = (Map::default(), Vec::new());
     for test in tests.into_iter().rev() {
-        let ir = &mut unit.ir;
-        let Some(float) = made_canonical(ir, test) else { continue };
         let users: Vec<Use> = ir.uses(ir.result(test)).filter(|&user| is_blind(ir, user, &mut unseen, DEPTH)).collect();
-        if !users.is_empty() && unit.journal.permits() {
-            users.into_iter().for_each(|user| ir.set_use(user, float));
+        if !users.is_empty() {
+            plans.push((test, users));
+        }
+    }
+    // From the start of a chain, so that each use moves only once.
+    for (test, users) in plans.into_iter().rev() {
+        if let Some(float) = made_canonical(&unit.ir, test)
+            && unit.journal.permits()
+        {
+            users.into_iter().for_each(|user| unit.ir.set_use(user, float));
             unit.journal.count(Rule::NanChain);
         }
     }

@@ -7,7 +7,7 @@ use super::reductions::Reduction;
 use super::streams::{self, Stream};
 use super::widths::Vector;
 use crate::analysis::induction::glance;
-use crate::analysis::induction::invariants::{is_free, is_integer};
+use crate::analysis::induction::invariants::is_integer;
 use crate::analysis::induction::trace::{Check, Trace};
 use crate::analysis::induction::{CountedLoop, SEARCHES};
 use crate::analysis::work::work_of;
@@ -55,7 +55,7 @@ impl<'a> Body<'a> {
             return Err("it is too large");
         }
         let is_other_effect = |&inst: &Inst| {
-            !is_free(ir, inst)
+            !counted.evolution.invariants.is_free(ir, inst)
                 && !counted.evolution.is_replaced(ir, inst)
                 && Access::of(ir, inst).is_none()
                 && counted.trace.check_at(ir, inst).is_none()

@@ -27,7 +27,6 @@ pub(crate) use scalar::Versions;
 
 use crate::analysis::induction::CountedLoop;
 use crate::analysis::induction::guards::Guard;
-use crate::analysis::induction::invariants::is_free;
 use crate::analysis::induction::trace::Check;
 use crate::host::{Inspect, Set};
 use crate::ir::{At, Edge, Guess, Ir};
@@ -202,7 +201,7 @@ fn has_front(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
     let mut seen = Set::default();
     while let Some(value) = pending.pop() {
         let def = ir.def(invariants.leader(value)).filter(|_| invariants.is_inside(invariants.leader(value)));
-        if def.is_some_and(|def| !is_free(ir, def) && counted.evolution.converted(ir, def).is_none()) {
+        if def.is_some_and(|def| !invariants.is_free(ir, def) && counted.evolution.converted(ir, def).is_none()) {
             return false;
         }
         pending.extend(def.into_iter().flat_map(|def| ir.args(def)).filter(|&arg| seen.insert(arg)));

@@ -20,9 +20,22 @@ impl Writer<'_, '_> {
             } else {
                 self.g.pick(&[Iadd, Iadd, Iadd, Isub, Imul, Band, Bor, Bxor, Smin, Smax, Umin, Umax])
             };
-            let (variable, first) = (self.g.b.declare_var(ty), self.g.constant(ty));
+            let (variable, mut first) = (self.g.b.declare_var(ty), self.g.constant(ty));
+            if self.g.random.bool() {
+                first = self.away_from(opcode, first);
+            }
             self.g.b.def_var(variable, first);
             self.carried.push((variable, opcode));
+        }
+    }
+
+    /// Gives a value the top bit with which it loses a minimum or maximum. Then a wrong start of the lanes shows.
+    fn away_from(&mut self, opcode: Opcode, value: Value) -> Value {
+        let top = 1i64 << (self.g.ty(value).bits() - 1);
+        match opcode {
+            Smax | Umin => self.g.b.ins().bor_imm_u(value, top),
+            Smin | Umax => self.g.b.ins().band_imm_u(value, top.wrapping_sub(1)),
+            _ => value,
         }
     }
 
@@ -30,6 +43,7 @@ impl Writer<'_, '_> {
         // A step that checks its data must do so before it stores.
         match self.g.random.u8(..12) {
             0 if self.pool.is_empty() || self.is_odd() => self.check_data(),
+            4..8 if self.pool.is_empty() && !self.carried.is_empty() => self.check_data(),
             1 => self.check_counter(),
             2 | 3 => self.store_in_arms(),
             _ if !self.carried.is_empty() && !self.g.one_in(3) => self.reduce(),
@@ -120,12 +134,35 @@ impl Writer<'_, '_> {
     fn invariant(&mut self, ty: Type) -> Value {
         let (product, signed) = (self.g.b.ins().imul_imm_u(self.g.n, self.g.random.i64(-3..40)), self.g.random.bool());
         match ty.is_float() {
+            _ if self.g.one_in(8) => self.field_unless_null(ty),
             _ if self.g.one_in(3) => {
                 self.g.b.ins().load(ty, MemFlagsData::trusted(), self.g.buffer, 8 * self.g.random.i32(1..16))
             }
             true => self.g.b.ins().fcvt_from_sint(ty, product),
             false => self.resize(ty, product, signed),
         }
+    }
+
+    /// A `can_move` load that only a merge of equal addresses keeps behind its test.
+    fn field_unless_null(&mut self, ty: Type) -> Value {
+        let (variable, otherwise, is_odd) =
+            (self.g.b.declare_var(ty), self.g.constant(ty), self.g.b.ins().band_imm_u(self.g.n, 1));
+        self.g.b.def_var(variable, otherwise);
+        let (object, choice) = (self.g.b.ins().imul(self.g.buffer, is_odd), self.below(2));
+        self.g.only_if(object, |g| {
+            let [first, second, merge] = [(); 3].map(|()| g.b.create_block());
+            let address = g.b.append_block_param(merge, I64);
+            g.b.ins().brif(choice, first, &[], second, &[]);
+            for arm in [first, second] {
+                g.b.switch_to_block(arm);
+                let field = g.b.ins().iadd_imm_u(object, 8);
+                g.b.ins().jump(merge, &[field.into()]);
+            }
+            g.b.switch_to_block(merge);
+            let field = g.b.ins().load(ty, MemFlagsData::trusted().with_readonly().with_can_move(), address, 0);
+            g.b.def_var(variable, field);
+        });
+        self.g.b.use_var(variable)
     }
 
     fn reduce(&mut self) {
@@ -135,7 +172,10 @@ impl Writer<'_, '_> {
         if self.is_odd() {
             self.pool.push(old);
         }
-        let operand = self.value(ty, DEPTH - 1);
+        let mut operand = self.value(ty, DEPTH - 1);
+        if self.g.random.bool() {
+            operand = self.away_from(opcode, operand);
+        }
         let order = match opcode {
             Smin => Some(IntCC::SignedLessThan),
             Umax => Some(IntCC::UnsignedGreaterThanOrEqual),

@@ -71,6 +71,12 @@ impl Counter {
             1 => IntCC::SignedLessThanOrEqual,
             _ => IntCC::SignedLessThan,
         };
+        // A fraction takes a rising counter no further.
+        if ty.is_float() && step > 0 && condition != IntCC::NotEqual && w.g.random.bool() {
+            let (choice, fraction) = (w.below(2), w.float(ty, 0.25));
+            let later = w.g.b.ins().fadd(start, fraction);
+            start = w.g.b.ins().select(choice, later, start);
+        }
         let condition = if (step > 0 || is_wild) && w.g.random.bool() { condition.unsigned() } else { condition };
         let condition = if step < 0 { condition.swap_args() } else { condition };
         let variable = w.g.b.declare_var(ty);
