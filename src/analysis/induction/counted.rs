@@ -12,7 +12,7 @@ use crate::analysis::speculation::Guarded;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::{Edge, Ir};
-use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use std::cell::OnceCell;
 
 /// A load that a store may reach can be the base of another store. In this round no load is hoisted.
@@ -51,6 +51,8 @@ pub(crate) struct CountedLoop {
     /// The exits that stay, and lead to the loop's own cold blocks. A copy takes them by starting the iteration again.
     pub restarts: Vec<Edge>,
     pub end: End,
+    /// The limits of its other warm exits, where those have a constant stride and need no guard.
+    pub other_ends: Vec<Limit>,
 }
 
 /// The check at which the loop is expected to end.
@@ -105,12 +107,21 @@ impl CountedLoop {
             return Err(SEARCHES);
         }
         ends.retain(|end| !ir.is_checkpoint(end.check));
-        let end = ends.into_iter().min_by_key(|end| !can_end(end.check)).ok_or("it has no count")?;
+        ends.sort_by_key(|end| !can_end(end.check));
+        let mut ends = ends.into_iter();
+        let end = ends.next().ok_or("it has no count")?;
+        let is_at_hand = |&(term, _): &(Value, i64)| {
+            let is_given =
+                !evolution.invariants.is_inside(term) || ir.as_param(term).is_some_and(|(home, _)| home == header);
+            is_given && ir.ty(term).is_int()
+        };
+        let mut other_ends: Vec<Limit> = ends.filter(|end| can_end(end.check)).map(|end| end.limit).collect();
+        other_ends.retain(|limit| limit.stride.is_some() && limit.room.terms.iter().all(is_at_hand));
         if !surroundings.guarded.get_or_init(|| Guarded::new(ir)).trusts_branches_in(header) {
             return Err("it has a Spectre guard");
         }
         let restarts = restarts(ir, &trace, &undecided).ok_or("it has a slow path after a store or a call")?;
-        Ok(Self { trace, evolution, guards, decided, undecided, restarts, end })
+        Ok(Self { trace, evolution, guards, decided, undecided, restarts, end, other_ends })
     }
 
     /// Whether another thread could change what is hoisted.

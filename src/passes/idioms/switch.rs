@@ -9,10 +9,11 @@
 //! It is sound because the arms have no effect.
 
 use crate::analysis::facts::implications::evident;
+use crate::analysis::invariance::is_invariant;
 use crate::analysis::recurrence::Recurrences;
 use crate::analysis::work::work_of;
 use crate::eval::signed;
-use crate::host::{Inspect, is_scalar, ones};
+use crate::host::{Access, Inspect, is_scalar, ones};
 use crate::ir::{At, Edge, Ir};
 use crate::rule::Rule;
 use crate::unit::Unit;
@@ -28,6 +29,8 @@ const LOOKUP_WORK: usize = 4;
 const SELECT_WORK: usize = 3;
 /// A predicted table takes about so long, and the next iteration does not wait for the arms that it skips.
 const MOST_CARRIED_CYCLES: usize = 3;
+/// How many values are followed back from an index.
+const SEARCH_LIMIT: usize = 64;
 
 /// How one parameter of the merge is found.
 enum Choice {
@@ -75,6 +78,38 @@ fn end_of_arm(ir: &Ir<'_>, edge: Edge) -> Edge {
     if is_arm { ir.edge_from(arm, 0) } else { edge }
 }
 
+/// Whether the index may depend on what the table gave in an earlier iteration, as a decoder's does. A predicted jump does not wait
+/// for its index, and arithmetic would: that made such a loop four times slower.
+fn may_choose_next_index(ir: &Ir<'_>, branch: Inst, ends: &[Edge]) -> bool {
+    let Some(header) = ir.loops().innermost(ir.block_of(branch)) else { return false };
+    let is_chosen = |value| match ir.as_param(value) {
+        Some((block, index)) if block == ir[ends[0]].to => {
+            ends.iter().any(|&end| ir.edge_arg(end, index) != ir.edge_arg(ends[0], index))
+        }
+        _ => false,
+    };
+    let mut sources = vec![ir.arg(branch, 0)];
+    for next in 0..SEARCH_LIMIT {
+        let Some(&value) = sources.get(next) else { return false };
+        let inputs: Vec<Value> = match ir.def(value) {
+            _ if !ir.loops().contains(header, ir.def_block(value)) => continue,
+            None if is_chosen(value) => return true,
+            None => ir.inputs(value).take(SEARCH_LIMIT).filter_map(|(_, input)| input).collect(),
+            // The loop may keep its state in memory.
+            Some(load) if Access::of(ir, load).is_some_and(|load| is_invariant(ir, header, load.address)) => {
+                return true;
+            }
+            Some(inst) => ir.args(inst).take(SEARCH_LIMIT).collect(),
+        };
+        for input in inputs {
+            if !ir.is_literal(input) && !sources.contains(&input) && sources.len() <= SEARCH_LIMIT {
+                sources.push(input);
+            }
+        }
+    }
+    true
+}
+
 /// Without the arm's jump.
 fn work_in(ir: &Ir<'_>, arm: Block) -> usize {
     ir.insts(arm).rev().skip(1).map(|inst| work_of(ir, inst)).sum()
@@ -99,7 +134,7 @@ impl Plan {
         if !needs_clamp {
             ends.resize(most + 1, ends[entries]);
         }
-        if ends.iter().any(|&end| ir[end].to != merge) {
+        if ends.iter().any(|&end| ir[end].to != merge) || may_choose_next_index(ir, branch, &ends) {
             return None;
         }
         let mut arms: Vec<Block> = ends.iter().map(|&end| ir[end].from).filter(|&arm| arm != block).collect();

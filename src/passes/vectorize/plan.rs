@@ -247,7 +247,8 @@ fn share_of_iterations(ir: &Ir<'_>, trace: &Trace, block: Block) -> f64 {
     }
 }
 
-/// Whether a vector load may meet a part of what has just been stored: by the loop round this one, or by this one's last run.
+/// Whether a vector load may meet a part of what has just been stored: by the loop round this one, by another inside that, or
+/// by this one's last run.
 fn may_stall(ir: &Ir<'_>, header: Block, streams: &[Stream]) -> bool {
     const SEARCH_LIMIT: usize = 64;
     let (stores, loads): (Vec<&Stream>, Vec<&Stream>) = streams.iter().partition(|stream| stream.is_store());
@@ -255,6 +256,6 @@ fn may_stall(ir: &Ir<'_>, header: Block, streams: &[Stream]) -> bool {
     if loads.iter().any(|load| stores.iter().any(|store| load.straddles(store))) {
         return true;
     }
-    let blocks = ir.loops().body(outer).iter().take(SEARCH_LIMIT).filter(|&&block| ir.region_of(block) == outer);
+    let blocks = ir.loops().body(outer).iter().take(SEARCH_LIMIT).filter(|&&block| ir.region_of(block) != header);
     blocks.flat_map(|&block| ir.insts(block).rev().take(SEARCH_LIMIT)).any(|inst| ir.opcode(inst).can_store())
 }

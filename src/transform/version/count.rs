@@ -13,7 +13,16 @@ use std::collections::BTreeMap;
 
 /// Whether the loop seems to have fewer iterations to go than the terms ask. This only chooses, so it can be rough.
 pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, terms: Terms) -> Value {
-    let (limit, span) = (&counted.end.limit, counted.end.limit.room.offset(1));
+    let mut is_short = is_near(at, replay, counted, terms, &counted.end.limit);
+    for limit in &counted.other_ends {
+        let is_near = is_near(at, replay, counted, terms, limit);
+        is_short = at.binary(Opcode::Bor, is_short, is_near);
+    }
+    is_short
+}
+
+fn is_near(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, terms: Terms, limit: &Limit) -> Value {
+    let span = limit.room.offset(1);
     let Some(stride) = limit.stride else {
         let span = replay.sum(at, &span);
         let span = at.resize(types::I64, span);
@@ -21,16 +30,21 @@ pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &C
         let stride = measured_stride(at, replay, counted, limit);
         return at.icmp(IntCC::UnsignedLessThan, part, stride);
     };
-    let least = (u128::from(stride) * u128::from(terms.fewest - 1) + 1).min(ones(span.ty.bits()));
+    let least = u128::from(stride) * u128::from(terms.fewest - 1) + 1;
     if let Some(difference) = float_difference(at, replay, &span) {
         let least = at.constant(types::F64, (least as f64 - span.constant as f64).to_bits().into());
         return at.fcmp(FloatCC::UnorderedOrLessThan, difference, least);
     }
     // A test at the bottom takes a step off the span. To add that to the constant saves an instruction.
     let lead = span.constant.min(0).unsigned_abs();
-    let (lead, most) = (if lead <= stride { lead } else { 0 }, ones(span.ty.bits()));
+    let lead = if lead <= stride { lead } else { 0 };
+    // A counter may start beyond its bound, as in `i < length - 1`. Only a narrow one may really have half its range to go.
+    let (condition, most) = match span.ty.bits() {
+        bits @ ..32 => (IntCC::UnsignedLessThan, ones(bits)),
+        bits => (IntCC::SignedLessThan, ones(bits - 1)),
+    };
     let span = replay.sum(at, &span.offset(lead as i64));
-    at.icmp_with(IntCC::UnsignedLessThan, span, (least + u128::from(lead)).min(most))
+    at.icmp_with(condition, span, (least + u128::from(lead)).min(most))
 }
 
 /// The terms of a sum, if they are a float counter and its bound. To convert them would take longer.

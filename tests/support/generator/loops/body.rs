@@ -159,7 +159,7 @@ impl Writer<'_, '_> {
                 g.b.ins().jump(merge, &[field.into()]);
             }
             g.b.switch_to_block(merge);
-            let field = g.b.ins().load(ty, MemFlagsData::trusted().with_readonly().with_can_move(), address, 0);
+            let field = g.b.ins().load(ty, movable(), address, 0);
             g.b.def_var(variable, field);
         });
         self.g.b.use_var(variable)
