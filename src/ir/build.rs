@@ -183,6 +183,14 @@ impl<'a> At<'_, 'a> {
         self.bitcast(self.ir.ty(value), value)
     }
 
+    /// An opaque cast that keeps Cranelift from computing a sum again wherever it is used. The safeguards do not count it among
+    /// the casts round an address, so the cast and the sum must not both be addresses.
+    pub fn shield(&mut self, sum: Value) -> Value {
+        let cast = self.opaque_cast(sum);
+        self.ir.set_shield(self.ir.def(cast).expect("it is a result"));
+        cast
+    }
+
     fn bitcast(&mut self, ty: Type, value: Value) -> Value {
         let data = self.ir.cast_data(ty, value);
         self.value(data, ty)

@@ -15,6 +15,7 @@ pub(super) struct Origins {
     restarts: EntitySet<Inst>,
     real_calls: EntitySet<Inst>,
     versioned: EntitySet<Block>,
+    shields: EntitySet<Inst>,
     forwarded: Vec<(Inst, Option<Inst>)>,
     /// The first instruction of the first body that was inlined.
     first_inlined: Option<Inst>,
@@ -115,6 +116,15 @@ impl Ir<'_> {
 
     pub fn set_versioned(&mut self, header: Block) {
         self.origins.versioned.insert(header);
+    }
+
+    /// Whether the cast is a [shield](super::At::shield), or a copy of one.
+    pub fn is_shield(&self, cast: Inst) -> bool {
+        self.origins.shields.contains(self.original_inst(cast))
+    }
+
+    pub(super) fn set_shield(&mut self, cast: Inst) {
+        self.origins.shields.insert(cast);
     }
 
     /// Whether a pass made the slot for its own use, so that nothing else can reach it.

@@ -92,8 +92,7 @@ pub(super) fn keep_apart(unit: &mut Unit<'_>, found: &Forwarding) {
 /// Takes away the casts of an earlier run, so that they can be counted from none.
 pub(super) fn uncover_addresses(ir: &mut Ir<'_>) {
     for cast in idle_casts(ir) {
-        // A loop's end is no address.
-        if !ir.uses(ir.result(cast)).all(|user| ir.opcode(user.inst) == Opcode::Icmp) {
+        if !ir.is_shield(cast) {
             ir.replace_by(cast, ir.arg(cast, 0));
         }
     }

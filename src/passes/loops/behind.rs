@@ -133,7 +133,10 @@ impl Plan {
         let (header, branch) = (ir[self.back_edge].to, ir[self.back_edge].branch);
         let Induction { param, index, step, .. } = self.counter;
         let readers: Vec<_> = ir.uses(param).collect();
-        let own = ir.before(ir.first_inst(header)).binary_with(Opcode::Iadd, param, step as u128);
+        let mut at = ir.before(ir.first_inst(header));
+        let own = at.binary_with(Opcode::Iadd, param, step as u128);
+        // Cranelift would fold the step into a sum or an address, and so read the parameter late after all.
+        let own = at.shield(own);
         for reader in readers {
             ir.set_use(reader, own);
         }
@@ -154,7 +157,7 @@ impl Plan {
             let is_constant = at.ir.is_literal(bound);
             let bound = at.binary_with(Opcode::Isub, bound, step as u128);
             // Cranelift would make the difference again in each iteration.
-            let bound = if is_constant { bound } else { at.opaque_cast(bound) };
+            let bound = if is_constant { bound } else { at.shield(bound) };
             let test = at.icmp(self.condition, own, bound);
             ir.set_operand(branch, 0, test);
         }

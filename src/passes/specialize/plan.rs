@@ -147,11 +147,11 @@ impl Plan {
     }
 
     /// Whether `loops` is likely to take the block's branch out of the copy: it is a side exit that tests an object's header,
-    /// or compares an index with that.
+    /// or compares an index with that. It takes a profile, since a large copy whose test always fails cost a tenth of the speed.
     fn may_leave_loop(&self, ir: &Ir<'_>, block: Block) -> bool {
         let branch = ir.terminator(block);
         let is_side_exit = self.is_loop && ir.outgoing(block).any(|edge| self.side_exits.contains(&edge));
-        if !is_side_exit || ir.opcode(branch) != Opcode::Brif {
+        if !is_side_exit || ir.opcode(branch) != Opcode::Brif || ir.count(self.start).is_none() {
             return false;
         }
         let is_hoisted = |inst| ir.floats_freely(inst) || Access::of(ir, inst).is_some();

@@ -37,7 +37,7 @@ impl<'a> Version<'a> {
         let distance = at.binary_with(Opcode::Imul, iterations, step.unsigned_abs().into());
         let end = at.binary(if step < 0 { Opcode::Isub } else { Opcode::Iadd }, first[counter], distance);
         // Cranelift would make a sum or a mask with a constant again in each iteration.
-        let end = at.opaque_cast(end);
+        let end = at.shield(end);
         let args = [&first, extra].concat();
         let mut own = params_for(ir, block, &args);
         self.at(ir).jump(block, &args);
