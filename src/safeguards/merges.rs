@@ -16,16 +16,16 @@
 //! Cranelift does not see through the cast, which is no machine instruction. A fence would part every other pair too, so
 //! `sequence_point` is the last resort. Any load may be a poll, so nothing here asks what one is for.
 
-use super::spectre::{is_constant_choice, sources_of_conditions};
+use super::spectre::{may_be_constant, sources_of_conditions};
 use super::stock::Stock;
 use crate::analysis::forwarding::{self, Forwarding, Parting};
 use crate::host::version::SlotAddress;
 use crate::host::{Access, Inspect};
-use crate::ir::Ir;
+use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::idle_casts;
 use crate::unit::Unit;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 use std::cell::LazyCell;
 
@@ -33,14 +33,18 @@ use std::cell::LazyCell;
 pub(super) fn find(ir: &Ir<'_>, stock: &mut Stock<'_>) -> Forwarding {
     let mut spare = LazyCell::new(|| spare_accesses(ir));
     let conditions = LazyCell::new(|| sources_of_conditions(ir).0);
+    let (has_guards, mut decided) = (ir.has_any(Kind::SpectreGuard), EntitySet::new());
     forwarding::analyze(ir, |repeat| {
-        // A stored constant must not reach the condition of a Spectre guard.
-        if let Some(loaded) = ir.only_result(repeat.access)
+        // A stored constant must not reach the condition of a Spectre guard, also by way of another place.
+        if has_guards
+            && let Some(loaded) = ir.only_result(repeat.access)
             && let Some(stored) = Access::of(ir, repeat.roots[0]).and_then(|root| root.stored)
-            && conditions.contains(loaded)
-            && is_constant_choice(ir, stored)
+            && may_be_constant(ir, stored, &decided)
         {
-            return true;
+            if conditions.contains(loaded) {
+                return true;
+            }
+            decided.insert(loaded);
         }
         if repeat.hazard.is_none() || is_settled(ir, repeat.access) {
             return false;

@@ -47,10 +47,22 @@ pub(super) fn sources_of_conditions(ir: &Ir<'_>) -> (EntitySet<Value>, Vec<Value
     (slice, computed)
 }
 
-/// Whether a load that got this value from a store would be decided by branches alone.
-pub(super) fn is_constant_choice(ir: &Ir<'_>, value: Value) -> bool {
-    let is_constant = |(_, input): (_, Option<Value>)| input.is_some_and(|input| ir.is_literal(input));
-    ir.is_literal(value) || ir.is_free_param(value) && ir.inputs(value).all(is_constant)
+/// Whether a load that got this value from a store may be decided by branches alone, as those of `decided` are.
+pub(super) fn may_be_constant(ir: &Ir<'_>, stored: Value, decided: &EntitySet<Value>) -> bool {
+    const SEARCH_LIMIT: usize = 32;
+    let mut sources = vec![stored];
+    for next in 0..SEARCH_LIMIT {
+        let Some(&value) = sources.get(next) else { break };
+        match ir.def(value) {
+            _ if ir.is_literal(value) || decided.contains(value) => {}
+            Some(inst) if ir.is_pure(inst) && ir.args(inst).len() > 0 => sources.extend(ir.args(inst)),
+            None if ir.is_free_param(value) && !is_counted_up(ir, value) => {
+                sources.extend(ir.inputs(value).take(SEARCH_LIMIT).filter_map(|(_, input)| input));
+            }
+            _ => return false,
+        }
+    }
+    true
 }
 
 fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
@@ -71,6 +83,7 @@ fn idle_guards(ir: &Ir<'_>) -> Vec<Inst> {
 
 /// A counter differs from one iteration to the next, though it is made of constants.
 fn is_counted_up(ir: &Ir<'_>, param: Value) -> bool {
-    ir.inputs(param)
-        .any(|(edge, input)| ir.retreats(edge) && input.is_some_and(|input| ir.constant_sum(input).is_some()))
+    ir.inputs(param).any(|(edge, input)| {
+        ir.retreats(edge) && input.is_some_and(|input| ir.constant_sum(ir.uncast(input)).is_some())
+    })
 }
