@@ -3,9 +3,10 @@
 //! Between the first copy and [`Copier::repair`], a use need not be dominated by its definition. A pass may redirect
 //! edges in that time, and copy the copies, as long as every path runs what some path of the original ran.
 
-use super::{Role, Ssa};
+use super::{Forwarder, Role, Ssa, remove_dead_code};
 use crate::host::{Inspect, Map, is_scalar, is_v128, limits};
 use crate::ir::{Budget, Edge, Ir, Use};
+use crate::unit::Unit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
@@ -39,6 +40,13 @@ pub(crate) struct Copier {
 }
 
 impl Copier {
+    /// [Repairs](Self::repair) SSA form, and removes the parameters and the code that the copies have made needless.
+    pub fn finish(self, unit: &mut Unit<'_>, forwarder: &mut Forwarder) {
+        self.repair(&mut unit.ir);
+        forwarder.tidy(&mut unit.ir);
+        remove_dead_code(unit);
+    }
+
     /// Whether a copy of the block would do what it does. A handler's address names one block only.
     pub fn can_copy(ir: &Ir<'_>, block: Block) -> bool {
         block != ir.entry() && !ir.is_pinned(block)

@@ -1,6 +1,6 @@
 //! Loop rotation: a test at a loop's top is repeated at its bottom, which saves each iteration a jump.
 
-use super::{Allowance, Copier, Copies, Forwarder, Route, remove_dead_code};
+use super::{Allowance, Copier, Copies, Forwarder, Route};
 use crate::host::Inspect;
 use crate::rule::Rule;
 use crate::unit::Unit;
@@ -35,7 +35,5 @@ pub(crate) fn rotate(unit: &mut Unit<'_>, forwarder: &mut Forwarder, headers: Ve
         unit.ir.redirect(latch, copier.block(header));
         unit.journal.count(Rule::RotateLoop);
     }
-    copier.repair(&mut unit.ir);
-    forwarder.tidy(&mut unit.ir);
-    remove_dead_code(unit);
+    copier.finish(unit, forwarder);
 }

@@ -10,7 +10,7 @@ use crate::host::{Access, Inspect, Set};
 use crate::ir::{Ir, Kind, Region};
 use crate::passes::Scratch;
 use crate::rule::Rule;
-use crate::transform::{self, Allowance, Copier, Copies, Peeled, checkpoint, remove_dead_code};
+use crate::transform::{self, Allowance, Copier, Copies, Peeled, checkpoint};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 use std::cell::LazyCell;
@@ -106,9 +106,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
         let Peeled { first, steady, back_edges } = transform::peel(&mut unit.ir, &mut copier, &hot);
         checkpoint::add(&mut unit.ir, unit.target, steady, &back_edges, first);
     }
-    copier.repair(&mut unit.ir);
-    scratch.forwarder.tidy(&mut unit.ir);
-    remove_dead_code(unit);
+    copier.finish(unit, &mut scratch.forwarder);
     true
 }
 

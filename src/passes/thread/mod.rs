@@ -24,7 +24,7 @@ use crate::analysis::speculation::Guarded;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
-use crate::transform::{Allowance, Copier, Copies, remove_dead_code};
+use crate::transform::{Allowance, Copier, Copies};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Opcode};
@@ -67,7 +67,7 @@ pub(crate) fn dispatch_loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         copy_for_each_target(unit, &mut copier, header, decided);
         natural::test_first_entry_first(&mut unit.ir, &mut copier, header);
     }
-    finish(unit, scratch, copier);
+    copier.finish(unit, &mut scratch.forwarder);
     natural::loops(unit, scratch);
     // A dispatch leaves each loop's test at its top, with a jump back to it.
     let mut headers = unit.ir.loops().headers.clone();
@@ -104,7 +104,7 @@ pub(crate) fn merges(unit: &mut Unit<'_>, scratch: &mut Scratch) {
         for (block, decided) in plans {
             copy_for_each_target(unit, &mut copier, block, decided);
         }
-        finish(unit, scratch, copier);
+        copier.finish(unit, &mut scratch.forwarder);
     }
 }
 
@@ -146,10 +146,4 @@ fn copy_for_each_target(unit: &mut Unit<'_>, copier: &mut Copier, block: Block, 
     }
     unit.journal.plans(format_args!("{} edges into {block} go straight to where it would send them", decided.len()));
     unit.journal.count_many(Rule::ThreadEdge, decided.len());
-}
-
-fn finish(unit: &mut Unit<'_>, scratch: &mut Scratch, copier: Copier) {
-    copier.repair(&mut unit.ir);
-    scratch.forwarder.tidy(&mut unit.ir);
-    remove_dead_code(unit);
 }

@@ -3,7 +3,6 @@
 //! A dispatch table that is left has edges into the middle of loops, by which a coroutine resumes. They go to a cold
 //! copy of the rest of the iteration, which comes round to the real header.
 
-use super::finish;
 use crate::host::{Inspect, Set};
 use crate::ir::{Edge, Ir};
 use crate::passes::Scratch;
@@ -68,7 +67,7 @@ pub(super) fn loops(unit: &mut Unit<'_>, scratch: &mut Scratch) {
             detour.copy(&mut unit.ir, &mut copier);
             unit.journal.did(Rule::OneEntry, format_args!("side entries reach {} through a copy", detour.header));
         }
-        finish(unit, scratch, copier);
+        copier.finish(unit, &mut scratch.forwarder);
     }
 }
 

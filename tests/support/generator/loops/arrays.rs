@@ -7,6 +7,8 @@ const MIDDLE: i64 = BUFFER as i64 - 4096;
 /// A header that no store can reach lies here or a little after.
 const SAFE_HEADER: i64 = 160;
 const KIND: i64 = 7;
+/// In bytes for each trip. With more, an index that is not masked could leave the arena.
+const LONGEST_STRIDE: i64 = 24;
 
 #[derive(Clone, Copy)]
 pub(super) struct Array {
@@ -49,7 +51,8 @@ impl Array {
             flags = flags.with_alias_region(Some(alias_region(w.g.b.func, 1)));
         }
         let length = if w.g.one_in(3) { w.below(2 * MOST_TRIPS) } else { w.g.exactly(I64, 127) };
-        let (is_checked, is_masked) = (w.g.one_in(3), counter.is_long || w.is_odd());
+        let goes_far = stride.abs() * counter.index_step() > LONGEST_STRIDE;
+        let (is_checked, is_masked) = (w.g.one_in(3), counter.is_long || w.is_odd() || goes_far);
         let mut array = Self { element, offset, stride, flags, length, is_checked, header: None, is_masked };
         if w.g.one_in(4) {
             array.make_header(w, has_regions);

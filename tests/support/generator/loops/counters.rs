@@ -147,6 +147,11 @@ impl Counter {
         w.g.b.ins().brif(test, first, &[], second, &[]);
     }
 
+    /// How far [`Self::index`] moves in each trip, unless the counter is wild.
+    pub fn index_step(&self) -> i64 {
+        if self.trips.is_some() || self.step.abs() == 2 { 1 } else { self.step.abs() }
+    }
+
     /// An `i64` that starts near zero and rises, and whether it can be anything, so that it must be checked.
     pub fn index(&self, w: &mut Writer<'_, '_>) -> (Value, bool) {
         let counter = w.g.b.use_var(self.variable);
