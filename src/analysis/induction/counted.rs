@@ -12,6 +12,7 @@ use crate::analysis::speculation::Guarded;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::{Edge, Ir};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Value};
 use std::cell::OnceCell;
 
@@ -21,6 +22,7 @@ const ROUNDS: usize = 4;
 const FEWEST_TRIPS_OF_SEARCH: f64 = 16.0;
 
 pub(crate) const SEARCHES: &str = "it can end by something other than a count";
+pub(crate) const FEEDS_GUARD: &str = "a value of it reaches a Spectre guard, and may not rest on a test in front";
 
 /// What is known of the whole function. Each part is worked out when a loop first needs it.
 pub(crate) struct Surroundings<'a, 'u> {
@@ -29,15 +31,37 @@ pub(crate) struct Surroundings<'a, 'u> {
     aliasing: OnceCell<Aliasing>,
     waits: OnceCell<Waits>,
     guarded: OnceCell<Guarded>,
+    feeders: OnceCell<EntitySet<Value>>,
 }
 
 impl<'a, 'u> Surroundings<'a, 'u> {
     pub fn new(ir: &'a Ir<'u>, noalias: &'a [Noalias]) -> Self {
-        Self { ir, noalias, aliasing: OnceCell::new(), waits: OnceCell::new(), guarded: OnceCell::new() }
+        Self {
+            ir,
+            noalias,
+            aliasing: OnceCell::new(),
+            waits: OnceCell::new(),
+            guarded: OnceCell::new(),
+            feeders: OnceCell::new(),
+        }
     }
 
     pub fn aliasing(&self) -> &Aliasing {
         self.aliasing.get_or_init(|| Aliasing::new(self.ir, self.noalias))
+    }
+
+    fn guarded(&self) -> &Guarded {
+        self.guarded.get_or_init(|| Guarded::new(self.ir))
+    }
+
+    /// The values of the trace that reach a Spectre guard.
+    fn feeders_in(&self, trace: &Trace) -> Vec<Value> {
+        if !self.guarded().leads_to_guard(trace.header) {
+            return Vec::new();
+        }
+        let (ir, feeders) = (self.ir, self.feeders.get_or_init(|| self.guarded().feeders(self.ir)));
+        let results = trace.insts.iter().flat_map(|&inst| ir.results(inst).iter().copied());
+        ir.params(trace.header).chain(results).filter(|&value| feeders.contains(value)).collect()
     }
 }
 
@@ -53,6 +77,8 @@ pub(crate) struct CountedLoop {
     pub end: End,
     /// The limits of its other warm exits, where those have a constant stride and need no guard.
     pub other_ends: Vec<Limit>,
+    /// Whether anything that it computes reaches a Spectre guard.
+    pub feeds_guard: bool,
 }
 
 /// The check at which the loop is expected to end.
@@ -117,11 +143,30 @@ impl CountedLoop {
         };
         let mut other_ends: Vec<Limit> = ends.filter(|end| can_end(end.check)).map(|end| end.limit).collect();
         other_ends.retain(|limit| limit.stride.is_some() && limit.room.terms.iter().all(is_at_hand));
-        if !surroundings.guarded.get_or_init(|| Guarded::new(ir)).trusts_branches_in(header) {
+        if !surroundings.guarded().trusts_branches_in(header) {
             return Err("it has a Spectre guard");
         }
+        // A version has these values only on the strength of its gate's branches, which may be mispredicted.
+        let is_assumed = |&value: &Value| match ir.def(value) {
+            Some(inst) => evolution.is_replaced(ir, inst),
+            None => evolution.number(value).is_some(),
+        };
+        let feeders = surroundings.feeders_in(&trace);
+        if feeders.iter().any(is_assumed) {
+            return Err(FEEDS_GUARD);
+        }
         let restarts = restarts(ir, &trace, &undecided).ok_or("it has a slow path after a store or a call")?;
-        Ok(Self { trace, evolution, guards, decided, undecided, restarts, end, other_ends })
+        Ok(Self {
+            trace,
+            evolution,
+            guards,
+            decided,
+            undecided,
+            restarts,
+            end,
+            other_ends,
+            feeds_guard: !feeders.is_empty(),
+        })
     }
 
     /// Whether another thread could change what is hoisted.

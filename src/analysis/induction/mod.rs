@@ -23,7 +23,7 @@ pub(crate) mod overlap;
 pub(crate) mod sum;
 pub(crate) mod trace;
 
-pub(crate) use counted::{CountedLoop, SEARCHES, Surroundings, is_counted_long};
+pub(crate) use counted::{CountedLoop, FEEDS_GUARD, SEARCHES, Surroundings, is_counted_long};
 
 use crate::host::Inspect;
 use crate::ir::{Edge, Ir};

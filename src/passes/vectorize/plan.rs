@@ -9,7 +9,7 @@ use super::widths::Vector;
 use crate::analysis::induction::glance;
 use crate::analysis::induction::invariants::is_integer;
 use crate::analysis::induction::trace::{Check, Trace};
-use crate::analysis::induction::{CountedLoop, SEARCHES};
+use crate::analysis::induction::{CountedLoop, FEEDS_GUARD, SEARCHES};
 use crate::analysis::work::work_of;
 use crate::host::{Access, Inspect, Map, vector_of};
 use crate::ir::Ir;
@@ -72,6 +72,9 @@ impl<'a> Body<'a> {
         let streams = streams::find(ir, target, counted)?;
         let lanes = 128 / narrowest(ir, counted, &streams).ok_or("it walks through no array")?;
         let tests = streams::independence(&streams, lanes)?;
+        if counted.feeds_guard && !tests.is_empty() {
+            return Err(FEEDS_GUARD);
+        }
         let body = Body::new(ir, target, counted, streams, lanes)?;
 
         let counters = body.nodes.iter().filter_map(|&id| match body.recipe[id].kind {
