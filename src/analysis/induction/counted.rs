@@ -148,7 +148,8 @@ impl CountedLoop {
         }
         // A version has these values only on the strength of its gate's branches, which may be mispredicted.
         let is_assumed = |&value: &Value| match ir.def(value) {
-            Some(inst) => evolution.is_replaced(ir, inst),
+            Some(inst) if evolution.invariants.is_hoisted(ir, inst) => !separation.tests.is_empty(),
+            Some(inst) => evolution.converted(ir, inst).is_some(),
             None => evolution.number(value).is_some(),
         };
         let feeders = surroundings.feeders_in(&trace);
