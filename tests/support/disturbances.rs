@@ -72,11 +72,10 @@ pub fn settle_nans(func: &mut Function) {
         let (ty, mut at) = (func.dfg.value_type(old), FuncCursor::new(func).after_inst(inst));
         let result = at.func.dfg.replace_result(old, ty);
         let mut nan = constant(&mut at, ty.as_int(), canonical_nan(ty));
-        // The lanes of a vector conversion do not line up with its operand's, so it counts as awkward always.
         for arg in args {
             let is_awkward = match at.func.dfg.value_type(arg).lane_count() == ty.lane_count() {
                 true => other_nan_mask(&mut at, arg, ty.as_int()),
-                false => constant(&mut at, ty.as_int(), u64::MAX),
+                false => converted_mask(&mut at, arg, ty.as_int()),
             };
             nan = at.ins().bor(nan, is_awkward);
         }
@@ -99,6 +98,17 @@ fn as_bits(at: &mut FuncCursor<'_>, float: Value) -> Value {
 fn constant(at: &mut FuncCursor<'_>, ty: Type, bits: u64) -> Value {
     let lane = at.ins().iconst(ty.lane_type(), (bits & u64::MAX >> (64 - ty.lane_bits())) as i64);
     if ty.is_vector() { at.ins().splat(ty, lane) } else { lane }
+}
+
+/// [`other_nan_mask`] for a vector conversion, which makes its two lowest lanes from those of its operand.
+fn converted_mask(at: &mut FuncCursor<'_>, float: Value, mask_type: Type) -> Value {
+    let mut mask = constant(at, mask_type, 0);
+    for index in 0..2 {
+        let lane = at.ins().extractlane(float, index);
+        let own = other_nan_mask(at, lane, mask_type.lane_type());
+        mask = at.ins().insertlane(mask, own, index);
+    }
+    mask
 }
 
 /// All ones in each lane of `mask_type` where `float` has a NaN that is not the canonical one.
