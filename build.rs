@@ -4,7 +4,7 @@ const OLDEST: u32 = 129;
 /// What the package with no number in its name is for.
 const UNNUMBERED: u32 = 135;
 /// No cranelift-reader has been published for these.
-const WITHOUT_READER: &[u32] = &[138];
+const WITHOUT_READER: &[u32] = &[138, 139];
 
 fn main() {
     let package = std::env::var("CARGO_PKG_NAME").expect("Cargo names the package");

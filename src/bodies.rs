@@ -221,7 +221,7 @@ fn most_live(ir: &Ir<'_>) -> usize {
 fn is_movable(func: &Function) -> bool {
     let mut params = func.signature.params.iter().chain(&func.signature.returns);
     params.all(|param| param.purpose == ArgumentPurpose::Normal)
-        && func.stack_limit.is_none()
+        && !version::has_stack_limit(func)
         && limits::frame_bytes(func.sized_stack_slots.values()) <= LEAF_GROWTH
         && func.global_values.values().all(|global| matches!(global, GlobalValueData::Symbol { .. }))
 }

@@ -28,7 +28,8 @@ pub fn prepare(original: &str) -> Result<String, Problem> {
     for (number, line) in (1..).zip(text.lines()) {
         let (code, comment) = line.split_at(line.find(';').unwrap_or(line.len()));
         numbering.copy_line(code, &mut prepared).map_err(|cause| (number, cause))?;
-        prepared.extend([comment.trim_end(), "\n"]);
+        numbering.copy_comment(comment, &mut prepared);
+        prepared.push('\n');
     }
     Ok(prepared)
 }
@@ -70,6 +71,27 @@ impl Numbering {
             }
         }
         Ok(())
+    }
+
+    fn copy_comment(&self, comment: &str, out: &mut String) {
+        let trimmed = comment.trim_end();
+        if !comment_body(comment).starts_with("error:") {
+            out.push_str(trimmed);
+            // To filecheck, `nextln:` with a space after it matches an empty line, and without one is no directive.
+            if trimmed.ends_with(':') && trimmed != comment {
+                out.push(' ');
+            }
+            return;
+        }
+        // The verifier will name a constant by its new number.
+        for piece in trimmed.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {
+            let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+            let number = word.strip_prefix("const").and_then(|digits| self.constants.get(&digits.parse().ok()?));
+            match number {
+                Some(number) => out.push_str(&format!("const{number}{}", &piece[word.len()..])),
+                None => out.push_str(piece),
+            }
+        }
     }
 
     fn copy_entity(&mut self, kind: usize, digits: &str, declares: bool, out: &mut String) -> Result<(), String> {

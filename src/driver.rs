@@ -10,9 +10,10 @@ use crate::profile::{Found, UsualTarget};
 use crate::rule::Rule;
 use crate::safeguards::{Broken, Reliances, frame, lowering};
 use crate::schedule::{FINISH, FOLDS, INLINED, Row, When};
+use crate::summary::{self, Homes, Obstacle};
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, RuledOut, Unit};
-use crate::{BlockCounts, CallSite, Fault, Hints, Pass, PassReport, ProfileMatch, triage};
+use crate::{BlockCounts, CallSite, Fault, Hints, Pass, PassReport, ProfileMatch, RegionSummary, triage};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::FlagsOrIsa;
@@ -48,6 +49,7 @@ pub(crate) struct Record<'a> {
     pub profile: Option<ProfileMatch>,
     pub counts: BlockCounts,
     pub calls: Vec<CallSite>,
+    pub regions: Vec<RegionSummary>,
     verifier: Option<FlagsOrIsa<'a>>,
     /// A wasm32 host may have no clock.
     clock: Option<Instant>,
@@ -69,9 +71,9 @@ impl Run<'_> {
     ) -> Result<(), Fault> {
         self.record.verify(func, None)?;
         if closures.is_empty() {
-            return self.stage(func, journal, &[FOLDS, FINISH]);
+            return self.first_stage(func, journal, &[FOLDS, FINISH]);
         }
-        self.stage(func, journal, &[FOLDS])?;
+        self.first_stage(func, journal, &[FOLDS])?;
         for (name, closure) in closures {
             journal.start(name);
             // A closure may delete a value that only an alias still names.
@@ -86,6 +88,37 @@ impl Run<'_> {
         self.stage(func, journal, &[FINISH])
     }
 
+    /// A function that gets no pass has a summary too. That of a later stage would not be in the input's terms.
+    fn first_stage(
+        &mut self,
+        func: &mut Function,
+        journal: &mut Journal,
+        tables: &[&'static [Row]],
+    ) -> Result<(), Fault> {
+        self.stage(func, journal, tables)?;
+        let may_run = func.layout.entry_block().is_some() && self.record.profile != Some(ProfileMatch::NeverRan);
+        if journal.notes.is_some() && self.record.regions.is_empty() && may_run {
+            let mut copy = func.clone();
+            let outline = Ir::outline(&mut copy, Tables::default(), self.counts());
+            self.record.regions = self.summarize(&outline, &Homes::new(&outline), journal, false);
+        }
+        journal.notes = None;
+        Ok(())
+    }
+
+    fn summarize(&self, ir: &Ir<'_>, homes: &Homes, journal: &Journal, has_run: bool) -> Vec<RegionSummary> {
+        let context = summary::Context {
+            options: self.options,
+            hints: self.hints,
+            passes: &self.record.passes,
+            profile: self.record.profile,
+            share_of_run: self.found.as_ref().map(|found| found.usage.share_of_run),
+            is_inlining: self.record.passes.iter().any(|pass| pass.name == INLINE),
+            has_run,
+        };
+        summary::summarize(ir, homes, journal.notes.as_deref().unwrap_or_default(), &context)
+    }
+
     /// Runs some rows. If the safeguards refuse the result, it tries again with less, or leaves the input.
     fn stage(&mut self, func: &mut Function, journal: &mut Journal, tables: &[&'static [Row]]) -> Result<(), Fault> {
         let is_wanted = |row: &&Row| row.pass.map_or(self.inlining.is_some(), |pass| self.selected.contains(pass));
@@ -96,7 +129,7 @@ impl Run<'_> {
             return Ok(());
         }
         if let Some(reason) = self.refusal(func) {
-            journal.declined(format_args!("{reason}"));
+            journal.declined_all(Obstacle::Always, format_args!("{reason}"));
             return Ok(());
         }
         let legacy = version::count_legacy_instructions(func);
@@ -123,38 +156,51 @@ impl Run<'_> {
             *journal = journal_before;
             self.record.forget_rewrites_since(&passes_before);
             let Some(broken) = broken else {
-                journal
-                    .declined(format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"));
+                journal.declined_all(
+                    Obstacle::Always,
+                    format_args!("its tail calls stay: every call would pay for what a loop's arms hoist"),
+                );
                 ruled_out.tail_loop = true;
                 continue;
             };
             match &mut self.inlining {
                 _ if broken == Broken::ObjectSlots && !ruled_out.large_slots => {
                     journal.start(Pass::Helpers.name());
-                    journal.declined(format_args!("only a few calls are removed: {}", broken.reason()));
+                    journal.declined_all(
+                        Obstacle::Always,
+                        format_args!("only a few calls are removed: {}", broken.reason()),
+                    );
                     ruled_out.large_slots = true;
                 }
                 Some(inlining) if broken == Broken::Frame && inlining.frame_bytes > frame::RECURSIVE_GROWTH => {
-                    journal.declined(format_args!("only bodies with few slots are inlined: {}", broken.reason()));
+                    journal.declined_all(
+                        Obstacle::Always,
+                        format_args!("only bodies with few slots are inlined: {}", broken.reason()),
+                    );
                     inlining.frame_bytes = frame::RECURSIVE_GROWTH;
                 }
                 Some(_) if has_inlined => {
-                    journal.declined(format_args!("nothing is inlined: {}", broken.reason()));
+                    journal.declined_all(Obstacle::Always, format_args!("nothing is inlined: {}", broken.reason()));
                     self.inlining = None;
                     rows.retain(|row| row.pass.is_some());
                 }
                 _ if has_fast_paths => {
                     journal.start(Pass::Helpers.name());
-                    journal.declined(format_args!("no fast path is inlined: {}", broken.reason()));
+                    journal
+                        .declined_all(Obstacle::Always, format_args!("no fast path is inlined: {}", broken.reason()));
                     ruled_out.fast_paths = true;
                 }
                 // A constant has probably reached the guard through memory.
                 _ if broken == Broken::SpectreGuard && rows.iter().any(|row| forwards_stores(row)) => {
-                    journal.declined(format_args!("all memory stays as it is: {}", broken.reason()));
+                    journal
+                        .declined_all(Obstacle::Always, format_args!("all memory stays as it is: {}", broken.reason()));
                     rows.retain(|row| !forwards_stores(row));
                 }
                 _ => {
-                    journal.declined(format_args!("the function is left alone: {}", broken.reason()));
+                    journal.declined_all(
+                        Obstacle::Always,
+                        format_args!("the function is left alone: {}", broken.reason()),
+                    );
                     return Ok(());
                 }
             }
@@ -206,7 +252,8 @@ impl Run<'_> {
         let usage = self.found.as_ref().map(|found| found.usage);
         if usage.is_some_and(triage::is_negligible) {
             journal.start(TRIAGE);
-            journal.declined(format_args!("no pass runs: the function ran too little for its size"));
+            journal
+                .declined_all(Obstacle::Triage, format_args!("no pass runs: the function ran too little for its size"));
             return false;
         }
         // What the embedder has said of a function is itself a sign of work.
@@ -275,7 +322,10 @@ impl Run<'_> {
         }
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
-            unit.journal.declined(format_args!("the function takes the address of a handler that nothing reaches"));
+            unit.journal.declined_all(
+                Obstacle::Always,
+                format_args!("the function takes the address of a handler that nothing reaches"),
+            );
         } else {
             unit.journal.count_cleanup(Rule::UnreachableBlock, unreachable);
             let mut reliances = Reliances::record(input, &mut unit, &mut self.scratch.forwarder);
@@ -297,6 +347,11 @@ impl Run<'_> {
         self.record.work += unit.ir.work();
         let changed = self.record.rewrites() > rewrites_before;
         unit.ir.close_gaps();
+        let mut regions = None;
+        if outcome.is_ok() && unit.journal.notes.is_some() {
+            let homes = Homes::new(&Ir::outline(&mut input.clone(), Tables::default(), self.counts()));
+            regions = Some(self.summarize(&unit.ir, &homes, unit.journal, true));
+        }
         let needs_trial = changed && outcome.is_ok() && self.target.may_fail_to_lower(&unit.ir);
         *self.tables = unit.ir.finish(changed);
         if needs_trial && self.isas.iter().any(|isa| lowering::is_lost(input, func, &**isa)) {
@@ -304,6 +359,9 @@ impl Run<'_> {
         }
         if let (Ok(()), Some(counts)) = (&outcome, new_counts) {
             self.record.counts = counts;
+        }
+        if let (Ok(()), Some(regions)) = (&outcome, regions) {
+            self.record.regions = regions;
         }
         self.record.credit_time();
         outcome
@@ -386,7 +444,16 @@ impl<'a> Record<'a> {
         let entry = |&name| PassReport { name, rewrites: 0, time: Duration::ZERO, reached_limit: false };
         let passes = names.iter().map(entry).collect();
         let clock = if cfg!(target_arch = "wasm32") { None } else { Some(Instant::now()) };
-        Self { passes, work: 0, profile: None, counts: BlockCounts::default(), calls: Vec::new(), verifier, clock }
+        Self {
+            passes,
+            work: 0,
+            profile: None,
+            counts: BlockCounts::default(),
+            calls: Vec::new(),
+            regions: Vec::new(),
+            verifier,
+            clock,
+        }
     }
 
     fn note(&mut self, journal: &Journal) {

@@ -2,6 +2,8 @@
 
 use crate::report::Remark;
 use crate::rule::Rule;
+use crate::summary::{Note, Obstacle, Spot};
+use cranelift_codegen::ir::Block;
 use std::fmt::Arguments;
 
 #[derive(Clone)]
@@ -11,6 +13,7 @@ pub(crate) struct Journal {
     pub reached_limit: bool,
     pub by_rule: [u32; Rule::NAMES.len()],
     pub remarks: Option<Vec<Remark>>,
+    pub notes: Option<Vec<Note>>,
     /// Dead code that has been deleted after the passes, and that no pass has been credited with yet.
     pub cleanups: usize,
     pub steps: usize,
@@ -27,6 +30,7 @@ impl Journal {
             reached_limit: false,
             by_rule,
             remarks,
+            notes: explain.then(Vec::new),
             cleanups: 0,
             steps: 0,
             last_step: None,
@@ -87,6 +91,17 @@ impl Journal {
         self.remark(false, log::Level::Debug, why);
     }
 
+    /// For what the summary of the block's region should say too.
+    #[inline]
+    pub fn at(&mut self, block: Block) -> Spot<'_> {
+        Spot { journal: self, block: Some(block) }
+    }
+
+    /// A refusal that concerns every region.
+    pub fn declined_all(&mut self, obstacle: Obstacle, why: Arguments<'_>) {
+        Spot { journal: self, block: None }.declined(obstacle, why);
+    }
+
     /// Says what the profile has. That is no remark of the running pass.
     pub fn counted(&mut self, what: Arguments<'_>) {
         let pass = std::mem::replace(&mut self.pass, "profile");
@@ -97,6 +112,9 @@ impl Journal {
     pub fn limit(&mut self, what: Arguments<'_>) {
         self.reached_limit = true;
         self.declined(format_args!("{what}: past the work limit"));
+        let pass = self.pass;
+        Spot { journal: self, block: None }
+            .left(Obstacle::Always, format_args!("`{pass}` reached its work limit in this function"));
     }
 
     /// Whether a refusal is worth any work to explain.

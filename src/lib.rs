@@ -22,6 +22,15 @@
 //! where the time goes. With the `module` feature,
 //! `FoldingModule` adds them to a `JITModule` or `ObjectModule` in one line.
 //!
+//! # Features
+//!
+//! **Depend on this crate with `default-features = false`.** The default feature, `cli`, builds the `clif-fold` command, and with it
+//! every Cranelift back end, a disassembler and two interpreters. The library needs none of them.
+//!
+//! ```toml
+//! clif-fold = { path = "../clif-fold", default-features = false, features = ["module"] }
+//! ```
+//!
 //! This project is independent of the Bytecode Alliance.
 
 #![forbid(unsafe_code)]
@@ -53,6 +62,7 @@ mod report;
 mod rule;
 mod safeguards;
 mod schedule;
+mod summary;
 mod symbols;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
@@ -71,4 +81,4 @@ pub use manager::PassManager;
 pub use module::FoldingModule;
 pub use pass::{Pass, UnknownPass};
 pub use profile::{Profile, ProfileError, ProfileMatch, Profiler};
-pub use report::{CallSite, Fault, PassReport, Remark, Report};
+pub use report::{CallSite, Fault, PassReport, RegionSummary, Remark, Report};

@@ -156,7 +156,7 @@ impl PassManager {
         self
     }
 
-    /// Collects [`Report::remarks`].
+    /// Collects [`Report::regions`] and [`Report::remarks`].
     #[must_use]
     pub fn explain(mut self, on: bool) -> Self {
         self.explain = on;
@@ -307,7 +307,7 @@ impl PassManager {
         if let Some(fault) = &fault {
             log::error!("{fault}");
         }
-        let Record { mut passes, work, profile, counts, calls, .. } = run.record;
+        let Record { mut passes, work, profile, counts, calls, regions, .. } = run.record;
         if let Some(fault) = &fault {
             passes.truncate(
                 passes.iter().position(|report| Some(report.name) == fault.pass).map_or(0, |index| index + 1),
@@ -321,7 +321,20 @@ impl PassManager {
             self.tables = Tables::default();
             self.scratch.release();
         }
-        Report { passes, by_rule, remarks, fault, work, steps, last_step, profile, counts, calls, helpers_error }
+        Report {
+            passes,
+            by_rule,
+            remarks,
+            regions,
+            fault,
+            work,
+            steps,
+            last_step,
+            profile,
+            counts,
+            calls,
+            helpers_error,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Report {
     pub(crate) passes: Vec<PassReport>,
     pub(crate) by_rule: [u32; Rule::NAMES.len()],
     pub(crate) remarks: Vec<Remark>,
+    pub(crate) regions: Vec<RegionSummary>,
     pub(crate) fault: Option<Fault>,
     pub(crate) work: u64,
     pub(crate) steps: usize,
@@ -73,6 +74,28 @@ pub struct Remark {
     pub text: String,
 }
 
+/// What became of one hot region of the input: a loop without those inside it, or the code outside loops.
+///
+/// It prints as a few lines. Their wording is for people, and may change between releases.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RegionSummary {
+    /// The loop's header, or the entry block.
+    pub start: Block,
+    /// Which region it is, and how hot.
+    pub heading: String,
+    /// How many instructions it runs after the passes: in all that a profile counted, or else in one call, by guess.
+    pub instructions: f64,
+    /// The kinds of rewrite that were made.
+    pub done: Vec<String>,
+    /// What must be so for the new code to be fast. The results never depend on it.
+    pub assumed: Vec<String>,
+    /// What still takes time, and why.
+    pub left: Vec<String>,
+    /// What to try next.
+    pub remedy: Option<String>,
+}
+
 /// A failure found by [`PassManager::verify_each`](crate::PassManager::verify_each).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -120,6 +143,12 @@ impl Report {
         &self.remarks
     }
 
+    /// The hottest regions first: at least one for a function that has a body and may run. Empty unless
+    /// [`PassManager::explain`](crate::PassManager::explain) is on.
+    pub fn regions(&self) -> &[RegionSummary] {
+        &self.regions
+    }
+
     /// What the profile had for the function; `None` if none was used.
     pub fn profile(&self) -> Option<ProfileMatch> {
         self.profile
@@ -161,6 +190,25 @@ impl fmt::Display for Report {
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.pass, self.text)
+    }
+}
+
+impl fmt::Display for RegionSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.heading)?;
+        let done = if self.done.is_empty() { "nothing".to_owned() } else { self.done.join("; ") };
+        let parts = [
+            ("done:", &[done][..]),
+            ("assumes:", &self.assumed),
+            ("left:", &self.left),
+            ("remedy:", self.remedy.as_slice()),
+        ];
+        for (label, lines) in parts {
+            for (index, line) in lines.iter().enumerate() {
+                write!(f, "\n    {:9}{line}", if index == 0 { label } else { "" })?;
+            }
+        }
+        Ok(())
     }
 }
 

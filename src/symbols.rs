@@ -1,9 +1,10 @@
 //! What the embedder's module says about the functions that CLIF knows only by number.
 
+use crate::CallSite;
 use crate::analysis::observed::returns_twice;
 use crate::hints::Base;
 use crate::host::{Inspect, Map};
-use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, Inst, UserExternalName};
 
 #[derive(Default)]
 pub(crate) struct Symbols {
@@ -41,6 +42,18 @@ impl Symbols {
             }
             _ => plain_name(name),
         }
+    }
+
+    /// The symbol that a call names, or else words for people. `None` if its address is computed.
+    pub fn callee_of(&self, func: &Function, call: Inst) -> Option<String> {
+        let Some(callee) = func.callee(call) else {
+            return func.literal(func.arg(call, 0)).map(|_| CallSite::CONSTANT_ADDRESS.to_owned());
+        };
+        let name = &func.dfg.ext_funcs[callee].name;
+        Some(match self.of(func, name) {
+            Some(symbol) => symbol.to_owned(),
+            None => name.display(Some(&func.params)).to_string().trim_start_matches('%').to_owned(),
+        })
     }
 
     pub fn of_base<'a>(&'a self, name: &'a Base) -> Option<&'a str> {

@@ -4,7 +4,7 @@ use crate::analysis::invariance::hoisted_divisions;
 use crate::analysis::locations::Noalias;
 use crate::bodies::Bodies;
 use crate::hints::{Base, Effects, ReadOnlyMemory};
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::Ir;
 use crate::journal::Journal;
 use crate::machine::Target;
@@ -139,7 +139,7 @@ impl<'a> Unit<'a> {
 
     /// Whether the instruction is a direct call of this very function.
     pub fn calls_itself(&self, inst: Inst) -> bool {
-        self.ir.opcode(inst).is_call()
+        is_call(self.ir.opcode(inst))
             && self.ir.callee(inst).is_some_and(|callee| is_own_name(&self.ir, self.hints, callee))
     }
 }

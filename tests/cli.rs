@@ -285,6 +285,15 @@ fn clif_utils_other_commands_are_checked() {
     assert_eq!(run(&["test", "-"], ill_typed("")).0, 1);
     assert_eq!(run(&["test", "-"], ill_typed("; error: something else")).0, 1);
 
+    let short_constant =
+        "function %f() {\nconst9 = 0x0102\nblock0:\nv0 = vconst.i8x16 const9 ; error: expects const9 to\nreturn\n}";
+    succeed(&["test", "-"], &format!("test verifier\n{short_constant}"));
+
+    let two_blocks = body("jump block1\nblock1:");
+    succeed(&["test", "-"], &format!("test cat\n{two_blocks}; check: jump\n; nextln: \n; nextln: block1:\n"));
+    let unknown = succeed(&["test", "-"], &format!("test compile\ntarget i686\n{}", body("")));
+    assert!(unknown.contains("skipped 1: Cranelift has no back end for `target i686`"), "{unknown}");
+
     succeed(&["test", "-"], &format!("test cat\n{}; check: return v0\n", body("")));
     succeed(&["test", "-"], &format!("test print-cfg\n{}; check: digraph\n", body("")));
 

@@ -12,40 +12,12 @@ use fastrand::Rng;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use support::folder::Folder;
 
 const MIXED: &str = include_str!("profiles/mixed.clif");
 const SIDE_EXIT: &str = include_str!("profiles/side_exit.clif");
 /// What the first release with profiles wrote for [`MIXED`]. It must never be written again.
 const FORMAT_1: &str = include_str!("profiles/mixed.profile");
-
-/// A folder to run the command in.
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    fn with(files: &[(&str, &str)]) -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(name, text)| fs::write(folder.0.path().join(name), text).unwrap());
-        folder
-    }
-
-    /// The exit code, and all that it printed.
-    fn run(&self, line: &str) -> (i32, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_clif-fold"));
-        let output = command.args(line.split(' ')).current_dir(self.0.path()).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-    }
-
-    fn output(&self, line: &str) -> String {
-        let (code, text) = self.run(line);
-        assert_eq!(code, 0, "{line}: {text}");
-        text
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
-    }
-}
 
 fn matches(clif: &str, profile: &Profile) -> Vec<ProfileMatch> {
     let mut passes = PassManager::new(&*support::isa("", support::AVX2));
@@ -126,7 +98,7 @@ fn profiles_merge_however_they_are_brought_together() {
         folder.output(line);
         assert_eq!(folder.read("q"), twice.to_string(), "{line}");
     }
-    assert!(folder.output("opt a.clif --explain --profile p --profile p").contains("%double: profile: 150 calls"));
+    assert!(folder.output("opt a.clif --explain-all --profile p --profile p").contains("%double: profile: 150 calls"));
 }
 
 #[test]
@@ -134,7 +106,7 @@ fn counts_choose_the_cold_marks_and_a_function_that_never_ran_is_left_alone() {
     let folder = Folder::with(&[("a.clif", MIXED), ("p", FORMAT_1)]);
     assert!(!folder.output("opt a.clif").contains("bitcast"));
     for flags in ["", " --everywhere"] {
-        let text = folder.output(&format!("opt a.clif --explain --profile p{flags}"));
+        let text = folder.output(&format!("opt a.clif --explain-all --profile p{flags}"));
         for expected in
             ["block2 cold:", "block3:", "v2 = bitcast.f64 v1", "it ran 100 iterations", "reached double 75 times"]
         {
@@ -153,7 +125,7 @@ fn counts_choose_the_cold_marks_and_a_function_that_never_ran_is_left_alone() {
 fn a_function_that_hardly_ran_in_a_large_program_is_left_alone() {
     let other = "function 0000000000000001 0000000000000001 9000 other\nran 1 1000000000\nend";
     let folder = Folder::with(&[("a.clif", MIXED), ("p", &FORMAT_1.replace("\nend", &format!("\n{other}")))]);
-    let text = folder.output("opt a.clif --explain --profile p");
+    let text = folder.output("opt a.clif --explain-all --profile p");
     assert!(text.contains("ran too little") && !text.contains("block2 cold:"), "{text}");
 }
 
@@ -164,7 +136,7 @@ fn an_arm_that_never_ran_is_a_side_exit_and_still_works() {
     folder.output("profile a.clif -o p");
     folder.output("profile a.clif b.clif -o both");
     let copies_of_arm = |profile: &str| {
-        let text = folder.output(&format!("opt a.clif --explain --target x86_64 --profile {profile}"));
+        let text = folder.output(&format!("opt a.clif --explain-all --target x86_64 --profile {profile}"));
         assert!(text.contains("gets a fast copy"), "{text}");
         text.matches("bswap").count()
     };
@@ -197,7 +169,7 @@ fn an_inlined_body_brings_its_counts() {
     ; print: %main()";
     let folder = Folder::with(&[("a.clif", &(SIDE_EXIT.replace("; run", "; not run") + caller))]);
     folder.output("profile a.clif -o p");
-    let text = folder.output("opt a.clif --inline --explain --profile p");
+    let text = folder.output("opt a.clif --inline --explain-all --profile p");
     assert!(
         text.lines().any(|line| line.starts_with("%main: profile: the loop") && line.ends_with("300 iterations")),
         "{text}"
@@ -389,7 +361,7 @@ fn only_a_usual_target_is_tested_for() {
     for (others, is_tested) in [(1, true), (20, false)] {
         let folder = Folder::with(&[("a.clif", &text(&(negate.repeat(20) + &invert.repeat(others))))]);
         folder.output("profile a.clif -o p");
-        let remarks = folder.output("opt a.clif --inline --profile p --explain -o b.clif");
+        let remarks = folder.output("opt a.clif --inline --profile p --explain-all -o b.clif");
         assert_eq!(remarks.contains("tests for %negate"), is_tested, "{remarks}");
         folder.output("test b.clif --passes none");
     }

@@ -4,7 +4,7 @@
 //! makes one then have the same bits, so no rule has to be known here. Two that differ almost never do.
 
 use crate::eval::{Known, Operation};
-use crate::host::{Access, Inspect, Map, ones};
+use crate::host::{Access, Inspect, Map, is_call, ones};
 use crate::ir::{Ir, Kind, Use};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
@@ -95,7 +95,7 @@ pub(super) fn of_place(ir: &Ir<'_>, access: &Access) -> Option<u64> {
         (known[&access.address] as u64).wrapping_add_signed(access.offset.into())
     };
     while let Some(&value) = pending.last() {
-        let def = ir.def(value).filter(|&inst| !ir.opcode(inst).is_call());
+        let def = ir.def(value).filter(|&inst| !is_call(ir.opcode(inst)));
         let input =
             if def.is_none() && ir.inputs(value).nth(MOST_VALUES).is_none() { only_input(ir, value) } else { None };
         let mut operands = def.into_iter().flat_map(|inst| ir.args(inst)).chain(input);
@@ -131,7 +131,7 @@ fn of_result(ir: &Ir<'_>, inst: Inst, index: usize, guards: Guards, of: impl Fn(
     let result = ir.results(inst)[index];
     match ir.literal(result).or_else(|| evaluate(ir, inst, index, guards, &of)) {
         Some(bits) => bits,
-        None if ir.opcode(inst).is_call() || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => arbitrary(result),
+        None if is_call(ir.opcode(inst)) || ir.opcode(inst).can_load() && !ir.floats_freely(inst) => arbitrary(result),
         // Cranelift merges equal operations on equal operands.
         None => {
             let mut data = *ir.data(inst);

@@ -88,6 +88,7 @@ struct Clock {
     wait: Time,
     store_with_region: Time,
     store_without_region: Time,
+    load_with_region: Time,
     load_without_region: Time,
     /// Unlike the others, on every path: a load that may trap, and that Cranelift keeps. It sees every store before it.
     trapping_load: Time,
@@ -103,6 +104,7 @@ impl Clock {
         self.wait = self.wait.max(other.wait);
         self.store_with_region = self.store_with_region.max(other.store_with_region);
         self.store_without_region = self.store_without_region.max(other.store_without_region);
+        self.load_with_region = self.load_with_region.max(other.load_with_region);
         self.load_without_region = self.load_without_region.max(other.load_without_region);
         self.trapping_load = self.trapping_load.min(other.trapping_load);
     }
@@ -356,7 +358,7 @@ impl Walk<'_, '_> {
     /// go back to what it knew of the region before them.
     fn may_undo(&self, own: &Entry, key: Key, repeats: &[Repeat]) -> bool {
         let held = self.held.get(&(key, self.fingerprints.of(own.access.value)));
-        own.access.flags.region().is_some()
+        (own.access.flags.region().is_some() || !PLAIN_STORE_IS_FENCE)
             && repeats.iter().any(|repeat| repeat.overwrites && !repeat.is_needless)
             && held.is_some_and(|&time| time >= self.clock.fence)
     }
@@ -383,16 +385,16 @@ impl Walk<'_, '_> {
     }
 
     fn note_access(&mut self, key: Key, access: Tracked) {
-        if alias_regions(self.ir) > 0 {
+        if alias_regions(self.ir) > 0 || !PLAIN_STORE_IS_FENCE {
             self.held.insert((key, self.fingerprints.of(access.value)), self.now);
         }
         match (access.is_store, access.flags.region()) {
             (true, Some(_)) => self.clock.store_with_region = self.now,
             (true, None) if !PLAIN_STORE_IS_FENCE => self.clock.store_without_region = self.now,
             // Cranelift takes a load that may trap to read every region.
-            (false, None) if access.flags.notrap() && !access.flags.readonly() => {
-                self.clock.load_without_region = self.now
-            }
+            (false, _) if !access.flags.notrap() || access.flags.readonly() => {}
+            (false, None) => self.clock.load_without_region = self.now,
+            (false, Some(_)) if !PLAIN_STORE_IS_FENCE => self.clock.load_with_region = self.now,
             _ => {}
         }
     }
@@ -464,6 +466,7 @@ impl Walk<'_, '_> {
     fn hazard(&self, own: &Entry, earlier: &Entry, since: Time) -> Option<Hazard> {
         let (ir, access) = (self.ir, own.access);
         let overlooked = match access.flags.region() {
+            None if access.is_store => self.clock.store_with_region.max(self.clock.load_with_region),
             None => self.clock.store_with_region,
             Some(_) if access.is_store => self.clock.store_without_region.max(self.clock.load_without_region),
             Some(_) => self.clock.store_without_region,

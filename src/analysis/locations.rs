@@ -1,7 +1,7 @@
 //! Where an access lies, and whether two can overlap.
 
 use super::observed::copies_of_pointer;
-use crate::host::{Access, Inspect, Set};
+use crate::host::{Access, Inspect, Set, is_call};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{AliasRegion, Inst, Value};
@@ -96,7 +96,7 @@ impl Noalias {
 }
 
 fn reads_memory(ir: &Ir<'_>, inst: Inst) -> bool {
-    ir.opcode(inst).can_load() || ir.opcode(inst).is_call()
+    ir.opcode(inst).can_load() || is_call(ir.opcode(inst))
 }
 
 /// What the embedder's `noalias` hints say.

@@ -8,7 +8,7 @@
 
 use super::locations::Location;
 use crate::host::version::SlotAddress;
-use crate::host::{Access, Inspect};
+use crate::host::{Access, Inspect, is_call};
 use crate::ir::{Ir, Kind, Place, Use};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, DebugTag, Inst, Opcode, StackSlot, Value};
@@ -32,7 +32,7 @@ impl Effect {
         match Access::of(ir, inst) {
             Some(access) => Self::Access(Location::of(ir, &access), access),
             None if opcode == Opcode::Call => Self::of_call(ir, inst),
-            None if opcode.is_call() || opcode.can_store() || opcode.can_load() => Self::Anything,
+            None if is_call(opcode) || opcode.can_store() || opcode.can_load() => Self::Anything,
             None if opcode.can_trap() || opcode.is_return() => Self::Trap,
             None if opcode.other_side_effects() => Self::Anything,
             None => Self::None,
@@ -207,7 +207,7 @@ fn collect_later_results(ir: &Ir<'_>, start: Block, seen: &mut EntitySet<Block>,
             }
         }
         // What a `try_call` returns or throws is no value until it reaches a parameter.
-        for edge in ir.outgoing(block).filter(|&edge| ir.opcode(ir[edge].branch).is_call()) {
+        for edge in ir.outgoing(block).filter(|&edge| is_call(ir.opcode(ir[edge].branch))) {
             let params = ir.dfg.block_params(ir[edge].to).iter().zip(ir.edge_args(edge));
             results.extend(params.filter(|(_, arg)| arg.is_none()).map(|(&param, _)| param));
         }

@@ -2,7 +2,7 @@
 
 use super::invariance::is_invariant;
 use super::tag_tests::{TagPlace, TagTest, is_overflow_flag, tag_tests, uses_payload};
-use crate::host::{Access, Inspect};
+use crate::host::{Access, Inspect, is_call};
 use crate::ir::{Edge, Ir, Kind};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -68,7 +68,7 @@ impl<'a, 'u> Judge<'a, 'u> {
     pub fn new(ir: &'a Ir<'u>, calls: &'a [Inst]) -> Self {
         let mut has_call = EntitySet::new();
         for &call in calls {
-            if ir.opcode(call).is_call() {
+            if is_call(ir.opcode(call)) {
                 has_call.insert(ir.block_of(call));
             }
         }
@@ -82,7 +82,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         let mut signs = SecondaryMap::<Block, u32>::new();
         for &call in self.calls {
             let block = ir.block_of(call);
-            if ir.opcode(call).is_call()
+            if is_call(ir.opcode(call))
                 && seen.insert(block)
                 && !ir.is_out_of_line(block)
                 && !ir.is_restart(call)
@@ -335,7 +335,7 @@ pub(crate) fn passes_error_on(ir: &Ir<'_>, block: Block) -> bool {
         let (from, branch) = (ir[edge].from, ir[edge].branch);
         let latest = || ir.insts(from).rev().take(LARGEST_CHECK);
         ir.opcode(branch) == Opcode::Brif
-            && latest().any(|inst| ir.opcode(inst).is_call())
+            && latest().any(|inst| is_call(ir.opcode(inst)))
             && polled_address(ir, ir.arg(branch, 0)).is_some()
     };
     let last = ir.terminator(block);

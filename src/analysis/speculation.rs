@@ -7,7 +7,7 @@
 //! So nothing is learnt from a branch that leads to a guard, except in a loop that has none. What is learnt there may
 //! remove other branches, since each of those could have been mispredicted anyway. It changes no value that feeds a guard.
 
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::{Ir, Kind};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Opcode, Value};
@@ -109,5 +109,5 @@ impl Guarded {
 
 /// Whether an instruction may leave its operands in memory or in a register, for another to find.
 fn changes_state(opcode: Opcode) -> bool {
-    opcode.can_store() || opcode.is_call() || opcode.other_side_effects()
+    opcode.can_store() || is_call(opcode) || opcode.other_side_effects()
 }

@@ -1,6 +1,7 @@
 //! Questions about the instructions and values of a function that has no aliases.
 
 use super::Flags;
+use crate::host::is_call;
 use cranelift_codegen::ir::{
     Block, DataFlowGraph, Endianness, FuncRef, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
@@ -41,7 +42,7 @@ static EFFECTS: LazyLock<[bool; 256]> = LazyLock::new(|| {
     let mut effects = [true; 256];
     for &opcode in Opcode::all() {
         effects[opcode as usize] = opcode.is_terminator()
-            || opcode.is_call()
+            || is_call(opcode)
             || opcode.can_trap()
             || opcode.can_store()
             || opcode.can_load()

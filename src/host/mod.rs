@@ -15,6 +15,7 @@ pub(crate) use flags::Flags;
 pub(crate) use inspect::{
     Inspect, is_scalar, is_v128, may_be_library_call, may_have_effect, ones, operands_of, vector_of,
 };
+pub(crate) use version::is_call;
 
 /// Hash containers with a fixed hash function. Output never depends on their iteration order.
 pub(crate) type Map<K, V> = rustc_hash::FxHashMap<K, V>;

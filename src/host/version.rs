@@ -1,5 +1,6 @@
 //! The calls and types that differ from one Cranelift to the next. `build.rs` says which one this is.
 
+pub(crate) use call_kinds::*;
 pub(crate) use flag_storage::*;
 pub(super) use flag_switches::*;
 pub(crate) use legacy_opcodes::*;
@@ -14,7 +15,7 @@ pub(crate) use cranelift_codegen::ir::InstructionData::StackLoad as SlotAddress;
 pub(crate) const DROPS_UNREAD_SHUFFLE_OPERAND: bool = cfg!(cranelift_since = "138");
 
 /// Whether Cranelift takes a store with no alias region for one that may write any region.
-pub(crate) const PLAIN_STORE_IS_FENCE: bool = cfg!(cranelift_since = "133");
+pub(crate) const PLAIN_STORE_IS_FENCE: bool = cfg!(all(cranelift_since = "133", not(cranelift_since = "139")));
 
 /// Whether Cranelift forwards only between accesses of one byte order.
 pub(crate) const FORWARDING_HEEDS_BYTE_ORDER: bool = cfg!(cranelift_since = "135");
@@ -28,6 +29,43 @@ pub(crate) fn has_proof_carrying_facts(func: &cranelift_codegen::ir::Function) -
 #[cfg(cranelift_since = "131")]
 pub(crate) fn has_proof_carrying_facts(_: &cranelift_codegen::ir::Function) -> bool {
     false
+}
+
+#[cfg(cranelift_since = "139")]
+mod call_kinds {
+    use cranelift_codegen::ir::{Function, Opcode};
+
+    /// Whether other code may run in the instruction. To Cranelift, `interrupt_poll` is a safepoint but no call.
+    #[inline]
+    pub fn is_call(opcode: Opcode) -> bool {
+        opcode.is_call() || opcode == Opcode::InterruptPoll
+    }
+
+    pub fn may_call_itself_in_tail(func: &Function) -> bool {
+        func.signature.call_conv.supports_matching_tail_calls()
+    }
+
+    pub fn has_stack_limit(func: &Function) -> bool {
+        func.stack_limit.limit().is_some()
+    }
+}
+
+#[cfg(not(cranelift_since = "139"))]
+mod call_kinds {
+    use cranelift_codegen::ir::{Function, Opcode};
+
+    #[inline]
+    pub fn is_call(opcode: Opcode) -> bool {
+        opcode.is_call()
+    }
+
+    pub fn may_call_itself_in_tail(func: &Function) -> bool {
+        func.signature.call_conv.supports_tail_calls()
+    }
+
+    pub fn has_stack_limit(func: &Function) -> bool {
+        func.stack_limit.is_some()
+    }
 }
 
 /// An instruction holds a handle, and the function has a table of flags.

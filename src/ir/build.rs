@@ -4,7 +4,7 @@ use super::uses::Read;
 use super::{Edge, Ir};
 use crate::hints::Base;
 use crate::host::version::SlotAddress;
-use crate::host::{Flags, Inspect, ones};
+use crate::host::{Flags, Inspect, is_call, ones};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
@@ -322,7 +322,7 @@ impl<'a> At<'_, 'a> {
     ) -> Inst {
         let ir = &mut *self.ir;
         let (ty, data) = (ir.dfg.ctrl_typevar(original), *ir.data(original));
-        let mut data = if data.opcode().is_call() || data.opcode().is_return() {
+        let mut data = if is_call(data.opcode()) || data.opcode().is_return() {
             data.deep_clone(&mut ir.func.dfg.value_lists)
         } else {
             data

@@ -5,7 +5,7 @@
 
 use super::uses::{Node, Owner, Read};
 use super::{Ir, Place, Use};
-use crate::host::{Inspect, limits};
+use crate::host::{Inspect, is_call, limits};
 use cranelift_codegen::entity::{EntityList, entity_impl};
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Opcode, Type, Value};
 use smallvec::SmallVec;
@@ -296,7 +296,7 @@ impl Ir<'_> {
     /// Replaces the edge's branch with a jump along it.
     pub fn jump_instead(&mut self, kept: Edge) {
         let EdgeData { from, branch, slot, .. } = self[kept];
-        debug_assert!(!self.is_pinned(from) && !self.opcode(branch).is_call());
+        debug_assert!(!self.is_pinned(from) && !is_call(self.opcode(branch)));
         for edge in self.outgoing(from).filter(|&edge| edge != kept) {
             self.remove_edge(edge);
         }

@@ -226,6 +226,7 @@ impl Ir<'_> {
         let block = self.func.dfg.make_block();
         self.func.layout.insert_block_after(block, after);
         self.copy_heat(model, block);
+        self.note_new_block(model, block);
         self.has_lost_edges = true;
         self.invalidate_analyses();
         block

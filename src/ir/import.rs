@@ -7,7 +7,7 @@ use super::edit::flags_mut;
 use super::uses::Read;
 use super::{Guess, Ir};
 use crate::BlockCounts;
-use crate::host::{Flags, Inspect, Map, Set};
+use crate::host::{Flags, Inspect, Map, Set, is_call};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
@@ -106,7 +106,7 @@ impl Ir<'_> {
         for &block in blocks {
             for inst in body.layout.block_insts(block) {
                 if let Some(copy) = import.copy_inst(block, inst)
-                    && body.opcode(inst).is_call()
+                    && is_call(body.opcode(inst))
                 {
                     calls.push(copy);
                 }
@@ -226,7 +226,7 @@ impl Import<'_, '_> {
                 self.ir.func.dfg.append_user_stack_map_entry(copy, entry);
             }
         }
-        if body.debug_tags.has(inst) || self.ir.opcode(copy).is_call() {
+        if body.debug_tags.has(inst) || is_call(self.ir.opcode(copy)) {
             let mut tags = self.ir.debug_tags.get(self.call).to_vec();
             for tag in body.debug_tags.get(inst) {
                 tags.push(match *tag {

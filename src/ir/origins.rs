@@ -10,6 +10,7 @@ use cranelift_codegen::packed_option::PackedOption;
 pub(super) struct Origins {
     insts: SecondaryMap<Inst, PackedOption<Inst>>,
     values: SecondaryMap<Value, PackedOption<Value>>,
+    blocks: SecondaryMap<Block, PackedOption<Block>>,
     copied: EntitySet<Inst>,
     checkpoints: EntitySet<Inst>,
     restarts: EntitySet<Inst>,
@@ -56,6 +57,15 @@ impl Ir<'_> {
     /// What [`Self::original_inst`] is for a value. A parameter in which the copies of one value meet is a copy too.
     pub fn original_value(&self, value: Value) -> Value {
         self.origins.values[value].expand().unwrap_or(value)
+    }
+
+    /// The block of the input that this one is a copy or a part of, or was made for.
+    pub fn original_block(&self, block: Block) -> Block {
+        self.origins.blocks[block].expand().unwrap_or(block)
+    }
+
+    pub(super) fn note_new_block(&mut self, model: Block, block: Block) {
+        self.origins.blocks[block] = self.original_block(model).into();
     }
 
     pub(super) fn note_copied_inst(&mut self, inst: Inst, copy: Inst) {

@@ -1,7 +1,7 @@
 //! Who reads each value: a doubly linked list through one node for each operand and block argument.
 
 use super::{Edge, Ir};
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use cranelift_codegen::entity::{EntityRef, entity_impl};
 use cranelift_codegen::ir::{BlockArg, ExceptionTableItem, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
@@ -214,7 +214,7 @@ impl Ir<'_> {
 
     pub(super) fn unlink_operands(&mut self, inst: Inst) {
         let first = self.tables.insts[inst].first_operand as usize;
-        let contexts = if self.opcode(inst).is_call() { self.contexts(inst).count() } else { 0 };
+        let contexts = if is_call(self.opcode(inst)) { self.contexts(inst).count() } else { 0 };
         for index in 0..self.operands(inst).len() + contexts {
             self.relink(Node::new(first + index), Read::Nothing);
         }

@@ -3,7 +3,7 @@
 //! Any that it is not sure of costs a trial compilation. A test compiles every operation that it is sure of.
 
 use super::Target;
-use crate::host::{Flags, Inspect, is_scalar, is_v128, operands_of};
+use crate::host::{Flags, Inspect, is_call, is_scalar, is_v128, operands_of};
 use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::*;
@@ -48,7 +48,7 @@ fn may_lack_anywhere(func: &impl Inspect, inst: Inst, operand: Type, result: Typ
         let is_move = matches!(opcode, Load | Store | Bitcast | Iconcat | Isplit | Uextend | Sextend | Ireduce);
         let is_plain =
             matches!(opcode, Band | Bor | Bxor | Bnot | Iadd | Isub | Ineg | Imul | Icmp | Ishl | Ushr | Sshr);
-        return !(is_move || is_plain || opcode.is_call() || opcode.is_terminator());
+        return !(is_move || is_plain || is_call(opcode) || opcode.is_terminator());
     }
     match opcode {
         X86Cvtt2dq | X86Pmaddubsw | X86Pmulhrsw | X86Pshufb | Blendv | StackSwitch | TlsValue | Cls => true,

@@ -4,7 +4,7 @@
 //! that is half preserved, so on aarch64 and s390x it takes every float register for overwritten.
 
 use super::Target;
-use crate::host::{Inspect, is_v128, may_be_library_call};
+use crate::host::{Inspect, is_call, is_v128, may_be_library_call};
 use crate::ir::{Ir, Kind};
 use cranelift_codegen::ir::{Function, Inst, Opcode, Type, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
@@ -214,7 +214,7 @@ impl Target {
     /// Whether `inst` is a call, or becomes one, that returns with some registers overwritten.
     pub fn clobbers_registers(&self, func: &Function, inst: Inst) -> bool {
         let opcode = func.opcode(inst);
-        let may_call = opcode.is_call() && !opcode.is_return() || may_be_library_call(opcode);
+        let may_call = is_call(opcode) && !opcode.is_return() || may_be_library_call(opcode);
         may_call && self.abis.iter().any(|abi| abi.survivors(func, inst) != abi.allocatable())
     }
 

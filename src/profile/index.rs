@@ -3,7 +3,7 @@
 use super::key::{Key, indirect_calls};
 use super::{Counts, ProfileMatch};
 use crate::hints::Base;
-use crate::host::{Inspect, Map, Set};
+use crate::host::{Inspect, Map, Set, is_call};
 use crate::journal::Journal;
 use crate::symbols::Symbols;
 use crate::{BlockCounts, CallSite};
@@ -133,16 +133,8 @@ impl Found {
     pub fn call_sites(&self, func: &Function, symbols: &Symbols) -> Vec<CallSite> {
         let mut sites = Vec::new();
         for (block, count) in self.counts.iter().filter(|&(_, count)| count > 0) {
-            for call in func.layout.block_insts(block).filter(|&inst| func.opcode(inst).is_call()) {
-                let callee = match func.callee(call).map(|callee| &func.dfg.ext_funcs[callee].name) {
-                    Some(name) => match symbols.of(func, name) {
-                        Some(symbol) => symbol.to_owned(),
-                        None => name.display(Some(&func.params)).to_string().trim_start_matches('%').to_owned(),
-                    },
-                    None if func.literal(func.arg(call, 0)).is_some() => CallSite::CONSTANT_ADDRESS.to_owned(),
-                    None => continue,
-                };
-                sites.push(CallSite { callee, block, count });
+            for call in func.layout.block_insts(block).filter(|&inst| is_call(func.opcode(inst))) {
+                sites.extend(symbols.callee_of(func, call).map(|callee| CallSite { callee, block, count }));
             }
         }
         sites

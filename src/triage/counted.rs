@@ -5,6 +5,7 @@ use super::{Promise, Walk};
 use crate::ir::Region;
 use crate::journal::Journal;
 use crate::profile::Usage;
+use crate::summary::Obstacle;
 
 /// The passes take a few milliseconds on a whole program of this many instructions, and a short run may have missed where its
 /// time goes. So each of its functions that ran is judged as if it were hot.
@@ -45,8 +46,10 @@ pub(super) fn repays(walk: &Walk<'_, '_>, regions: &[Region], usage: Usage, jour
     let repays = is_worth(saved / executed, usage);
     if !repays {
         let (gain, cost) = (100.0 * usage.share_of_run * saved / executed, 100.0 * usage.share_of_code);
-        journal
-            .declined(format_args!("no pass runs: they might save {gain:.2}% of the run, on {cost:.2}% of the code"));
+        journal.declined_all(
+            Obstacle::Triage,
+            format_args!("no pass runs: they might save {gain:.2}% of the run, on {cost:.2}% of the code"),
+        );
     }
     repays
 }

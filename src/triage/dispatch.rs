@@ -3,7 +3,7 @@
 //! Go's WebAssembly makes every jump by way of one table, so every function is one loop. Threading it pays only where that
 //! brings out a real loop, and one whose time is not spent in calls.
 
-use crate::host::{Inspect, Set};
+use crate::host::{Inspect, Set, is_call};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::{Block, Function, Opcode};
 
@@ -37,7 +37,7 @@ pub(super) fn hides_tight_loop(ir: &Ir<'_>, header: Block) -> bool {
     };
     let is_tight = |block| {
         ir.loops().innermost(block) == Some(header)
-            && func.layout.block_insts(block).all(|inst| !func.opcode(inst).is_call())
+            && func.layout.block_insts(block).all(|inst| !is_call(func.opcode(inst)))
     };
 
     // A depth-first search, for an edge to a block that is still on its path.

@@ -13,10 +13,11 @@ mod signs;
 pub(crate) use counted::is_negligible;
 
 use crate::analysis::induction::glance::Glance;
-use crate::host::{Inspect, may_have_effect, operands_of};
+use crate::host::{Inspect, is_call, may_have_effect, operands_of};
 use crate::ir::{Ir, Region};
 use crate::journal::Journal;
 use crate::profile::Usage;
+use crate::summary::Obstacle;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 
@@ -163,15 +164,20 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Jou
         return true;
     }
     if promising > 0 {
-        journal.declined(format_args!(
-            "no pass runs: loops of {promising} instructions might gain a little, among {in_loops} that would not"
-        ));
+        journal.declined_all(
+            Obstacle::Triage,
+            format_args!(
+                "no pass runs: loops of {promising} instructions might gain a little, among {in_loops} that would not"
+            ),
+        );
         return false;
     }
     for region in regions {
         let (savings, size) = (walk.tallies[region.start].savings(), region.size);
-        journal
-            .declined(format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"));
+        journal.at(region.start).declined(
+            Obstacle::Triage,
+            format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"),
+        );
     }
     false
 }
@@ -235,7 +241,7 @@ impl Walk<'_, '_> {
                 tally.size += 1;
                 signs::of_instruction(ir, region, inst, data, &mut tally);
             }
-            calls += u32::from(data.opcode().is_call());
+            calls += u32::from(is_call(data.opcode()));
         }
         let has_call = calls > 0;
         let executed = f64::from(tally.size - self.tallies[region].size) * ir.heat().block(block);

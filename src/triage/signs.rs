@@ -3,7 +3,7 @@
 //! A new fold needs a sign here, or it fires only in functions that have some other. The function still has its aliases.
 
 use super::Tally;
-use crate::host::{Flags, Inspect, is_scalar};
+use crate::host::{Flags, Inspect, is_call, is_scalar};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
@@ -186,7 +186,7 @@ pub(super) fn of_branch(ir: &Ir<'_>, region: Block, block: Block, has_call: bool
 }
 
 fn is_returned(func: &Function, value: Value) -> bool {
-    func.def(func.unextended(value)).is_some_and(|def| func.opcode(def).is_call())
+    func.def(func.unextended(value)).is_some_and(|def| is_call(func.opcode(def)))
 }
 
 /// Whether a loop parameter that no effect is known to need comes round changed, and is not just handed on to another.

@@ -130,7 +130,8 @@ impl Pair {
 
         // The function must be right wherever a bisection stops.
         let limit = if matches!(recipe.seed % 32, 4 | 7 | 20) { random.usize(..40) } else { usize::MAX };
-        let mut fresh = manager(isa).only(passes.clone()).rewrite_limit(limit);
+        // Explaining must change nothing: the run that is compared with this one does none.
+        let mut fresh = manager(isa).only(passes.clone()).rewrite_limit(limit).explain(recipe.seed.is_multiple_of(3));
         if let Some(profile) = &profile {
             fresh = fresh.everywhere(random.u8(..4) != 0).explain(random.bool());
             fresh.use_profile(profile.clone());

@@ -5,7 +5,7 @@
 
 use super::{Effort, Facts, Scope};
 use crate::eval::Fact;
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::{Edge, Ir, Place};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Value};
@@ -232,7 +232,7 @@ fn comes_from_fallback_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
     const INPUTS: usize = 4;
     let mut inputs = ir.inputs(param).take(INPUTS).filter_map(|(_, input)| input);
     inputs.any(|input| match ir.def(input) {
-        Some(inst) => ir.opcode(inst).is_call() && ir.is_fallback(ir.block_of(inst)),
+        Some(inst) => is_call(ir.opcode(inst)) && ir.is_fallback(ir.block_of(inst)),
         None => {
             depth > 0 && !ir.loops().is_header(ir.def_block(input)) && comes_from_fallback_call(ir, input, depth - 1)
         }
@@ -241,7 +241,7 @@ fn comes_from_fallback_call(ir: &Ir<'_>, param: Value, depth: u32) -> bool {
 
 fn reads_facts(ir: &Ir<'_>, inst: cranelift_codegen::ir::Inst) -> bool {
     let opcode = ir.opcode(inst);
-    !opcode.can_load() && !opcode.can_store() && !opcode.is_call()
+    !opcode.can_load() && !opcode.can_store() && !is_call(opcode)
 }
 
 /// A counter is going to grow, so it starts out wide, which saves two rounds of its loop.

@@ -10,7 +10,7 @@ use crate::analysis::locations::{Aliasing, Noalias};
 use crate::analysis::observed::Effect;
 use crate::analysis::speculation::Guarded;
 use crate::analysis::waits::Waits;
-use crate::host::{Access, Inspect, Set};
+use crate::host::{Access, Inspect, Set, is_call};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Value};
@@ -234,7 +234,7 @@ fn restarts(ir: &Ir<'_>, trace: &Trace, undecided: &[Inst]) -> Option<Vec<Edge>>
     for &inst in &trace.insts {
         has_written |= match Effect::of(ir, inst) {
             Effect::Access(_, access) => access.stored.is_some(),
-            Effect::None | Effect::Trap => ir.opcode(inst).is_call(),
+            Effect::None | Effect::Trap => is_call(ir.opcode(inst)),
             Effect::Private | Effect::Anything => true,
         };
         if checks.next_if_eq(&&inst).is_some() {

@@ -2,7 +2,7 @@
 //!
 //! It reads the function itself, aliases and all, so that triage can use it on an [outline](Ir::outline).
 
-use crate::host::{Access, Inspect, is_scalar};
+use crate::host::{Access, Inspect, is_call, is_scalar};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 
@@ -87,7 +87,7 @@ impl<'a, 'u> Glance<'a, 'u> {
     pub fn accesses(&mut self) -> Result<Accesses, &'static str> {
         let (func, mut accesses) = (self.func, Accesses::default());
         for inst in self.warm_insts() {
-            if func.opcode(inst).is_call() {
+            if is_call(func.opcode(inst)) {
                 return Err(CALL);
             }
             let Some(access) = self.access(inst) else { continue };
@@ -169,7 +169,7 @@ impl<'a, 'u> Glance<'a, 'u> {
         }
         self.values_left -= 1;
         let (opcode, first) = (func.opcode(inst), self.operand(inst, 0, depth - 1));
-        if first == ByData || opcode.is_call() || opcode.can_load() && first != By(0) {
+        if first == ByData || is_call(opcode) || opcode.can_load() && first != By(0) {
             return ByData;
         }
         let literal = func.operands(inst).get(1).and_then(|&operand| func.literal(operand)).map(|bits| bits as i32);
@@ -204,7 +204,7 @@ impl<'a, 'u> Glance<'a, 'u> {
                 Motion::By(1)
             }
             (_, Opcode::Fadd | Opcode::Fsub) if literal().is_some() => Motion::Unclear,
-            (_, opcode) if opcode.can_load() || opcode.is_call() || !func.ty(param).is_int() => Motion::ByData,
+            (_, opcode) if opcode.can_load() || is_call(opcode) || !func.ty(param).is_int() => Motion::ByData,
             _ => Motion::Unclear,
         }
     }

@@ -1,7 +1,7 @@
 //! The usual path of an innermost loop, and the checks by which an iteration can leave it.
 
 use super::glance::CALL;
-use crate::host::{Inspect, Set};
+use crate::host::{Inspect, Set, is_call};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
@@ -58,7 +58,7 @@ impl Trace {
         if blocks.iter().map(|&block| ir.block_size(block) + ir.outgoing(block).len()).sum::<usize>() > LARGEST_LOOP {
             return Err("it is too large");
         }
-        if blocks.iter().any(|&block| ir.opcode(ir.terminator(block)).is_call()) {
+        if blocks.iter().any(|&block| is_call(ir.opcode(ir.terminator(block)))) {
             return Err(CALL);
         }
         let insts = blocks.iter().flat_map(|&block| ir.insts(block)).collect();

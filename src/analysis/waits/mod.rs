@@ -20,7 +20,7 @@ mod progress;
 use super::address_groups::shape;
 use super::fingerprints;
 use super::locations::Location;
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::Ir;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
@@ -69,7 +69,7 @@ impl Waits {
         let mut first_tests = EntitySet::new();
         if ir.has_helpers() {
             let tested = exits.iter().flat_map(|&(_, block)| loads_behind(ir, condition_of(ir, block)));
-            first_tests.extend(tested.filter(|&inst| ir.opcode(inst).is_call()));
+            first_tests.extend(tested.filter(|&inst| is_call(ir.opcode(inst))));
         }
         exits.retain(|&(header, _)| !ends_by_itself.contains(header));
         let polling = loops_that_only_poll(ir, &exits);
@@ -109,7 +109,7 @@ impl Waits {
         let is_peeled =
             || self.depths.get(&ir.original_inst(inst)).is_some_and(|&depth| ir.loops().depth(block) < depth);
         (self.blocks.contains(block) || self.first_tests.contains(inst) || is_peeled() || looks_for_change(ir, inst))
-            && Access::of(ir, inst).map_or(ir.opcode(inst).is_call(), |access| !access.flags.readonly())
+            && Access::of(ir, inst).map_or(is_call(ir.opcode(inst)), |access| !access.flags.readonly())
     }
 }
 
@@ -193,7 +193,7 @@ fn loads_behind(ir: &Ir<'_>, condition: Option<Value>) -> Vec<Inst> {
         let mut sources = Values::new();
         match ir.def(value) {
             Some(inst) if ir.is_pure(inst) || ir.effects_of(inst).is_pure => sources.extend(ir.args(inst).take(PARTS)),
-            Some(inst) if ir.opcode(inst).can_load() || ir.opcode(inst).is_call() => loads.push(inst),
+            Some(inst) if ir.opcode(inst).can_load() || is_call(ir.opcode(inst)) => loads.push(inst),
             None if !ir.loops().is_header(ir.def_block(value)) => {
                 for (edge, input) in ir.inputs(value).take(PARTS) {
                     let way = std::iter::successors(Some(ir[edge].from), |&block| ir.dominators().idom(block));

@@ -3,6 +3,7 @@
 #[path = "../../call_table.rs"]
 mod call_table;
 mod compile;
+mod explain;
 mod filetest;
 mod hot_loop;
 mod input;

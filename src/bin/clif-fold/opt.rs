@@ -4,7 +4,7 @@ use crate::call_table::CallTable;
 use crate::input::{END_OF_SECTION, File, Source, TargetSpec, is_run_line};
 use crate::profile::Matches;
 use crate::selection::{Selection, fold, note_unmatched};
-use crate::{output, printer};
+use crate::{explain, output, printer};
 use anyhow::{Context, Result};
 use clif_fold::Report;
 use serde_json::{Value, json};
@@ -30,9 +30,12 @@ pub struct Options {
     /// Print rewrites and time for each pass on standard error
     #[arg(long)]
     stats: bool,
-    /// Say on standard error what was done to each web or chain, or why not
+    /// Say on standard error what became of the hottest regions, and what to try next
     #[arg(long)]
     explain: bool,
+    /// The same, and then all that each pass did or declined
+    #[arg(long)]
+    explain_all: bool,
     /// Print the report as JSON on standard output, in place of the CLIF
     #[arg(long)]
     json: bool,
@@ -45,10 +48,11 @@ pub fn run(options: &Options) -> Result<()> {
     let sources = options.files.iter().map(|path| Source::read(path)).collect::<Result<Vec<_>>>()?;
     let files = sources.iter().map(|source| source.parse(options.target.as_ref(), "")).collect::<Result<Vec<_>>>()?;
     let writes_clif = !options.json || options.output.is_some();
+    let explains = options.explain || options.explain_all;
     let header = shared_header(&files);
     let mut pieces = Vec::from_iter((!header.is_empty()).then(|| lines(&header)));
     let (mut reports, mut matches) = (Vec::new(), Matches::default());
-    let lists_calls = options.selection.profile.is_some() && (options.explain || options.stats || options.json);
+    let lists_calls = options.selection.profile.is_some() && (explains || options.stats || options.json);
     let has_data = files.iter().flat_map(|file| &file.sections).any(|section| !section.data.is_empty());
     for (source, file) in sources.iter().zip(&files) {
         if file.header.lines != header && writes_clif {
@@ -64,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
                 pieces.push(lines(&section.data));
             }
             let manager = options.selection.manager(&file.isas, section)?;
-            let mut manager = manager.explain(options.explain || lists_calls).verify_each(options.verify_each);
+            let mut manager = manager.explain(explains || lists_calls).verify_each(options.verify_each);
             let inliner = options.selection.inliner(section);
             for unit in &section.units {
                 let (func, report) = fold(&mut manager, inliner.as_ref(), unit, &file.isas[0])?;
@@ -91,7 +95,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.json {
         let functions: Vec<Value> =
-            reports.iter().map(|(file, name, report)| to_json(file, name, report, options.explain)).collect();
+            reports.iter().map(|(file, name, report)| to_json(file, name, report, explains)).collect();
         let mut report = json!({ "version": JSON_VERSION, "functions": functions });
         if options.selection.profile.is_some() {
             report["profile"] = Value::from_iter(matches.totals());
@@ -99,8 +103,11 @@ pub fn run(options: &Options) -> Result<()> {
         }
         return output::print(format_args!("{report:#}\n"));
     }
+    if explains {
+        explain::print(reports.iter().map(|(_, name, report)| (name.as_str(), report)));
+    }
     for (_, name, report) in &reports {
-        if options.explain {
+        if options.explain_all {
             report.remarks().iter().for_each(|remark| output::note(format_args!("{name}: {remark}")));
         }
         if let (Some(_), Some((pass, rule))) = (options.selection.rewrite_limit, report.last_step()) {
@@ -110,7 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
             output::note(format_args!("{name}\n{report}"));
         }
     }
-    matches.print(options.stats || options.explain);
+    matches.print(options.stats || explains);
     if !calls.is_empty() {
         output::note(calls);
     }
@@ -159,6 +166,9 @@ fn to_json(file: &str, name: &str, report: &Report, explains: bool) -> Value {
         "rules": Value::from_iter(report.rules().filter(|&(_, count)| count > 0)),
         "remarks": Value::from_iter(remarks),
     });
+    if explains {
+        function["regions"] = report.regions().iter().map(explain::to_json).collect();
+    }
     if let Some(found) = report.profile() {
         function["profile"] = found.name().into();
     }

@@ -5,9 +5,10 @@ use crate::analysis::invariance::Hoisting;
 use crate::analysis::observed::slot_accesses;
 use crate::analysis::promises::{can_outlast_call, needs_promises};
 use crate::analysis::work::{CALL_WORK, work_of};
-use crate::host::{Flags, Inspect};
+use crate::host::{Flags, Inspect, version};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::unit::{Unit, is_own_name};
 use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, Opcode, Value};
 
@@ -21,7 +22,7 @@ const MOST_MERGES: usize = 4;
 pub(crate) fn has_tail_call_of_itself(func: &Function, hints: &Hints) -> bool {
     let is_own = |callee| is_own_name(func, hints, callee);
     let mut last_insts = func.layout.blocks().filter_map(|block| func.layout.last_inst(block));
-    func.signature.call_conv.supports_tail_calls()
+    version::may_call_itself_in_tail(func)
         && last_insts.any(|inst| func.opcode(inst) == Opcode::ReturnCall && func.callee(inst).is_some_and(is_own))
 }
 
@@ -43,7 +44,10 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         || !insts().all(|inst| can_outlast_call(ir, inst))
         || !promises.is_empty() && needs_promises(ir)
     {
-        unit.journal.declined(format_args!("its tail calls stay: a loop could not keep its promises about memory"));
+        unit.journal.declined_all(
+            Obstacle::Always,
+            format_args!("its tail calls stay: a loop could not keep its promises about memory"),
+        );
         return;
     }
     if !unit.journal.permits() {
@@ -54,7 +58,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
     }
     unit.noalias.clear();
     make_loop(&mut unit.ir, &calls);
-    unit.journal.did(Rule::TailCallLoop, format_args!("{} tail calls of itself become a loop", calls.len()));
+    unit.journal
+        .at(unit.ir.entry())
+        .did(Rule::TailCallLoop, format_args!("{} tail calls of itself become a loop", calls.len()));
 }
 
 fn tail_calls(unit: &Unit<'_>) -> Vec<Inst> {
@@ -77,7 +83,7 @@ fn tail_calls(unit: &Unit<'_>) -> Vec<Inst> {
         })
     });
     // Each call checks the stack's limit, which a runtime may move in order to interrupt.
-    if ir.is_pinned(ir.entry()) || ir.stack_limit.is_some() { Vec::new() } else { calls }
+    if ir.is_pinned(ir.entry()) || version::has_stack_limit(ir) { Vec::new() } else { calls }
 }
 
 /// Whether Cranelift would move much work in front of the loop, where a call that returns at once does it too. Only the result

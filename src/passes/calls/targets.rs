@@ -4,6 +4,7 @@ use crate::hints::Base;
 use crate::host::Inspect;
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
+use crate::summary;
 use crate::unit::Unit;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, Opcode, SigRef, Value};
@@ -41,7 +42,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         }
         unit.ir.call_directly(call, last);
         let rule = if others.is_empty() { Rule::KnownTarget } else { Rule::FewTargets };
-        unit.journal.did(rule, format_args!("an indirect call in {block} becomes {} direct", targets.len()));
+        unit.journal.at(block).did(rule, format_args!("an indirect call in {block} becomes {} direct", targets.len()));
     }
 }
 
@@ -61,7 +62,8 @@ pub(super) fn test_usual_targets(unit: &mut Unit<'_>) {
             let target = ir.import_function(&usual.target, signature, is_near);
             call_directly_if_equal(ir, usual.call, target, Some(usual.share));
             let name = usual.target;
-            unit.journal.did(Rule::UsualTarget, format_args!("an indirect call in {block} tests for {name}"));
+            unit.journal.at(block).did(Rule::UsualTarget, format_args!("an indirect call in {block} tests for {name}"));
+            unit.journal.at(block).note(|| summary::Kind::Condition(format!("an indirect call reaches {name}")));
         }
     }
 }

@@ -25,12 +25,13 @@ mod counted;
 pub(crate) use counted::follow_counts;
 
 use crate::analysis::slow_paths::{Evidence, Judge, passes_error_on};
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::Guess;
 use crate::rule::Rule;
+use crate::summary;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Inst, Opcode};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode};
 
 /// Saving round avoidable calls paid in loops with this many, and lost in those with more.
 const MOST_AVOIDABLE_CALLS: u32 = 2;
@@ -69,6 +70,13 @@ fn mark(unit: &mut Unit<'_>, block: Block, certainty: Certainty, reason: &str) {
         Certainty::Guessed => unit.ir.set_guess(block, Guess::SlowPath),
     }
     unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
+    let func: &Function = &unit.ir;
+    if certainty == Certainty::Guessed && !unit.ir.is_relay(block) {
+        unit.journal.at(block).note(|| {
+            let mut calls = func.layout.block_insts(block).filter(|&inst| is_call(func.opcode(inst)));
+            summary::Kind::Rare(calls.next().map(|call| summary::callee_name(func, call, &unit.options.symbols)))
+        });
+    }
 }
 
 /// Marks the arms that can only end in a trap, where the branch has another arm that need not.

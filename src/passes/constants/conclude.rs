@@ -137,7 +137,7 @@ impl Folder<'_, '_> {
         let (from, to) = (self.unit.ir[edge].from, self.unit.ir[edge].to);
         if self.unit.journal.permits() {
             self.unit.ir.jump_instead(edge);
-            self.unit.journal.did(Rule::FoldBranch, format_args!("{from} always goes to {to}"));
+            self.unit.journal.at(from).did(Rule::FoldBranch, format_args!("{from} always goes to {to}"));
         }
     }
 }

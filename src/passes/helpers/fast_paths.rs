@@ -4,9 +4,10 @@ use super::calls_with;
 use crate::bodies::{Body, size_of_notes};
 use crate::helpers::FastPath;
 use crate::hints::Effects;
-use crate::host::{Inspect, Map, Set, limits};
+use crate::host::{Inspect, Map, Set, is_call, limits};
 use crate::ir::{Imports, Ir, Part};
 use crate::rule::Rule;
+use crate::summary::{self, Obstacle};
 use crate::symbols::{plain_name, symbols_named};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -79,7 +80,8 @@ fn is_hot(ir: &Ir<'_>, block: Block) -> bool {
 
 fn replace(unit: &mut Unit<'_>, call: Inst, Prepared { symbol, body, part, imports }: &mut Prepared<'_>) {
     let (block, callee) = (unit.ir.block_of(call), unit.ir.callee(call));
-    unit.journal.did(Rule::FastPath, format_args!("the call of %{symbol} in {block} gets its fast path"));
+    unit.journal.at(block).did(Rule::FastPath, format_args!("the call of %{symbol} in {block} gets its fast path"));
+    unit.journal.at(block).note(|| summary::Kind::Condition(format!("%{symbol} takes its fast path")));
     for inner in unit.ir.inline(call, &body.func, part, imports, None) {
         if unit.ir.callee(inner) == callee {
             unit.ir.set_real_call(inner);
@@ -103,7 +105,7 @@ fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
         for name in symbols_named(func) {
             let Some(other) = plain_name(name) else { continue };
             let Some(number) = options.symbols.number_of(other) else {
-                unit.journal.declined(format_args!(
+                unit.journal.declined_all(Obstacle::Always, format_args!(
                     "the fast path of %{symbol} is not inlined: it names %{other}, which the module has not declared"
                 ));
                 return None;
@@ -120,7 +122,7 @@ fn prepare<'a>(unit: &mut Unit<'a>, callee: FuncRef) -> Option<Prepared<'a>> {
 fn slow_blocks(body: &Body, own: &EntitySet<FuncRef>) -> Vec<Block> {
     let (func, mut must_call) = (&body.func, EntitySet::new());
     for &block in body.blocks.iter().rev() {
-        let calls = |inst| func.opcode(inst).is_call() && func.callee(inst).is_some_and(|callee| own.contains(callee));
+        let calls = |inst| is_call(func.opcode(inst)) && func.callee(inst).is_some_and(|callee| own.contains(callee));
         let mut successors = func.destination_blocks(block).peekable();
         if func.layout.block_insts(block).any(calls)
             || successors.peek().is_some() && successors.all(|to| must_call.contains(to))

@@ -6,7 +6,7 @@
 use super::calls_with;
 use crate::analysis::invariance::is_invariant;
 use crate::analysis::observed::Effect;
-use crate::host::{Inspect, Map};
+use crate::host::{Inspect, Map, is_call};
 use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, Copies, hoist, peel, remove_dead_code};
@@ -37,7 +37,7 @@ fn remove_unused(unit: &mut Unit<'_>) {
             let block = unit.ir.block_of(call);
             unit.ir.erase_call(call);
             unit.ir.remove_dead_code();
-            unit.journal.did(Rule::UnusedCall, format_args!("a pure call in {block} is unused"));
+            unit.journal.at(block).did(Rule::UnusedCall, format_args!("a pure call in {block} is unused"));
         }
     }
     remove_dead_code(unit);
@@ -74,7 +74,9 @@ fn merge(unit: &mut Unit<'_>) {
                     ir.replace_uses(ir.results(inst)[index], ir.results(*first)[index]);
                 }
                 ir.erase_call(inst);
-                unit.journal.did(Rule::RepeatedCall, format_args!("a pure call in {block} repeats an earlier one"));
+                unit.journal
+                    .at(block)
+                    .did(Rule::RepeatedCall, format_args!("a pure call in {block} repeats an earlier one"));
             }
         }
     }
@@ -92,7 +94,7 @@ fn first_calls(ir: &Ir<'_>, header: Block) -> Vec<Inst> {
     loop {
         for inst in ir.insts(block) {
             match Effect::of(ir, inst) {
-                Effect::None if ir.opcode(inst).is_call() => calls.push(inst),
+                Effect::None if is_call(ir.opcode(inst)) => calls.push(inst),
                 Effect::None => {}
                 Effect::Access(_, access) if access.flags.notrap() => {}
                 _ => return calls,
@@ -136,7 +138,7 @@ fn hoist_sure_calls(unit: &mut Unit<'_>) {
         for call in first_calls(&unit.ir, header) {
             if has_invariant_args(&unit.ir, header, call) && unit.journal.permits() {
                 hoist(&mut unit.ir, header, call, jump);
-                unit.journal.did(Rule::HoistCall, format_args!("a pure call leaves the loop at {header}"));
+                unit.journal.at(header).did(Rule::HoistCall, format_args!("a pure call leaves the loop at {header}"));
             }
         }
     }
@@ -154,7 +156,7 @@ fn peel_short_loops(unit: &mut Unit<'_>) {
         let body = loops.body(header);
         let insts = || body.iter().flat_map(|&block| ir.insts(block));
         // A loop with a slow path is left for `specialize` to copy.
-        let is_plain = |inst| !ir.opcode(inst).is_call() || ir.effects_of(inst).is_pure;
+        let is_plain = |inst| !is_call(ir.opcode(inst)) || ir.effects_of(inst).is_pure;
         if seen.insert(header)
             && insts().nth(LARGEST_PEELED).is_none()
             && insts().all(is_plain)
@@ -172,7 +174,9 @@ fn peel_short_loops(unit: &mut Unit<'_>) {
     }
     let mut copier = Copier::default();
     for body in bodies {
-        unit.journal.did(Rule::PeelForCall, format_args!("the loop at {} makes a pure call only at first", body[0]));
+        unit.journal
+            .at(body[0])
+            .did(Rule::PeelForCall, format_args!("the loop at {} makes a pure call only at first", body[0]));
         peel(&mut unit.ir, &mut copier, &body);
     }
     copier.repair(&mut unit.ir);

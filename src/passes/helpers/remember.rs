@@ -83,7 +83,9 @@ pub(super) fn run(unit: &mut Unit<'_>) {
             } else {
                 unit.ir.set_guess(block, Guess::AvoidableCall)
             }
-            unit.journal.did(Rule::RememberCall, format_args!("the loop at {header} makes a pure call only once"));
+            unit.journal
+                .at(header)
+                .did(Rule::RememberCall, format_args!("the loop at {header} makes a pure call only once"));
         }
     }
 }

@@ -19,9 +19,10 @@ use crate::analysis::slow_paths;
 use crate::analysis::waits::Waits;
 use crate::bodies::{Body, size_of_notes};
 use crate::hints::Base;
-use crate::host::{Inspect, Map, limits};
+use crate::host::{Inspect, Map, is_call, limits};
 use crate::ir::{Imports, Ir, Kind};
 use crate::rule::Rule;
+use crate::summary;
 use crate::transform::remove_dead_code;
 use crate::unit::{Inlining, Options, Room, Unit};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
@@ -160,14 +161,21 @@ fn replace<'a>(unit: &mut Unit<'_>, candidate: Candidate<'a>, callee: &mut Calle
     let block = unit.ir.block_of(call);
     if share == Share::Start {
         unit.journal
+            .at(block)
             .did(Rule::InlineStart, format_args!("the call of {name} in {block} gets its quick returns inline"));
     } else {
-        unit.journal.did(Rule::InlineCall, format_args!("the call of {name} in {block} is inlined"));
+        unit.journal.at(block).did(Rule::InlineCall, format_args!("the call of {name} in {block} is inlined"));
     }
     callers.push(body);
     let calls = |counts: &BlockCounts| counts.get(body.blocks[0]).unwrap_or(1) as f64;
     let counts = callee.counts.as_ref().map(|counts| (counts, frequency * unit.ir.calls() / calls(counts)));
     let part = &callee.cuts.get(share).expect("it has been chosen").part;
+    if !part.exits.is_empty() || !part.slow.is_empty() {
+        unit.journal.at(block).note(|| {
+            let symbol = unit.options.symbols.of_base(name).map_or_else(|| name.to_string(), |it| format!("%{it}"));
+            summary::Kind::UsualPaths(symbol)
+        });
+    }
     for call in unit.ir.inline(call, &body.func, part, &mut callee.imports, counts) {
         sites.push(Site { call, callers: callers.clone() });
     }
@@ -180,7 +188,7 @@ impl Callee {
         let counts = found.and_then(Result::ok).map(|found| found.counts);
         let func = &body.func;
         let insts = body.blocks.iter().flat_map(|&block| func.layout.block_insts(block));
-        let mut called = insts.filter(|&inst| func.opcode(inst).is_call()).filter_map(|inst| func.callee(inst));
+        let mut called = insts.filter(|&inst| is_call(func.opcode(inst))).filter_map(|inst| func.callee(inst));
         Self {
             cuts: Cuts::new(body, counts.as_ref()),
             counts,

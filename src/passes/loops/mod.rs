@@ -21,7 +21,7 @@ use crate::analysis::induction::CountedLoop;
 use crate::analysis::induction::glance::Glance;
 use crate::analysis::polls::may_be_poll;
 use crate::analysis::work::{CALL_WORK, work_of};
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::Ir;
 use crate::rule::Rule;
 use crate::transform::version::{self, Terms, Version, Versions};
@@ -45,6 +45,7 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     for (counted, terms, ()) in &plans {
         if unit.journal.permits() {
             note(unit, counted);
+            version::note_terms(unit, counted, *terms);
             let ir = &mut unit.ir;
             let mut version = Version::open(ir, counted, *terms);
             let iterations = version.at(ir).binary_with(Opcode::Iadd, version.last, 1);
@@ -72,7 +73,7 @@ fn terms(ir: &Ir<'_>, counted: &CountedLoop) -> Result<Terms, &'static str> {
     let (evolution, mut work, mut saved) = (&counted.evolution, 0, 0);
     let polls = polls(ir, counted);
     for &inst in &counted.trace.insts {
-        let own = if ir.opcode(inst).is_call() { CALL_WORK } else { work_of(ir, inst) };
+        let own = if is_call(ir.opcode(inst)) { CALL_WORK } else { work_of(ir, inst) };
         work += own;
         if counted.decided.contains(&inst) {
             // The copy has a test of its own, and a checkpoint shares the loop's.
@@ -114,13 +115,14 @@ fn polls(ir: &Ir<'_>, counted: &CountedLoop) -> Vec<Inst> {
 
 fn note(unit: &mut Unit<'_>, counted: &CountedLoop) {
     let (ir, evolution) = (&unit.ir, &counted.evolution);
+    let header = counted.trace.header;
     let checks = counted.decided.len() - 1;
     let hoisted = counted.trace.insts.iter().filter(|&&inst| evolution.invariants.is_hoisted(ir, inst)).count();
     let converted = counted.trace.insts.iter().filter(|&&inst| evolution.converted(ir, inst).is_some()).count();
     for (rule, count) in [(Rule::LoopCheck, checks), (Rule::LoopLoad, hoisted), (Rule::IntegerIndex, converted)] {
         unit.journal.count_many(rule, count);
+        unit.journal.at(header).credit(rule, count);
     }
-    let header = counted.trace.header;
     unit.journal.plans(format_args!(
         "the loop at {header} gets a copy without {checks} checks, {hoisted} loads and {converted} conversions"
     ));

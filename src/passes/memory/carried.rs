@@ -12,6 +12,7 @@ use crate::analysis::polls::may_be_poll;
 use crate::host::{Inspect, Map};
 use crate::ir::Ir;
 use crate::machine::{Registers, TEMPORARIES};
+use crate::summary::Obstacle;
 use crate::transform::checkpoint;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -139,7 +140,9 @@ pub(super) fn drop_unprofitable(
             room -= usize::from(!is_free());
             continue;
         };
-        unit.journal.declined(format_args!("the fields of the loop at {header} stay in memory: {reason}"));
+        unit.journal
+            .at(header)
+            .declined(Obstacle::Always, format_args!("the fields of the loop at {header} stay in memory: {reason}"));
         carried[header] = Carried::default();
         has_dropped = true;
     }

@@ -4,7 +4,7 @@ use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
 use crate::analysis::slow_paths;
 use crate::analysis::waits::Waits;
-use crate::host::{Access, Inspect, Map, Set, is_scalar, is_v128};
+use crate::host::{Access, Inspect, Map, Set, is_call, is_scalar, is_v128};
 use crate::ir::Region;
 use crate::machine::Bank;
 use crate::unit::Unit;
@@ -67,13 +67,13 @@ impl Survey {
         // Fields are better loaded again after a slow path than saved round it, and its loop is better copied first.
         let slow = if ir.has_helpers() { slow_paths::find(ir) } else { EntitySet::new() };
         let effect_of = |inst| {
-            let is_slow_call = ir.opcode(inst).is_call() && slow.contains(ir.block_of(inst));
+            let is_slow_call = is_call(ir.opcode(inst)) && slow.contains(ir.block_of(inst));
             if is_slow_call { Effect::Anything } else { Effect::of(ir, inst) }
         };
         for &block in ir.blocks() {
             let start = effects.len();
             let all = ir.insts(block).map(|inst| (inst, effect_of(inst)));
-            effects.extend(all.filter(|&(inst, effect)| !matches!(effect, Effect::None) || ir.opcode(inst).is_call()));
+            effects.extend(all.filter(|&(inst, effect)| !matches!(effect, Effect::None) || is_call(ir.opcode(inst))));
             spans[block] = start..effects.len();
         }
         let fields = most_used(unit, &effects, regions);
@@ -122,7 +122,7 @@ impl Survey {
                 Effect::None => step.seen = 0,
                 _ => {}
             }
-            if unit.ir.opcode(inst).is_call() {
+            if is_call(unit.ir.opcode(inst)) {
                 let spilled = self.spilled_by(unit, inst);
                 step.changed |= spilled;
                 step.seen |= spilled;

@@ -101,7 +101,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
     }
     let mut copier = Copier::default();
     for hot in chosen {
-        unit.journal.did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", hot[0]));
+        unit.journal.at(hot[0]).did(Rule::PeelForFields, format_args!("the loop at {} loads its fields once", hot[0]));
         // Going on from a checkpoint in the first iteration, and not in the steady loop, keeps what that has found out.
         let Peeled { first, steady, back_edges } = transform::peel(&mut unit.ir, &mut copier, &hot);
         checkpoint::add(&mut unit.ir, unit.target, steady, &back_edges, first);

@@ -305,6 +305,9 @@ fn promote(unit: &mut Unit<'_>, ssa: &mut Ssa, field: &Field, plan: &mut Plan, l
             }
         }
     }
+    for &header in &plan.loops {
+        unit.journal.at(header).credit(Rule::ForwardField, 1);
+    }
     if plan.deadlines.is_empty() {
         unit.journal.did(Rule::ForwardField, format_args!("{} is kept in a register", field.location));
     } else {

@@ -9,7 +9,7 @@ use crate::analysis::address_groups::shape;
 use crate::analysis::locations::Location;
 use crate::analysis::observed::Effect;
 use crate::analysis::waits::Waits;
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::{Ir, Kind};
 use crate::machine::{Bank, TEMPORARIES};
 use crate::rule::Rule;
@@ -66,7 +66,7 @@ pub(super) fn run(unit: &mut Unit<'_>) {
                 Effect::Private if !unit.ir.has_inlined() => {}
                 Effect::Private | Effect::Anything => known.clear(),
             }
-            if unit.ir.is_placed(inst) && unit.ir.opcode(inst).is_call() {
+            if unit.ir.is_placed(inst) && is_call(unit.ir.opcode(inst)) {
                 forget_spilled(unit, inst, &mut known);
             }
         }

@@ -10,6 +10,8 @@ use crate::analysis::recurrence::Recurrences;
 use crate::host::{Access, Inspect, Set};
 use crate::ir::{Budget, Ir, Kind};
 use crate::min_cut::{self, INFINITE, Network};
+use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Inst};
 
@@ -96,12 +98,18 @@ impl<'a> Solver<'a> {
                     let (name, ty) =
                         (node.output(&unit.ir).unwrap_or(name), counterpart(node.ty(&unit.ir)).unwrap_or(ty));
                     unit.journal.plans(format_args!("{name} becomes {ty}, with {} more in its web", flips.len() - 1));
+                    let params =
+                        flips.iter().filter_map(|node| if let Node::Param(param) = node { Some(*param) } else { None });
+                    for param in params {
+                        unit.journal.at(unit.ir.def_block(param)).credit(Rule::RetypeParam, 1);
+                    }
                 }
-                (None, Some(block)) => unit.journal.declined(format_args!(
-                    "{name} stays {ty}: live across the call in {block}, which overwrites the float registers; if \
-                     it is rare, mark {block} cold or use a profile, and if not, inline the callee or declare \
-                     it `preserve_all`"
-                )),
+                (None, Some(block)) => {
+                    unit.journal.declined(format_args!(
+                        "{name} stays {ty}: live across the call in {block}, which overwrites the float registers"
+                    ));
+                    unit.journal.at(block).left(Obstacle::Call, "floats stay in integer registers, to outlive a call");
+                }
                 (None, None) => {
                     unit.journal.declined(format_args!("{name} stays {ty}: the other bank would be no cheaper"))
                 }

@@ -5,7 +5,7 @@
 
 use super::sites::{Site, is_conditional_argument};
 use super::webs::crossing;
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::{Edge, Kind, Use};
 use crate::rule::Rule;
 use crate::transform::settle_constant_cast;
@@ -128,7 +128,7 @@ fn sink_past_call(unit: &mut Unit<'_>, cast: Inst, user: Inst) {
     const NEARBY: usize = 32;
     let ir = &mut unit.ir;
     let between = std::iter::successors(Some(cast), |&inst| ir.layout.next_inst(inst)).take_while(|&inst| inst != user);
-    if between.take(NEARBY).any(|inst| ir.opcode(inst).is_call()) && unit.journal.permits() {
+    if between.take(NEARBY).any(|inst| is_call(ir.opcode(inst))) && unit.journal.permits() {
         ir.move_before(cast, user);
         unit.journal.count(Rule::PlaceCast);
     }

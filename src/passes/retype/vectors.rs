@@ -6,7 +6,7 @@
 use super::flexible::Node;
 use crate::analysis::address_groups::AddressGroups;
 use crate::analysis::webs::param_webs;
-use crate::host::{Access, Inspect, is_v128};
+use crate::host::{Access, Inspect, is_call, is_v128};
 use crate::ir::{Kind, Use};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -87,7 +87,7 @@ fn accesses(unit: &Unit<'_>, casts: &[Inst], retyped: &EntitySet<Value>) -> Vec<
     let stores_in_parts = std::cell::LazyCell::new(|| {
         let mut insts = unit.ir.blocks().iter().flat_map(|&block| ir.insts(block));
         insts.any(|inst| {
-            ir.opcode(inst).is_call()
+            is_call(ir.opcode(inst))
                 || ir.opcode(inst).can_store() && !Access::of(ir, inst).is_some_and(|store| is_v128(store.ty))
         })
     });

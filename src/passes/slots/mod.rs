@@ -34,6 +34,7 @@ use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, StackSlot, Value};
 use fields::Field;
+use std::collections::BTreeSet;
 
 pub(crate) fn run(unit: &mut Unit<'_>) {
     if unit.ir.has_any(Kind::SlotAddress) {
@@ -62,6 +63,11 @@ fn promote_slots(unit: &mut Unit<'_>) {
     for ((slot, field), admitted) in fields.iter().zip(admitted) {
         if admitted && promote(unit, &mut ssa, field, budget, &mut loads).is_some() {
             unit.journal.did(Rule::PromoteField, format_args!("{slot}+{} becomes an {} value", field.start, field.ty));
+            if unit.journal.is_read() {
+                for region in BTreeSet::from_iter(field.touches.iter().map(|touch| unit.ir.region_of(touch.block))) {
+                    unit.journal.at(region).credit(Rule::PromoteField, 1);
+                }
+            }
         } else {
             kept.insert(*slot);
         }

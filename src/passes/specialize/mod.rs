@@ -23,6 +23,7 @@
 mod build;
 mod class;
 mod evidence;
+mod explain;
 mod extent;
 mod gate;
 mod peel;
@@ -33,6 +34,7 @@ mod trace;
 use super::Scratch;
 use crate::analysis::facts::Effort;
 use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::transform::{self, Allowance, Copier, Ssa, remove_dead_code};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -51,14 +53,16 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     let feeders = if plans.is_empty() { EntitySet::new() } else { scratch.solver.facts.guarded.feeders(&unit.ir) };
     for plan in plans {
         if unit.journal.permits() {
-            unit.journal.did(if plan.is_loop { Rule::FastCopy } else { Rule::FastStretch }, format_args!("{plan}"));
+            explain::copy(unit, &plan);
             gates.extend(build::fast_copy(&mut unit.ir, &mut copier, plan, &feeders, &mut offset_params));
         }
     }
     for body in peeled {
         if unit.journal.permits() {
             transform::peel(&mut unit.ir, &mut copier, &body);
-            unit.journal.did(Rule::PeelLoop, format_args!("the loop at {} checks its invariants once", body[0]));
+            unit.journal
+                .at(body[0])
+                .did(Rule::PeelLoop, format_args!("the loop at {} checks its invariants once", body[0]));
         }
     }
     if unit.journal.rewrites == 0 {
@@ -105,7 +109,9 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, extents: &Extents, allowan
         match plan {
             Ok(plan) if allowance.spend(ir, &plan.copies(ir)) => plans.push(plan),
             Ok(_) => unit.journal.limit(format_args!("{name} is not copied, for its size")),
-            Err(reason) => unit.journal.declined(format_args!("{name} is not copied: {reason}")),
+            Err(reason) => {
+                unit.journal.at(extent.start).declined(Obstacle::NoCopy, format_args!("{name} is not copied: {reason}"))
+            }
         }
     }
     plans

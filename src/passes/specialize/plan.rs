@@ -1,16 +1,15 @@
 //! Decides where a trace needs guards, whether its copy would repay its size, and which tests the guards make needless.
 
 use super::class::Class;
-use super::extent::{Extent, describe, is_dead_end};
+use super::extent::{Extent, is_dead_end};
 use super::trace::Trace;
 use crate::analysis::facts::{Facts, Scope};
 use crate::analysis::invariance::is_made_outside;
 use crate::eval::Fact;
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::{Edge, Ir};
 use crate::transform::Copies;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
-use std::fmt;
 
 /// The share of iterations that a block under an `if` is taken to run in.
 const CONDITIONAL_SHARE: f64 = 0.5;
@@ -319,7 +318,7 @@ fn stays_or_joins(ir: &Ir<'_>, facts: &Facts, trace: &Trace, param: Value, membe
 
 fn warm_calls(ir: &Ir<'_>, trace: &Trace) -> usize {
     let warm = trace.blocks.iter().filter(|&&block| !ir.heat().is_cold(block));
-    warm.flat_map(|&block| ir.insts(block)).filter(|&inst| ir.opcode(inst).is_call()).count()
+    warm.flat_map(|&block| ir.insts(block)).filter(|&inst| is_call(ir.opcode(inst))).count()
 }
 
 fn share_of_iterations(ir: &Ir<'_>, trace: &Trace, block: Block) -> f64 {
@@ -356,15 +355,4 @@ fn offset_params(ir: &Ir<'_>, facts: &Facts, trace: &Trace, extent: Extent<'_>) 
         }
     }
     params
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} gets a fast copy of {} blocks", describe(self.start, self.is_loop), self.blocks.len())?;
-        let within = self.within.iter().map(|&(_, value, class)| (value, class));
-        for (value, class) in self.on_entry.iter().copied().chain(within) {
-            write!(f, ", where {value} is {class}")?;
-        }
-        Ok(())
-    }
 }

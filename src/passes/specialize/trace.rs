@@ -11,7 +11,7 @@ use super::sites::{Kinds, LARGEST_TEST, Sites};
 use crate::analysis::address_groups::shape;
 use crate::analysis::facts::{Facts, Scope};
 use crate::analysis::tag_tests::is_overflow_flag;
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::{Edge, Ir};
 use cranelift_codegen::ir::{AliasRegion, Block, Inst, Opcode, Value, types};
 use smallvec::SmallVec;
@@ -98,7 +98,7 @@ fn is_short_detour(ir: &Ir<'_>, edge: Edge) -> bool {
     let block = ir[edge].to;
     ir.outgoing(block).len() == 1
         && ir.block_size(block) <= LARGEST_DETOUR
-        && ir.insts(block).any(|inst| ir.opcode(inst).is_call())
+        && ir.insts(block).any(|inst| is_call(ir.opcode(inst)))
 }
 
 /// Whether the edge leaves a fast path for the real helper, whose result may be anything.
@@ -221,7 +221,7 @@ impl Walk<'_, '_> {
     fn recall(&mut self, block: Block, scope: Scope) -> bool {
         let (ir, mut has_changed) = (self.ir, false);
         for inst in ir.insts(block) {
-            if ir.opcode(inst).is_call() && !self.is_slow(block) {
+            if is_call(ir.opcode(inst)) && !self.is_slow(block) {
                 self.memory.clear();
             }
             let Some(access) = Access::of(ir, inst) else { continue };

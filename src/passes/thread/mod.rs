@@ -21,7 +21,7 @@ mod natural;
 
 use super::Scratch;
 use crate::analysis::speculation::Guarded;
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::{Ir, Kind};
 use crate::rule::Rule;
 use crate::transform::{Allowance, Copier, Copies};
@@ -128,7 +128,7 @@ fn size(ir: &Ir<'_>, block: Block) -> usize {
     let mut size = 0;
     for (count, inst) in ir.insts(block).rev().skip(1).enumerate() {
         let divides = matches!(ir.opcode(inst), Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem);
-        if ir.opcode(inst).is_call() || divides || ir.is_of_kind(inst, Kind::Division) || count > 4 * LARGEST_COPY {
+        if is_call(ir.opcode(inst)) || divides || ir.is_of_kind(inst, Kind::Division) || count > 4 * LARGEST_COPY {
             return usize::MAX;
         }
         size += usize::from(ir.inst_literal(inst).is_none());
@@ -146,4 +146,5 @@ fn copy_for_each_target(unit: &mut Unit<'_>, copier: &mut Copier, block: Block, 
     }
     unit.journal.plans(format_args!("{} edges into {block} go straight to where it would send them", decided.len()));
     unit.journal.count_many(Rule::ThreadEdge, decided.len());
+    unit.journal.at(block).credit(Rule::ThreadEdge, decided.len());
 }

@@ -46,10 +46,11 @@ pub(crate) fn run(unit: &mut Unit<'_>, scratch: &mut Scratch) {
     for (counted, terms, body) in &plans {
         if unit.journal.permits() {
             let (header, lanes, fewest) = (counted.trace.header, terms.lanes, terms.fewest);
-            unit.journal.did(
+            unit.journal.at(header).did(
                 if terms.pauses { Rule::VectorLoopInPages } else { Rule::VectorLoop },
                 format_args!("the loop at {header} makes {lanes} iterations at once, if it has {fewest} or more"),
             );
+            version::note_terms(unit, counted, *terms);
             unit.journal.count_many(Rule::VectorReduction, body.reductions.len());
             build::vector_loop(&mut unit.ir, counted, *terms, body, &mut versions);
         }

@@ -11,7 +11,7 @@ use crate::analysis::induction::invariants::is_integer;
 use crate::analysis::induction::trace::{Check, Trace};
 use crate::analysis::induction::{CountedLoop, FEEDS_GUARD, SEARCHES};
 use crate::analysis::work::work_of;
-use crate::host::{Access, Inspect, Map, vector_of};
+use crate::host::{Access, Inspect, Map, is_call, vector_of};
 use crate::ir::Ir;
 use crate::machine::{Item, Target};
 use crate::transform::version::{self, Terms};
@@ -61,7 +61,7 @@ impl<'a> Body<'a> {
                 && counted.trace.check_at(ir, inst).is_none()
         };
         match counted.trace.insts.iter().copied().filter(is_other_effect).find(|&inst| !ir.opcode(inst).is_branch()) {
-            Some(inst) if ir.opcode(inst).is_call() => return Err(glance::CALL),
+            Some(inst) if is_call(ir.opcode(inst)) => return Err(glance::CALL),
             Some(_) => return Err(UNSUPPORTED),
             None => {}
         }

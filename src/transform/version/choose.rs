@@ -7,6 +7,7 @@ use crate::analysis::induction::limits::Limit;
 use crate::analysis::induction::{CountedLoop, SEARCHES, Surroundings, is_counted_long};
 use crate::host::{Inspect, ones};
 use crate::ir::Ir;
+use crate::summary::{self, Obstacle};
 use crate::transform::{Allowance, Copier, Copies};
 use crate::unit::Unit;
 use cranelift_codegen::ir::types;
@@ -64,10 +65,22 @@ pub(crate) fn choose<T>(
                     unit.journal.limit(format_args!("the loop at {header} is not {done}, for its size"));
                 }
             }
-            Err(reason) => unit.journal.declined(format_args!("the loop at {header} is not {done}: {reason}")),
+            Err(reason) => {
+                unit.journal.declined(format_args!("the loop at {header} is not {done}: {reason}"));
+                unit.journal.at(header).left(Obstacle::NoVersion, format_args!("the loop is not {done}: {reason}"));
+            }
         }
     }
     chosen
+}
+
+/// Tells the summary when the version runs.
+pub(crate) fn note_terms(unit: &mut Unit<'_>, counted: &CountedLoop, terms: Terms) {
+    let mut spot = unit.journal.at(counted.trace.header);
+    spot.note(|| summary::Kind::Condition(format!("the loop makes {} or more iterations", terms.fewest)));
+    spot.note(|| {
+        summary::Kind::Condition("its checks pass, and its stores miss what else it reads or writes".to_owned())
+    });
 }
 
 /// About how many instructions each entry into a version runs.

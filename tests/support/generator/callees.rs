@@ -96,7 +96,7 @@ impl Generator<'_> {
             }
             for position in 0..generator.random.usize(1..4) {
                 if position > 0 {
-                    generator.removable_barrier();
+                    generator.removable_fence();
                 }
                 let flags = if position == 0 && generator.one_in(4) { named } else { MemFlagsData::trusted() };
                 let old = load(generator, flags);
@@ -104,9 +104,12 @@ impl Generator<'_> {
                 if generator.one_in(4) {
                     generator.call(SET, [new, generator.buffer]);
                     load(generator, named);
+                    if generator.one_in(2) {
+                        generator.call(SET, [old, generator.buffer]);
+                    }
                 } else {
                     // Without this, Cranelift would take the store before the load for dead.
-                    generator.removable_barrier();
+                    generator.removable_fence();
                     generator.b.ins().store(named, new, generator.buffer, STATE);
                 }
             }

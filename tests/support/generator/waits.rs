@@ -86,20 +86,29 @@ impl Generator<'_> {
 
     /// Something that parts two loads with no alias region for Cranelift, and that a pass or the inliner can remove.
     pub fn removable_barrier(&mut self) {
-        match self.random.u8(..3) {
-            0 => {
-                let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3));
-                stack_store(&mut self.b, self.n, slot);
-            }
-            1 => _ = self.call(callees::PAUSE, [self.n, self.buffer]),
-            _ => {
-                let [zero, other] = [(); 2].map(|()| self.exactly(I8, 0));
-                let merge = self.b.create_block();
-                let never = self.b.append_block_param(merge, I8);
-                self.b.ins().brif(self.n, merge, &[zero.into()], merge, &[other.into()]);
-                self.b.switch_to_block(merge);
-                self.only_if(never, |generator| _ = generator.b.ins().call(generator.helper, &[generator.buffer; 2]));
-            }
+        if self.one_in(3) {
+            let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3));
+            stack_store(&mut self.b, self.n, slot);
+        } else {
+            self.removable_call();
         }
+    }
+
+    /// The same for accesses with and without a region. From Cranelift 0.139, a plain store parts only those without.
+    pub fn removable_fence(&mut self) {
+        if cfg!(cranelift_since = "139") { self.removable_call() } else { self.removable_barrier() }
+    }
+
+    fn removable_call(&mut self) {
+        if self.one_in(2) {
+            self.call(callees::PAUSE, [self.n, self.buffer]);
+            return;
+        }
+        let [zero, other] = [(); 2].map(|()| self.exactly(I8, 0));
+        let merge = self.b.create_block();
+        let never = self.b.append_block_param(merge, I8);
+        self.b.ins().brif(self.n, merge, &[zero.into()], merge, &[other.into()]);
+        self.b.switch_to_block(merge);
+        self.only_if(never, |generator| _ = generator.b.ins().call(generator.helper, &[generator.buffer; 2]));
     }
 }

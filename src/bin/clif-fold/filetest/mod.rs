@@ -12,7 +12,7 @@ mod verifier;
 pub use execute::train;
 pub use link::name_by_position;
 
-use crate::input::{File, Section, Source, Unit};
+use crate::input::{File, Section, Source, TargetSpec, Unit};
 use crate::listing::Listing;
 use crate::profile::Matches;
 use crate::selection::{Selection, fold, note_unmatched};
@@ -134,17 +134,22 @@ fn selection_of(command: &TestCommand<'_>, given: &Selection) -> Result<Selectio
 
 fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
     let source = Source::read(path)?;
-    let file = source.parse_unverified(None, "")?;
+    let header = source.header();
+    let stand_in = if header.has_only_unsupported_targets() { Some(TargetSpec::native()?) } else { None };
+    let file = source.parse_unverified(stand_in.as_ref(), "")?;
     let at_header = || format!("{}:1", source.name);
     if file.commands.is_empty() {
         bail!("{}: a filetest needs a `test` line", at_header());
     }
+    for line in header.unsupported_targets() {
+        tally.skip(file.units().count(), format!("Cranelift has no back end for `{line}`"));
+    }
+    if stand_in.is_some() {
+        return Ok(());
+    }
     let folds = file.commands.iter().any(|command| FOLDING_COMMANDS.contains(&command.command));
     if folds {
         source.verify(&file)?;
-    }
-    for line in file.header.unsupported_targets() {
-        tally.skip(file.units().count(), format!("Cranelift has no back end for `{line}`"));
     }
     let mut tester = Tester { file: &file, options, tally, expectations: Expectations::default() };
     let first_fold = file.commands.iter().find(|command| command.command == "fold");

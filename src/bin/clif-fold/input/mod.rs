@@ -119,6 +119,10 @@ impl Source {
         Ok(Self { name, original, parsable: target::hide_unsupported(&text), text })
     }
 
+    pub fn header(&self) -> Header {
+        Header::new(&self.text, None)
+    }
+
     /// Parses and verifies. `target` replaces the file's targets, and `defaults` come before its settings.
     pub fn parse(&self, target: Option<&TargetSpec>, defaults: &str) -> Result<File<'_>> {
         let file = self.parse_unverified(target, defaults)?;

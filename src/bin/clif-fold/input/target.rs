@@ -16,7 +16,7 @@ const X64_FEATURE_LADDER: [&str; 7] =
 pub struct TargetSpec(String);
 
 impl TargetSpec {
-    fn native() -> Result<Self> {
+    pub fn native() -> Result<Self> {
         let builder =
             cranelift_native::builder().map_err(|cause| anyhow!("Cranelift does not support this host: {cause}"))?;
         let isa = builder.finish(settings::Flags::new(settings::builder()))?;
@@ -89,6 +89,10 @@ impl Header {
 
     pub fn unsupported_targets(&self) -> impl Iterator<Item = &String> {
         self.lines.iter().filter(|line| is_unsupported(line))
+    }
+
+    pub fn has_only_unsupported_targets(&self) -> bool {
+        self.has_target() && self.lines.iter().all(|line| keyword(line) != "target" || is_unsupported(line))
     }
 
     /// One for each supported target line, or the host's.

@@ -17,10 +17,11 @@ use super::home::{Extent, Home, Stored, field_of};
 use super::uses::{Name, Touch};
 use crate::analysis::observed::Effect;
 use crate::analysis::work::{CALL_WORK, work_of};
-use crate::host::{Access, Inspect, Map, Set};
+use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::{Budget, Edge, Ir, Use};
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -75,7 +76,10 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
                 super::give_up(unit, block);
                 return false;
             }
-            Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
+            Err(reason) => unit
+                .journal
+                .at(block)
+                .declined(Obstacle::Object, format_args!("the object in {block} is allocated: {reason}")),
         }
     }
     if calls.is_empty() || unit.journal.has_stopped() {
@@ -117,7 +121,7 @@ fn choose(unit: &mut Unit<'_>, calls: &[(Inst, Block)]) -> Vec<Plan> {
         }
         if super::take_room(unit, block, plan.extent.size) && unit.journal.permits() {
             let rule = if plan.stored.is_some() { Rule::RebuildObject } else { Rule::RestartForObject };
-            unit.journal.did(rule, format_args!("the object in {block} is allocated only where it escapes"));
+            unit.journal.at(block).did(rule, format_args!("the object in {block} is allocated only where it escapes"));
             taken.extend(plan.range.iter().copied());
             plans.push(plan);
         }
@@ -204,7 +208,7 @@ impl Plan {
         let is_private = ir.effects_of(self.call).is_private && !ir.has_stack_map(self.call);
         let cost_of = |inst| match Effect::of(ir, inst) {
             Effect::None => 0,
-            _ if ir.opcode(inst).is_call() => FORBIDDEN,
+            _ if is_call(ir.opcode(inst)) => FORBIDDEN,
             Effect::Trap => 0,
             Effect::Access(..) if is_private && !ir.may_be_inlined(inst) => 0,
             _ => FORBIDDEN,
@@ -235,7 +239,7 @@ impl Plan {
 
     fn can_restart(&self, ir: &Ir<'_>) -> bool {
         let cost_of = |inst| match Effect::of(ir, inst) {
-            _ if ir.opcode(inst).is_call() => FORBIDDEN,
+            _ if is_call(ir.opcode(inst)) => FORBIDDEN,
             Effect::None | Effect::Trap => work_of(ir, inst),
             Effect::Access(_, access) if access.stored.is_none() => LOAD_WORK,
             _ => FORBIDDEN,

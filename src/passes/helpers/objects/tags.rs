@@ -1,7 +1,7 @@
 //! Sees through the tags that a front end puts in the spare bits of a new object's address.
 
 use crate::eval::{Fact, Known, Operation};
-use crate::host::{Access, Inspect};
+use crate::host::{Access, Inspect, is_call};
 use crate::ir::Ir;
 use crate::rule::Rule;
 use crate::unit::Unit;
@@ -25,7 +25,7 @@ pub(super) fn spare_bits(ir: &Ir<'_>, object: Value) -> u64 {
                 spare |= HIGH_BITS | if is_word { u64::from(WORD - 1) } else { 0 };
             }
             Some(access) if !access.flags.notrap() => break,
-            None if ir.opcode(inst).is_call() || ir.opcode(inst).can_trap() => break,
+            None if is_call(ir.opcode(inst)) || ir.opcode(inst).can_trap() => break,
             _ => {}
         }
     }

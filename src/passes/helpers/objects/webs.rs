@@ -11,6 +11,7 @@ use crate::host::{Flags, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
 use std::collections::BTreeMap;
@@ -63,14 +64,17 @@ pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
                 unfinished = Some(block);
                 break;
             }
-            Err(reason) => unit.journal.declined(format_args!("the object in {block} is allocated: {reason}")),
+            Err(reason) => unit
+                .journal
+                .at(block)
+                .declined(Obstacle::Object, format_args!("the object in {block} is allocated: {reason}")),
         }
     }
     for (block, plans) in removable {
         if super::take_room(unit, block, plans.values().map(|plan| plan.extent.size).sum()) && unit.journal.permits() {
             graph.rewrite(&mut unit.ir, &plans);
             let rule = if plans.len() == 1 { Rule::RemoveObject } else { Rule::RemoveMergedObjects };
-            unit.journal.did(rule, format_args!("the object in {block} is never allocated"));
+            unit.journal.at(block).did(rule, format_args!("the object in {block} is never allocated"));
         }
     }
     if let Some(block) = unfinished {

@@ -1,0 +1,209 @@
+//! A few lines on each hot region: what was done, what that assumes, what is left, and the remedy.
+//!
+//! The passes leave [`notes`] as they go. What is left comes from a [`survey`] of the result, since a later pass may do what an
+//! earlier one declined. None of it runs unless the embedder asks for explanations.
+
+mod notes;
+mod remedy;
+mod survey;
+
+pub(crate) use notes::{Kind, Note, Obstacle, Spot};
+pub(crate) use survey::{Homes, callee_name};
+
+use crate::host::Set;
+use crate::ir::Ir;
+use crate::unit::Options;
+use crate::{Hints, PassReport, ProfileMatch, RegionSummary};
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{Block, Value};
+use remedy::Signs;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use survey::{Callee, NOTABLE_SHARE, Remains, Survey};
+
+const MOST_REGIONS: usize = 5;
+/// How many callees are named as left, and how many blocks for each rare callee.
+const MOST_NAMED: usize = 3;
+
+pub(crate) struct Context<'a> {
+    pub options: &'a Options,
+    pub hints: &'a Hints,
+    pub passes: &'a [PassReport],
+    pub profile: Option<ProfileMatch>,
+    /// The function's, by the profile.
+    pub share_of_run: Option<f64>,
+    pub is_inlining: bool,
+    /// Whether the passes have run, and the `Ir` is more than an outline.
+    pub has_run: bool,
+}
+
+/// The hottest region, and the others that have a notable share of the function.
+pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes, notes: &[Note], context: &Context<'_>) -> Vec<RegionSummary> {
+    let mut survey = Survey::new(ir, homes, context.options, context.hints);
+    if context.has_run {
+        survey.add_slots(ir, homes);
+    }
+    let mut regions = Vec::from_iter(survey.regions);
+    regions.sort_by(|(_, a), (_, b)| b.instructions.total_cmp(&a.instructions));
+    let total: f64 = regions.iter().map(|(_, remains)| remains.instructions).sum();
+
+    let mut summaries = Vec::new();
+    for (start, remains) in regions.into_iter().take(MOST_REGIONS) {
+        let share = remains.instructions / total.max(f64::MIN_POSITIVE);
+        if share < NOTABLE_SHARE && !summaries.is_empty() {
+            break;
+        }
+        let is_own = |note: &&Note| note.block.is_none_or(|block| homes.of(ir, block) == start);
+        let own: Vec<&Note> = notes.iter().filter(is_own).collect();
+        let signs = Signs {
+            has_guesses: own.iter().any(|note| note.kind.is_guess()),
+            is_triaged: own.iter().any(|note| matches!(note.kind, Kind::Left(Obstacle::Triage, _))),
+        };
+        let mut done = done(&own);
+        if summaries.is_empty() {
+            done.extend(smaller_rewrites(notes, context.passes));
+        }
+        let is_loop = start != homes.entry;
+        summaries.push(RegionSummary {
+            start,
+            heading: heading(start, is_loop, share, context),
+            instructions: remains.instructions * ir.calls(),
+            done,
+            assumed: assumed(ir, homes, &own),
+            left: left(&own, &remains, is_loop, context),
+            remedy: remedy::choose(&remains, &signs, context),
+        });
+    }
+    summaries
+}
+
+fn heading(start: Block, is_loop: bool, share: f64, context: &Context<'_>) -> String {
+    let name = if is_loop { format!("the loop at {start}") } else { "the code outside loops".to_owned() };
+    match context.share_of_run {
+        Some(own) => format!("{name} ({:.0}% of the instructions that the profile counted)", 100.0 * share * own),
+        None => format!("{name} ({:.0}% of the function, by guess)", 100.0 * share),
+    }
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+fn short_list(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MOST_NAMED);
+    let named = list(items.take(MOST_NAMED));
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
+fn without_repeats(mut lines: Vec<String>) -> Vec<String> {
+    let mut seen = Set::default();
+    lines.retain(|line| seen.insert(line.clone()));
+    lines
+}
+
+fn done(notes: &[&Note]) -> Vec<String> {
+    let mut counts = Vec::<(&str, usize)>::new();
+    for note in notes {
+        let Kind::Done(rule, count @ 1..) = note.kind else { continue };
+        match counts.iter_mut().find(|(name, _)| *name == notes::name_of(rule)) {
+            Some((_, total)) => *total += count,
+            None => counts.push((notes::name_of(rule), count)),
+        }
+    }
+    counts.into_iter().map(|(name, count)| format!("{name} ({count})")).collect()
+}
+
+/// Names the passes that have changed the function and have not said where.
+fn smaller_rewrites(notes: &[Note], passes: &[PassReport]) -> Option<String> {
+    let is_placed = |name| notes.iter().any(|note| note.pass == name && matches!(note.kind, Kind::Done(..)));
+    let names = list(passes.iter().filter(|pass| pass.rewrites > 0 && !is_placed(pass.name)).map(|pass| pass.name));
+    (!names.is_empty()).then(|| format!("in the whole function, rewrites by {names}"))
+}
+
+/// `each of a, b`, or the one item.
+fn each(items: &[String]) -> String {
+    format!("{}{}", if items.len() > 1 { "each of " } else { "" }, list(items))
+}
+
+fn assumed(ir: &Ir<'_>, homes: &Homes, notes: &[&Note]) -> Vec<String> {
+    let (mut classes, mut rare) = (BTreeMap::<&str, BTreeSet<Value>>::new(), BTreeMap::<_, BTreeSet<Block>>::new());
+    let (mut exits, mut callees, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
+    for note in notes {
+        match &note.kind {
+            Kind::Guard(value, class) => _ = classes.entry(class).or_default().insert(*value),
+            Kind::Rare(callee) => {
+                rare.entry(callee).or_default().extend(note.block.map(|block| ir.original_block(block)))
+            }
+            Kind::Exit(from, to) if from == to => exits.push(format!("one in what is inlined in {from}")),
+            Kind::Exit(from, to) => exits.push(format!("{from} to {to}")),
+            Kind::UsualPaths(callee) => callees.push(callee.clone()),
+            Kind::Condition(text) => conditions.push(text.clone()),
+            Kind::Done(..) | Kind::Left(..) => {}
+        }
+    }
+    let mut lines = Vec::new();
+    for (class, values) in classes {
+        let (written, made): (Vec<Value>, Vec<Value>) = values.iter().partition(|value| value.index() < homes.values);
+        let mut names = Vec::from_iter(written.iter().map(Value::to_string));
+        names.extend(made.iter().map(|value| format!("the new {value}")));
+        lines.push(format!("{} is {class}", each(&names)));
+    }
+    if !exits.is_empty() {
+        lines.push(format!("branches that are not taken: {}", list(without_repeats(exits))));
+    }
+    if !callees.is_empty() {
+        lines.push(format!("{} keeps to its quick paths", each(&without_repeats(callees))));
+    }
+    if !rare.is_empty() {
+        let paths = rare.iter().map(|(callee, blocks)| match callee {
+            Some(callee) if blocks.len() > MOST_NAMED => format!("{} calls of {callee}", blocks.len()),
+            Some(callee) => format!("{callee} in {}", list(blocks)),
+            None => list(blocks),
+        });
+        lines.push(format!("rare: {}", Vec::from_iter(paths).join("; ")));
+    }
+    lines.extend(without_repeats(conditions));
+    lines
+}
+
+fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>) -> Vec<String> {
+    use crate::rule::Rule::*;
+    let mut lines = Vec::new();
+    if !remains.calls.is_empty() {
+        let calls = remains.calls.iter().map(|calls| {
+            let is_too_dear = calls.callee == Callee::Own && context.is_inlining;
+            let why = if is_too_dear { ", not inlined" } else { "" };
+            format!("{} ({:.1}{why})", calls.name, calls.frequency / remains.frequency)
+        });
+        lines.push(format!("calls in each {}: {}", if is_loop { "iteration" } else { "run" }, short_list(calls)));
+    }
+    let mut slots = BTreeMap::<&str, Vec<String>>::new();
+    for (slot, reason) in &remains.slots {
+        slots.entry(reason).or_default().push(slot.to_string());
+    }
+    for (reason, slots) in slots {
+        lines.push(format!("{} stays in memory: {reason}", each(&slots)));
+    }
+    let has_copy = notes.iter().any(|note| matches!(note.kind, Kind::Done(FastCopy | FastStretch, _)));
+    let has_version = notes.iter().any(|note| matches!(note.kind, Kind::Done(VectorLoop | VectorLoopInPages, _)));
+    let first = |wanted: Obstacle| {
+        notes.iter().find_map(|note| match &note.kind {
+            Kind::Left(obstacle, text) if *obstacle == wanted => Some(text.clone()),
+            _ => None,
+        })
+    };
+    lines.extend(first(Obstacle::Call).filter(|_| !remains.calls.is_empty()));
+    lines.extend(
+        first(Obstacle::Object).filter(|_| remains.calls.iter().any(|calls| calls.callee == Callee::Allocator)),
+    );
+    lines.extend(first(Obstacle::NoCopy).filter(|_| !has_copy));
+    for note in notes {
+        if let Kind::Left(Obstacle::Always | Obstacle::Triage, text) = &note.kind {
+            lines.push(text.clone());
+        }
+    }
+    if lines.is_empty() && !has_version && !has_copy {
+        lines.extend(first(Obstacle::NoVersion));
+    }
+    without_repeats(lines)
+}

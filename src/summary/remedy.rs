@@ -1,0 +1,45 @@
+//! The one thing that a user could try next on a region. `tests/remedies.rs` follows each.
+
+use super::Context;
+use super::survey::{Callee, Calls, Remains};
+use crate::ProfileMatch;
+
+/// What the notes say of a region.
+pub(super) struct Signs {
+    pub has_guesses: bool,
+    pub is_triaged: bool,
+}
+
+pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) -> Option<String> {
+    match context.profile {
+        Some(ProfileMatch::Changed) => return Some("train the profile again: this function has changed".to_owned()),
+        Some(ProfileMatch::Unknown) => return Some("train the profile again: it lacks this function".to_owned()),
+        _ => {}
+    }
+    let is_counted = context.profile.is_some();
+    if let Some(remedy) = remains.calls.iter().find_map(|calls| for_calls(calls, is_counted, context.is_inlining)) {
+        Some(remedy)
+    } else if signs.has_guesses && !is_counted {
+        Some("if an assumption is wrong, use a profile".to_owned())
+    } else if signs.is_triaged {
+        Some("`everywhere` runs the passes all the same, though they promise little".to_owned())
+    } else {
+        None
+    }
+}
+
+fn for_calls(calls: &Calls, is_counted: bool, is_inlining: bool) -> Option<String> {
+    let name = &calls.name;
+    if let Some(block) = calls.avoidable {
+        return Some(format!("if the call of {name} is rare, mark {block} cold or use a profile"));
+    }
+    match calls.callee {
+        Callee::Own if !is_inlining => Some(format!("turn on inlining, for {name}")),
+        Callee::Helper => Some(format!("give {name} a fast path or its effects, in a helpers file")),
+        Callee::Unnamed => Some(format!("call {name} by a symbol, so that a helpers file can describe it")),
+        Callee::Indirect if !is_counted || !is_inlining => {
+            Some("if the call usually reaches one function of the module, use a profile and inlining".to_owned())
+        }
+        _ => None,
+    }
+}

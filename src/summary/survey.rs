@@ -1,0 +1,169 @@
+//! Weighs each region of the input by what has become of it, and finds the calls and slots that are left there.
+
+use crate::Hints;
+use crate::analysis::observed::slot_accesses;
+use crate::hints::Base;
+use crate::host::version::SlotAddress;
+use crate::host::{Inspect, is_call};
+use crate::ir::{Guess, Ir};
+use crate::profile::spelt;
+use crate::symbols::Symbols;
+use crate::unit::{Options, is_own_name};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, StackSlot};
+use std::collections::BTreeMap;
+
+/// What runs in less than this share of its region's runs is not mentioned.
+pub(super) const NOTABLE_SHARE: f64 = 0.1;
+
+/// A call that is guessed to run more often than this is hardly one that its user knows to be rare.
+const ARM_SHARE: f64 = 0.6;
+
+/// The regions of the input, which the user can find by their names.
+pub(crate) struct Homes {
+    pub entry: Block,
+    pub values: usize,
+    /// For each block of the input, the start of its region.
+    starts: BTreeMap<Block, Block>,
+}
+
+impl Homes {
+    pub fn new(input: &Ir<'_>) -> Self {
+        let starts = input.blocks().iter().map(|&block| (block, input.region_of(block))).collect();
+        Self { entry: input.entry(), values: input.dfg.num_values(), starts }
+    }
+
+    pub fn of(&self, ir: &Ir<'_>, block: Block) -> Block {
+        self.starts.get(&ir.original_block(block)).copied().unwrap_or(self.entry)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Callee {
+    /// One that the module defines.
+    Own,
+    Helper,
+    DescribedHelper,
+    Allocator,
+    /// A constant address, or a number whose symbol is not known.
+    Unnamed,
+    Indirect,
+}
+
+#[derive(Clone)]
+pub(super) struct Calls {
+    pub callee: Callee,
+    pub name: String,
+    /// In one run of the function.
+    pub frequency: f64,
+    /// A block with one of them that its loop can go round.
+    pub avoidable: Option<Block>,
+}
+
+/// What runs of one region, if the guesses are right. The figures are for one run of the function.
+#[derive(Clone, Default)]
+pub(super) struct Remains {
+    pub instructions: f64,
+    /// That of its hottest block.
+    pub frequency: f64,
+    /// The most frequent first.
+    pub calls: Vec<Calls>,
+    pub slots: BTreeMap<StackSlot, &'static str>,
+}
+
+pub(super) struct Survey {
+    pub regions: BTreeMap<Block, Remains>,
+}
+
+fn is_usual(ir: &Ir<'_>, block: Block) -> bool {
+    !ir.heat().is_cold(block) && !ir.is_fallback(block)
+}
+
+impl Survey {
+    /// `ir` may be an [outline](Ir::outline).
+    pub fn new(ir: &Ir<'_>, homes: &Homes, options: &Options, hints: &Hints) -> Self {
+        let (func, mut regions): (&Function, _) = (ir, BTreeMap::<Block, Remains>::new());
+        let mut calls = BTreeMap::<(Block, Callee, String), (f64, Option<Block>)>::new();
+        regions.insert(homes.entry, Remains::default());
+        for &block in ir.blocks().iter().filter(|&&block| is_usual(ir, block)) {
+            let (home, frequency) = (homes.of(ir, block), ir.heat().block(block));
+            let remains = regions.entry(home).or_default();
+            remains.frequency = remains.frequency.max(frequency);
+            for inst in func.layout.block_insts(block) {
+                remains.instructions += frequency;
+                if is_call(func.opcode(inst)) {
+                    let (callee, name) =
+                        (kind_of_callee(func, inst, options, hints), callee_name(func, inst, &options.symbols));
+                    let (total, avoidable) = calls.entry((home, callee, name)).or_default();
+                    *total += frequency;
+                    if ir.guess(block) == Some(Guess::AvoidableCall) && ir.count(block).is_none() {
+                        avoidable.get_or_insert(ir.original_block(block));
+                    }
+                }
+            }
+        }
+        for ((home, callee, name), (frequency, avoidable)) in calls {
+            let remains = regions.get_mut(&home).expect("it has a block");
+            if frequency >= NOTABLE_SHARE * remains.frequency {
+                let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.frequency);
+                remains.calls.push(Calls { callee, name, frequency, avoidable });
+            }
+        }
+        for remains in regions.values_mut() {
+            remains.calls.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
+        }
+        Self { regions }
+    }
+
+    /// An outline will not do here.
+    pub fn add_slots(&mut self, ir: &Ir<'_>, homes: &Homes) {
+        let mut reasons = SecondaryMap::<StackSlot, Option<&'static str>>::new();
+        for (slot, accesses) in slot_accesses(ir).iter().filter(|&(slot, _)| !ir.is_scratch_slot(slot)) {
+            reasons[slot] = accesses.observed;
+        }
+        for &block in ir.blocks().iter().filter(|&&block| is_usual(ir, block)) {
+            let remains = self.regions.get_mut(&homes.of(ir, block)).expect("it has a block");
+            for operand in ir.insts(block).flat_map(|inst| ir.args(inst)) {
+                if let Some(&SlotAddress { stack_slot, .. }) = ir.def(operand).map(|def| ir.data(def))
+                    && let Some(reason) = reasons[stack_slot]
+                {
+                    remains.slots.insert(stack_slot, reason);
+                }
+            }
+        }
+    }
+}
+
+fn symbol_of(func: &Function, call: Inst, symbols: &Symbols) -> Option<String> {
+    match &func.dfg.ext_funcs[func.callee(call)?].name {
+        ExternalName::LibCall(call) => Some(call.to_string()),
+        name => symbols.of(func, name).map(str::to_owned),
+    }
+}
+
+pub(crate) fn callee_name(func: &Function, call: Inst, symbols: &Symbols) -> String {
+    match symbols.callee_of(func, call) {
+        Some(name) if symbol_of(func, call, symbols).is_some() => format!("%{name}"),
+        Some(number) if func.callee(call).is_some() => number,
+        Some(_) => "a constant address".to_owned(),
+        None => "a computed address".to_owned(),
+    }
+}
+
+fn kind_of_callee(func: &Function, call: Inst, options: &Options, hints: &Hints) -> Callee {
+    let Some(name) = options.symbols.callee_of(func, call) else { return Callee::Indirect };
+    let Some(callee) = func.callee(call) else { return Callee::Unnamed };
+    let (effects, symbol) = (options.effects_of(func, callee), Base::of_symbol(func, &func.dfg.ext_funcs[callee].name));
+    let is_defined = options.symbols.target(&spelt(&name)).is_some_and(|target| Some(target) == symbol.as_ref());
+    if effects.allocates {
+        Callee::Allocator
+    } else if effects.is_described() {
+        Callee::DescribedHelper
+    } else if is_defined || is_own_name(func, hints, callee) {
+        Callee::Own
+    } else if symbol_of(func, call, &options.symbols).is_none() {
+        Callee::Unnamed
+    } else {
+        Callee::Helper
+    }
+}
