@@ -1,25 +1,34 @@
-//! The user's project, built through a mirror of links, so that Cargo writes its lock file there.
+//! The user's project, in its copy: what it builds with, and building it.
 
-use crate::Arguments;
+use crate::arguments::Arguments;
+use crate::cargo::{self, folder_of, work};
+use crate::mirror::Mirror;
+use crate::program::{Kind, Program};
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use cargo_config2::Config;
+use cargo_metadata::{Message, Metadata, MetadataCommand, Package};
+use serde_json::json;
+use std::ffi::OsString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 
-/// The ignored folder that holds everything that `try` makes.
-pub fn work() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("work")
-}
+/// The minor version of the oldest Rust that builds the passes.
+const OLDEST_RUST: u32 = 95;
 
 pub struct Project<'a> {
     /// This project's own part of [`work`].
     pub scratch: PathBuf,
-    /// The real one, whose Cargo configuration and toolchain apply.
-    folder: PathBuf,
-    /// In the mirror.
-    manifest: PathBuf,
+    pub program: Program,
+    pub lock_file: PathBuf,
+    /// The folder that stands in for crates.io, if one does.
+    pub vendored: Option<PathBuf>,
+    /// The triple to build for, if one is set.
+    target: Option<String>,
+    config: Config,
+    /// For `--config`.
+    settings: Vec<String>,
     arguments: &'a Arguments,
 }
 
@@ -28,87 +37,134 @@ impl<'a> Project<'a> {
         let given = &arguments.project;
         let manifest = if given.is_dir() { given.join("Cargo.toml") } else { given.clone() };
         let manifest = manifest.canonicalize().with_context(|| format!("cannot find {}", manifest.display()))?;
-        let folder = manifest.parent().context("the manifest is in no folder")?.to_owned();
-        let mut locate = Command::new("cargo");
-        locate.args(["locate-project", "--workspace", "--message-format=plain", "--manifest-path"]).arg(&manifest);
-        let root_manifest = output(locate.current_dir(&folder)).context("Cargo cannot read the project")?;
-        let root = Path::new(root_manifest.trim_end()).parent().context("the workspace is in no folder")?;
+        let root = cargo::workspace_of(&manifest).context("Cargo cannot read the project")?;
+        let original_config = Config::load_with_cwd(folder_of(&manifest))?;
+        let target = check_toolchain(&original_config, arguments)?;
 
         let mut hasher = DefaultHasher::new();
         root.hash(&mut hasher);
-        let scratch = work().join("projects").join(format!("{:016x}", hasher.finish()));
-        let mirror = scratch.join("mirror");
-        make_mirror(root, &mirror).with_context(|| format!("cannot mirror the project in {}", mirror.display()))?;
-        Ok(Self { manifest: mirror.join(manifest.strip_prefix("/")?), scratch, folder, arguments })
+        let scratch = work().canonicalize()?.join("projects").join(format!("{:016x}", hasher.finish()));
+        let mut mirror = Mirror::open(scratch.join("copy"))?;
+        mirror.add_workspace(&root)?;
+        let mut settings = vec![format!("build.build-dir={}", json!(work().join("target")))];
+        let (mut vendored, stand_in) = (None, replacement_of_crates_io(&original_config));
+        for (name, source) in &original_config.source {
+            let Some(folder) = &source.directory else { continue };
+            let folder = folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))?;
+            mirror.add_tree(&folder)?;
+            settings.push(format!("source.{}.directory={}", json!(name), json!(mirror.copy_of(&folder))));
+            if name == stand_in {
+                vendored = Some(mirror.copy_of(&folder));
+            }
+        }
+        mirror.finish()?;
+        // The last build has added the passes to it.
+        let lock_file = mirror.copy_of(&root.join("Cargo.lock"));
+        _ = fs::remove_file(&lock_file);
+        if let Ok(original) = fs::read(root.join("Cargo.lock")) {
+            fs::write(&lock_file, original)?;
+        }
+
+        let manifest = mirror.copy_of(&manifest);
+        let members = cargo::output(cargo::command("metadata", &manifest).args(["--format-version=1", "--no-deps"]));
+        let members = MetadataCommand::parse(members.context("Cargo cannot read the project")?)?;
+        let program = Program::choose(&members, &manifest, arguments)?;
+        let config = Config::load_with_cwd(folder_of(&manifest))?;
+        Ok(Self { scratch, program, lock_file, vendored, target, config, settings, arguments })
     }
 
-    fn cargo(&self, command: &str) -> Command {
-        let mut cargo = Command::new("cargo");
-        cargo.current_dir(&self.folder).arg(command).arg("--manifest-path").arg(&self.manifest);
-        if let Some(features) = &self.arguments.features {
+    fn cargo(&self, name: &str) -> Command {
+        let mut cargo = cargo::command(name, self.program.package.manifest_path.as_ref());
+        for features in self.arguments.features.iter().chain(&self.program.target.required_features) {
             cargo.args(["--features", features]);
         }
+        cargo.args(self.arguments.no_default_features.then_some("--no-default-features"));
+        cargo.args(self.settings.iter().flat_map(|setting| ["--config", setting]));
         cargo
     }
 
-    pub fn metadata(&self) -> Result<Value> {
+    /// The packages that are linked into the program.
+    pub fn dependencies(&self) -> Result<Vec<Package>> {
         eprintln!("finding the project's Cranelift");
-        let text = output(self.cargo("metadata").arg("--format-version=1"));
-        Ok(serde_json::from_str(&text.context("Cargo cannot resolve the project")?)?)
+        let target = self.target.as_deref().unwrap_or(self.config.host_triple()?);
+        let edges = if self.program.kind == Kind::Binary { "normal" } else { "normal,dev" };
+        // The metadata has the features of all the members together, so only the tree is exact.
+        let mut tree = self.cargo("tree");
+        tree.args(["--edges", edges, "--prefix=none", "--target", target, "--package", &self.program.package.id.repr]);
+        let tree = cargo::output(&mut tree).context("Cargo cannot resolve the project")?;
+        let metadata = cargo::output(self.cargo("metadata").args(["--format-version=1", "--filter-platform", target]));
+        let Metadata { mut packages, .. } =
+            MetadataCommand::parse(metadata.context("Cargo cannot resolve the project")?)?;
+        let linked: Vec<Vec<&str>> = tree.lines().map(|line| line.split(' ').take(2).collect()).collect();
+        packages.retain(|package| linked.contains(&vec![&package.name, &format!("v{}", package.version)]));
+        Ok(packages)
     }
 
-    /// Builds with these `--config` settings, and returns the program.
+    /// Builds with these further `--config` settings, and returns the executable.
     pub fn build(&self, settings: &[String]) -> Result<PathBuf> {
-        let Arguments { package, bin, example, .. } = self.arguments;
+        let Program { kind, package, target } = &self.program;
+        let profile = if kind.flag() == "--bench" { "bench" } else { "release" };
         let mut cargo = self.cargo("build");
+        cargo.args([kind.flag(), &target.name, "--package", &package.id.repr, "--profile", profile]);
         // Some Cranelifts ask for a newer Rust than they use.
-        cargo.args(["--release", "--ignore-rust-version", "--message-format=json-render-diagnostics"]);
+        cargo.args(["--ignore-rust-version", "--message-format=json-render-diagnostics"]);
         cargo.arg("--target-dir").arg(work().join("target"));
-        for (flag, value) in [("--package", package), ("--bin", bin), ("--example", example)] {
-            cargo.args(value.iter().flat_map(|value| [flag, value]));
-        }
+        cargo.args(self.target.iter().flat_map(|target| ["--target", target]));
         cargo.args(settings.iter().flat_map(|setting| ["--config", setting]));
+        // The symbols name the helpers.
+        cargo.args(["--config", &format!("profile.{profile}.strip=\"debuginfo\"")]);
 
-        let mut programs = Vec::new();
-        for line in output(&mut cargo).context("the project does not build")?.lines() {
-            let message: Value = serde_json::from_str(line).unwrap_or_default();
-            programs.extend(message["executable"].as_str().map(PathBuf::from));
-        }
-        match &programs[..] {
-            [program] => Ok(program.clone()),
-            [] => bail!("the project has no binary; name a member with --package, or an example with --example"),
-            _ => {
-                let names: Vec<_> = programs.iter().filter_map(|path| path.file_name()?.to_str()).collect();
-                bail!("the project has several binaries; choose one with --bin: {}", names.join(", "))
+        let messages = cargo::output(&mut cargo).context("the project does not build")?;
+        for message in Message::parse_stream(messages.as_bytes()) {
+            if let Message::CompilerArtifact(artifact) = message?
+                && (&artifact.target.name, &artifact.target.kind) == (&target.name, &target.kind)
+                && let Some(executable) = artifact.executable
+            {
+                return Ok(executable.into());
             }
         }
+        bail!("`{} {}` is no executable", kind.flag(), target.name)
     }
-}
 
-/// Cargo's progress and errors go straight to the user.
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cargo ended with {}", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// Makes real folders from the top of the file system down to `root`, with links to all else that is in them. So a
-/// relative path leads where it does in the original. The lock file is a copy.
-fn make_mirror(root: &Path, mirror: &Path) -> Result<()> {
-    if mirror.exists() {
-        fs::remove_dir_all(mirror)?;
+    pub fn package_folder(&self) -> PathBuf {
+        folder_of(self.program.package.manifest_path.as_ref()).to_owned()
     }
-    let copy_of = |path: &Path| Ok::<_, anyhow::Error>(mirror.join(path.strip_prefix("/")?));
-    let lock = root.join("Cargo.lock");
-    fs::create_dir_all(copy_of(root)?)?;
-    // A folder above the project need not be readable.
-    for entry in root.ancestors().filter_map(|folder| fs::read_dir(folder).ok()).flatten() {
-        let path = entry?.path();
-        if path == lock {
-            fs::write(copy_of(&path)?, fs::read(&path)?)?;
-        } else if !root.starts_with(&path) {
-            std::os::unix::fs::symlink(&path, copy_of(&path)?)?;
+
+    /// The variables that Cargo would run the program with.
+    pub fn environment(&self) -> Vec<(String, OsString)> {
+        let mut variables = vec![("CARGO_MANIFEST_DIR".to_owned(), self.package_folder().into())];
+        for (name, variable) in &self.config.env {
+            if variable.force || std::env::var_os(name).is_none() {
+                variables.push((name.clone(), variable.value.clone()));
+            }
         }
+        variables
     }
-    Ok(())
+}
+
+fn replacement_of_crates_io(config: &Config) -> &str {
+    let next = |name: &&str| config.source.get(*name)?.replace_with.as_deref();
+    // Cargo will report a cycle.
+    std::iter::successors(Some("crates-io"), next).take(config.source.len() + 1).last().unwrap_or_default()
+}
+
+/// Returns the triple to build for, if one is set.
+fn check_toolchain(config: &Config, arguments: &Arguments) -> Result<Option<String>> {
+    let rust = config.rustc_version()?;
+    ensure!(
+        (rust.major, rust.minor) >= (1, OLDEST_RUST),
+        "the project builds with Rust {}.{}, and the passes need 1.{OLDEST_RUST}; RUSTUP_TOOLCHAIN chooses another",
+        rust.major,
+        rust.minor
+    );
+    let (targets, host) = (config.build_target_for_cli(&arguments.target)?, config.host_triple()?);
+    // Only the C library may differ.
+    let system = |triple: &str| Vec::from_iter(triple.split('-').take(3).map(str::to_owned));
+    let runnable = targets.iter().find(|target| *target == "host-tuple" || system(target) == system(host));
+    ensure!(
+        targets.is_empty() || runnable.is_some(),
+        "the project is built for {}, which cannot run here; try --target {host}",
+        targets.join(" and ")
+    );
+    Ok(runnable.cloned())
 }

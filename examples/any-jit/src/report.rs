@@ -1,235 +1,140 @@
-//! What the runs add up to.
+//! The report for people: did it help, where does the time go, and what next?
 
+use crate::advice::next_step;
+use crate::comparison::{Comparison, Measure, Side};
+use crate::noise::Groups;
 use crate::profiling::describe_matches;
-use crate::ratio::{Ratio, median};
-use crate::run::Run;
-use serde_json::json;
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use crate::ratio::median;
+use crate::samples::{Samples, sum};
 use std::time::Duration;
 
-const REASONS_SHOWN: usize = 5;
+/// A function with this share of the time gets all that the passes say of it.
+const EXPLAINED_SHARE: f64 = 0.05;
+const NAMED_ELSEWHERE: usize = 3;
 
-/// In the order of the table. With a helpers file, the last two have it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    Stock,
-    WithoutHelpers,
-    Folded,
-    Profiled,
-}
-
-pub struct Comparison {
-    pub cranelift: String,
-    /// The untimed runs: without the passes, with remarks, and with counters.
-    pub reference: Run,
-    pub explained: Run,
-    pub training: Option<Run>,
-    /// The timed runs.
-    pub runs: BTreeMap<Side, Vec<Run>>,
-}
-
-pub enum Agreement {
-    /// Apart from this many lines, which vary without the passes too.
-    Same {
-        varying_lines: usize,
-    },
-    Differs(String),
-}
-
-impl Agreement {
-    pub fn is_same(&self) -> bool {
-        matches!(self, Self::Same { .. })
+pub fn report(comparison: &Comparison<'_>) -> String {
+    let (functions, rounds) = (comparison.reference.functions, comparison.runs[&Side::Stock].len());
+    let mut lines = vec![format!("{functions} functions, on Cranelift {}; {rounds} rounds", comparison.cranelift)];
+    lines.push("\nDid it help?".to_owned());
+    lines.extend(table(comparison).into_iter().chain(verdicts(comparison)).chain(caveats(comparison)).map(indented));
+    match &comparison.samples {
+        Ok(samples) => {
+            lines.push(format!("\nWhere does the time go, with the passes? ({} samples)", samples.total()));
+            lines.extend(shares(comparison, samples));
+        }
+        Err(cause) => lines.push(format!("\nWhere the time goes is not known: {cause:#}")),
     }
+    if !comparison.explained.calls.is_empty() {
+        lines.push(format!("\n{}", comparison.explained.calls));
+    }
+    lines.push(format!("\nWhat next?\n  {}", next_step(comparison)));
+    lines.join("\n")
 }
 
-impl std::fmt::Display for Agreement {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Same { varying_lines: 0 } => f.write_str("the output agrees"),
-            Self::Same { varying_lines } => {
-                write!(f, "the output agrees, apart from {varying_lines} lines that vary without the passes too")
+fn indented(line: String) -> String {
+    if line.is_empty() { line } else { format!("  {line}") }
+}
+
+fn table(comparison: &Comparison<'_>) -> Vec<String> {
+    let benchmarks = comparison.benchmarks();
+    let mut rows = Vec::from_iter(benchmarks.iter().map(|&name| (name, Measure::Benchmark(name))));
+    if benchmarks.is_empty() {
+        rows.push(("whole run", Measure::Whole));
+        rows.extend((!comparison.compiles_in_background()).then_some(("steady state", Measure::Steady)));
+    }
+    rows.push(("compiling", Measure::Compiling));
+    let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
+    let sides = || comparison.runs.keys().copied();
+    let headings = String::from_iter(sides().map(|side| format!("{:>17}", comparison.heading(side))));
+    let mut lines = vec![format!("{:width$}{headings}", "")];
+    for (name, measure) in rows {
+        let cell = |side| format!("{:>17.2?}", Duration::from_secs_f64(median(&comparison.times(side, measure))));
+        let mut line = format!("{name:width$}{}", String::from_iter(sides().map(cell)));
+        if let (Measure::Benchmark(_), Some(last)) = (measure, sides().next_back()) {
+            line += &format!("   {}", comparison.speedup(last, measure));
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+fn verdicts(comparison: &Comparison<'_>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for &side in comparison.runs.keys().skip(1) {
+        lines.extend([String::new(), comparison.heading(side).to_owned()]);
+        if comparison.benchmarks().is_empty() {
+            lines.push(format!("  whole run      {}", comparison.speedup(side, Measure::Whole)));
+        }
+        if !comparison.compiles_in_background() || !comparison.benchmarks().is_empty() {
+            lines.push(format!("  steady state   {}", comparison.speedup(side, Measure::Steady)));
+        }
+        lines.push(format!("  compiling      takes {:.2}x as long", comparison.compile_ratio(side).median));
+    }
+    lines.extend([String::new(), comparison.agreement().to_string()]);
+    lines
+}
+
+fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
+    let (stock, mut lines) = (&comparison.reference, Vec::new());
+    if !stock.status.success() {
+        lines.push(format!("without the passes, the program ends with {}{}", stock.status, stock.last_words()));
+    }
+    let benchmarks = comparison.benchmarks();
+    let mut measures = Vec::from_iter(benchmarks.iter().map(|&name| (format!(" of {name}"), Measure::Benchmark(name))));
+    if benchmarks.is_empty() {
+        measures.push((String::new(), Measure::Whole));
+    }
+    let before = lines.len();
+    for (name, measure) in measures {
+        for &side in comparison.runs.keys() {
+            if let Some(groups) = Groups::find(&comparison.times(side, measure)) {
+                lines.push(format!("the runs{name} under `{}` fall into {groups}", comparison.heading(side)));
             }
-            Self::Differs(how) => write!(f, "the output DIFFERS: {how}"),
         }
     }
+    if lines.len() > before {
+        lines.push("so alignment or the machine's state decides much, and one median hides that".to_owned());
+    }
+    if comparison.compiles_in_background() {
+        lines.push("it compiles on a thread of its own, so its steady state cannot be timed apart".to_owned());
+    }
+    if comparison.arguments.bench.is_some() && benchmarks.is_empty() {
+        lines.push(
+            "this times the benchmark's process, which says nothing if its harness runs for a fixed time".to_owned(),
+        );
+    }
+    if comparison.has_passes {
+        lines.push("the project depends on clif-fold, so `stock` has whichever passes it runs itself".to_owned());
+    }
+    for symbol in comparison.explained.unmatched.iter().flatten() {
+        lines.push(format!("no function imports the helper %{symbol}"));
+    }
+    if comparison.has_profile() {
+        lines.push(describe_matches(&comparison.explained.matches));
+    }
+    lines
 }
 
-fn lines(run: &Run) -> Vec<&[u8]> {
-    run.stdout.split_inclusive(|&byte| byte == b'\n').collect()
-}
-
-impl Comparison {
-    pub fn agreement(&self) -> Agreement {
-        let Some(without_helpers) = self.runs.get(&Side::WithoutHelpers) else {
-            return self.agreement_of(self.folded_runs());
-        };
-        match (self.agreement_of(without_helpers), self.agreement_of(self.folded_runs())) {
-            (Agreement::Same { .. }, Agreement::Differs(how)) => {
-                Agreement::Differs(format!("only with the helpers file, so check its promises and fast paths; {how}"))
-            }
-            (Agreement::Same { .. }, same) => same,
-            (differs, _) => differs,
-        }
+fn shares(comparison: &Comparison<'_>, samples: &Samples) -> Vec<String> {
+    let part = |count, name| format!("  {:3.0}%  {name}", 100.0 * samples.share(count));
+    let item = |share: f64, name: &str| format!("        {:3.0}%  {name:.100}", 100.0 * share);
+    let mut lines = vec![part(sum(&samples.functions), "the JIT's code")];
+    for (label, share) in samples.hottest(&samples.functions) {
+        let summary = comparison.explained.regions.get(label).map_or(&[][..], |region| &region.lines);
+        let (heading, details) = summary.split_first().unzip();
+        let heading = heading.map(|heading| format!(": {heading}")).unwrap_or_default();
+        lines.push(item(share, &samples.name_of(label)) + &heading);
+        let details = details.filter(|_| share >= EXPLAINED_SHARE).unwrap_or_default();
+        lines.extend(details.iter().map(|line| format!("{:12}{line}", "")));
     }
-
-    fn folded_runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.range(Side::Folded..).flat_map(|(_, runs)| runs).chain([&self.explained]).chain(&self.training)
+    lines.push(part(sum(&samples.helpers), "the helpers that it calls"));
+    for (helper, share) in samples.hottest(&samples.helpers) {
+        lines.push(item(share, &format!("{}{}", if helper.is_imported { "%" } else { "" }, helper.name)));
     }
-
-    fn agreement_of<'a>(&self, runs: impl IntoIterator<Item = &'a Run>) -> Agreement {
-        let (reference, expected) = (&self.reference, lines(&self.reference));
-        let stock: Vec<Vec<&[u8]>> = self.runs[&Side::Stock].iter().map(lines).collect();
-        let varies = |index: usize| stock.iter().any(|lines| lines.get(index) != expected.get(index));
-        for run in runs {
-            if run.status != reference.status {
-                let (ours, theirs) = (run.status, reference.status);
-                return Agreement::Differs(format!("it ends with {ours}, not {theirs}{}", run.last_words()));
-            }
-            let found = lines(run);
-            let mut indices = 0..found.len().max(expected.len());
-            if let Some(index) = indices.find(|&index| found.get(index) != expected.get(index) && !varies(index)) {
-                return Agreement::Differs(format!("first on line {}", index + 1));
-            }
-        }
-        Agreement::Same { varying_lines: (0..expected.len()).filter(|&index| varies(index)).count() }
-    }
-
-    fn has(&self, side: Side) -> bool {
-        self.runs.contains_key(&side)
-    }
-
-    fn run_times(&self, side: Side) -> Vec<f64> {
-        self.runs[&side].iter().map(|run| run.seconds).collect()
-    }
-
-    fn compile_times(&self, side: Side) -> Vec<f64> {
-        self.runs[&side].iter().map(|run| run.compile_seconds).collect()
-    }
-
-    fn speedup(&self, side: Side) -> Ratio {
-        Ratio::of(&self.run_times(Side::Stock), &self.run_times(side))
-    }
-
-    fn compile_ratio(&self, side: Side) -> Ratio {
-        Ratio::of(&self.compile_times(side), &self.compile_times(Side::Stock))
-    }
-
-    fn heading(&self, side: Side) -> &'static str {
-        match side {
-            Side::Stock => "stock",
-            Side::Folded if self.has(Side::WithoutHelpers) => "and the helpers",
-            Side::WithoutHelpers | Side::Folded => "with the passes",
-            Side::Profiled => "and the profile",
-        }
-    }
-
-    /// The commonest first. Reasons that differ only in their numbers count as one.
-    fn reasons(&self) -> Vec<(usize, String)> {
-        let mut counts = BTreeMap::<String, usize>::new();
-        for reason in &self.explained.refusals {
-            *counts.entry(without_numbers(reason)).or_default() += 1;
-        }
-        let mut reasons: Vec<(usize, String)> = counts.into_iter().map(|(reason, count)| (count, reason)).collect();
-        reasons.sort_by_key(|&(count, _)| Reverse(count));
-        reasons.truncate(REASONS_SHOWN);
-        reasons
-    }
-
-    pub fn as_json(&self) -> String {
-        let side = |side: Side| json!({ "run_seconds": median(&self.run_times(side)), "compile_seconds": median(&self.compile_times(side)) });
-        let reasons = self.reasons().into_iter().map(|(count, reason)| json!({ "count": count, "reason": reason }));
-        let (speedup, agreement) = (self.speedup(Side::Folded), self.agreement());
-        let mut report = json!({
-            "version": 1,
-            "cranelift": self.cranelift,
-            "functions": self.reference.functions,
-            "same": agreement.is_same(),
-            "agreement": agreement.to_string(),
-            "exit_code": self.reference.status.code(),
-            "speedup": speedup.median,
-            "spread": [speedup.low, speedup.high],
-            "compile_ratio": self.compile_ratio(Side::Folded).median,
-            "rounds": self.runs[&Side::Stock].len(),
-            "stock": side(Side::Stock),
-            "ours": side(Side::Folded),
-            "declined": reasons.collect::<Vec<_>>(),
-        });
-        if self.has(Side::Profiled) {
-            let speedup = self.speedup(Side::Profiled);
-            report["profiled"] = side(Side::Profiled);
-            report["profile"] = json!({
-                "speedup": speedup.median,
-                "spread": [speedup.low, speedup.high],
-                "compile_ratio": self.compile_ratio(Side::Profiled).median,
-                "functions": self.explained.matches,
-            });
-            report["calls"] = self.explained.calls.as_json();
-        }
-        if self.has(Side::WithoutHelpers) {
-            report["without_helpers"] = side(Side::WithoutHelpers);
-            report["helpers"] = json!({
-                "speedup_without": self.speedup(Side::WithoutHelpers).median,
-                "unmatched": self.explained.unmatched,
-            });
-        }
-        report.to_string()
-    }
-
-    pub fn as_table(&self) -> String {
-        let row = |name: &str, times: fn(&Self, Side) -> Vec<f64>| {
-            let cell = |&side: &Side| format!("{:>18.2?}", Duration::from_secs_f64(median(&times(self, side))));
-            format!("{name:<14}{}", String::from_iter(self.runs.keys().map(cell)))
-        };
-        let headings = self.runs.keys().map(|&side| format!("{:>18}", self.heading(side)));
-        let stock = &self.reference;
-        let mut lines = vec![
-            format!("{} functions, on Cranelift {}\n", stock.functions, self.cranelift),
-            format!("{:<14}{}", "", String::from_iter(headings)),
-            row("run time", Self::run_times),
-            row("compile time", Self::compile_times),
-            String::new(),
-        ];
-        let reasons = self.reasons();
-        if !reasons.is_empty() {
-            lines.push("The commonest reasons for declining:".to_owned());
-            lines.extend(reasons.iter().map(|(count, reason)| format!("{count:>6}  {reason}")));
-            lines.push(String::new());
-        }
-        if !self.explained.calls.is_empty() {
-            lines.push(format!("{}\n", self.explained.calls));
-        }
-        if !stock.status.success() {
-            lines.push(format!("without the passes, the program ends with {}{}", stock.status, stock.last_words()));
-        }
-        for symbol in self.explained.unmatched.iter().flatten() {
-            lines.push(format!("no function imports the helper %{symbol}"));
-        }
-        if self.has(Side::WithoutHelpers) {
-            lines.push(format!("without the helpers file, speed-up {}", self.speedup(Side::WithoutHelpers)));
-        }
-        lines.push(format!("compile time {}", self.compile_ratio(Side::Folded)));
-        lines.push(format!("{}; speed-up {}, compiling included", self.agreement(), self.speedup(Side::Folded)));
-        if self.has(Side::Profiled) {
-            lines.push(describe_matches(&self.explained.matches));
-            let (speedup, cost) = (self.speedup(Side::Profiled), self.compile_ratio(Side::Profiled));
-            lines.push(format!("with the profile, compile time {cost}; speed-up {speedup}, compiling included"));
-        }
-        lines.join("\n")
-    }
-}
-
-/// `v12` becomes `vN`. The width of a type stays.
-fn without_numbers(reason: &str) -> String {
-    let mut text = String::new();
-    for c in reason.chars() {
-        let word = text.rsplit(' ').next().unwrap_or_default();
-        let is_type = word.starts_with(['i', 'f']) && word[1..].chars().all(|c| c.is_ascii_digit() || c == 'x');
-        if !c.is_ascii_digit() || is_type {
-            text.push(c);
-        } else if !text.ends_with('N') {
-            text.push('N');
-        }
-    }
-    text
+    lines.push(part(samples.compiling, "compiling"));
+    lines.push(part(sum(&samples.elsewhere), "the rest of the program, which no pass can change"));
+    lines.extend(
+        samples.hottest(&samples.elsewhere).into_iter().take(NAMED_ELSEWHERE).map(|(name, share)| item(share, name)),
+    );
+    lines
 }

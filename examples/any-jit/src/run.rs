@@ -1,12 +1,24 @@
 //! One run of the built program, and what the hook logged in it.
 
+use crate::arguments::Arguments;
 use crate::call_table::CallTable;
-use crate::{Arguments, whole_file};
+use crate::cargo::empty_folder;
+use crate::program::Kind;
+use crate::project::Project;
+use crate::samples::{Label, Samples, Symbols};
+use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use wait_timeout::ChildExt;
+
+/// Sampling goes on until it has so many samples, or has taken so long.
+const ENOUGH_SAMPLES: usize = 1000;
+const SAMPLING_TIME: Duration = Duration::from_secs(4);
+const FEWEST_SAMPLES: usize = 30;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode<'a> {
@@ -21,20 +33,30 @@ pub enum Mode<'a> {
     Training(&'a Path),
 }
 
-pub struct Program<'a> {
-    pub path: PathBuf,
-    pub log: PathBuf,
+pub struct Runner<'a> {
+    pub executable: PathBuf,
+    pub project: &'a Project<'a>,
     pub arguments: &'a Arguments,
 }
 
+/// What the passes say of a function's hottest region.
+pub struct Region {
+    pub lines: Vec<String>,
+    pub remedy: Option<String>,
+}
+
+#[derive(Default)]
 pub struct Run {
     pub status: ExitStatus,
     pub stdout: Vec<u8>,
-    stderr: Vec<u8>,
+    pub stderr: Vec<u8>,
     /// The whole process, and the part of that in which it defined functions.
     pub seconds: f64,
     pub compile_seconds: f64,
+    /// The seconds for one iteration of each of Criterion's.
+    pub benchmarks: BTreeMap<String, f64>,
     pub functions: usize,
+    pub regions: BTreeMap<Label, Region>,
     pub refusals: Vec<String>,
     /// How many functions the profile had counts for, and so on.
     pub matches: BTreeMap<String, usize>,
@@ -43,17 +65,50 @@ pub struct Run {
     pub calls: CallTable,
 }
 
-impl Program<'_> {
-    pub fn run(&self, mode: Mode<'_>) -> Result<Run> {
-        let Arguments { words, passes, without, inline, dump, helpers, .. } = self.arguments;
-        let mut command = Command::new(&self.path);
-        command.args(words).stdin(Stdio::null()).env("CLIF_FOLD_TRY_LOG", &self.log);
-        if mode != Mode::Stock {
-            command.env("CLIF_FOLD_TRY_ON", "1");
-            command.envs(passes.iter().map(|names| ("CLIF_FOLD_TRY_PASSES", names)));
-            command.envs(without.iter().map(|names| ("CLIF_FOLD_TRY_WITHOUT", names)));
-            command.envs(inline.then_some(("CLIF_FOLD_TRY_INLINE", "1")));
+impl Runner<'_> {
+    fn log(&self) -> PathBuf {
+        self.project.scratch.join("log")
+    }
+
+    fn criterion_home(&self) -> PathBuf {
+        self.project.scratch.join("criterion")
+    }
+
+    /// The program with its own arguments, as Cargo would start it.
+    fn plain_command(&self) -> Result<Command> {
+        let (words, kind) = (&self.arguments.words, self.project.program.kind);
+        let mut command = Command::new(&self.executable);
+        command.envs(self.project.environment()).stdin(Stdio::null());
+        if !matches!(kind, Kind::Binary | Kind::Example) {
+            command.current_dir(self.project.package_folder());
         }
+        match kind {
+            Kind::Binary | Kind::Example => {}
+            Kind::Benchmark => _ = command.arg("--bench"),
+            Kind::Criterion => {
+                empty_folder(&self.criterion_home())?;
+                command.arg("--bench").args(criterion::flags(words)).env("CRITERION_HOME", self.criterion_home());
+            }
+            // Threads would print their results in any order.
+            Kind::Test => _ = command.env("RUST_TEST_THREADS", "1"),
+        }
+        command.args(words);
+        Ok(command)
+    }
+
+    fn command(&self, mode: Mode<'_>, round: u32) -> Result<Command> {
+        let Arguments { passes, without, everywhere, inline, dump, helpers, .. } = self.arguments;
+        let mut command = self.plain_command()?;
+        fs::write(self.log(), "")?;
+        command.env("CLIF_FOLD_TRY_LOG", self.log()).env("CLIF_FOLD_TRY_ROUND", round.to_string());
+        if mode == Mode::Stock || mode == Mode::Folded(None) && self.arguments.selects_nothing() {
+            return Ok(command);
+        }
+        command.env("CLIF_FOLD_TRY_ON", "1");
+        command.envs(passes.iter().map(|names| ("CLIF_FOLD_TRY_PASSES", names)));
+        command.envs(without.iter().map(|names| ("CLIF_FOLD_TRY_WITHOUT", names)));
+        command.envs(everywhere.then_some(("CLIF_FOLD_TRY_EVERYWHERE", "1")));
+        command.envs(inline.then_some(("CLIF_FOLD_TRY_INLINE", "1")));
         match mode {
             Mode::Folded(Some(profile)) | Mode::Explained(Some(profile)) => {
                 _ = command.env("CLIF_FOLD_TRY_PROFILE", profile)
@@ -70,56 +125,47 @@ impl Program<'_> {
                 command.env("CLIF_FOLD_TRY_DUMP", folder.canonicalize()?);
             }
         }
+        Ok(command)
+    }
 
-        std::fs::write(&self.log, "")?;
+    /// The `round` decides where the code is placed.
+    pub fn run(&self, mode: Mode<'_>, round: u32) -> Result<Run> {
+        let mut command = self.command(mode, round)?;
         let start = Instant::now();
-        let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
+        let output = command.output().with_context(|| format!("cannot run {}", self.executable.display()))?;
         let mut run = Run {
             seconds: start.elapsed().as_secs_f64(),
             status: output.status,
             stdout: output.stdout,
             stderr: output.stderr,
-            compile_seconds: 0.0,
-            functions: 0,
-            refusals: Vec::new(),
-            matches: BTreeMap::new(),
-            unmatched: None,
-            calls: CallTable::default(),
+            ..Run::default()
         };
-        for line in std::fs::read_to_string(&self.log)?.lines() {
-            match line.split_once('\t') {
-                Some(("compiled", seconds)) => {
-                    run.compile_seconds += seconds.parse::<f64>()?;
-                    run.functions += 1;
-                }
-                Some(("declined", reason)) => run.refusals.push(reason.to_owned()),
-                Some(("profile", found)) => *run.matches.entry(found.to_owned()).or_default() += 1,
-                Some(("unmatched", symbols)) => {
-                    let symbols: Vec<String> = symbols.split_terminator('\t').map(str::to_owned).collect();
-                    run.unmatched.get_or_insert_with(|| symbols.clone()).retain(|symbol| symbols.contains(symbol));
-                }
-                Some(("call", fields)) if let [count, callee, site] = fields.split('\t').collect::<Vec<_>>()[..] => {
-                    run.calls.add(callee, site.to_owned(), count.parse()?);
-                }
-                Some(("error", cause)) => bail!("{cause}"),
-                _ => bail!("the log has a strange line: {line}"),
+        match self.project.program.kind {
+            Kind::Criterion => {
+                run.benchmarks = criterion::estimates(&self.criterion_home())?;
+                // It prints no result, and any number of lines on outliers.
+                run.stdout.clear();
             }
+            // This time is rounded so coarsely that it may differ only with the passes.
+            Kind::Test => {
+                let text = String::from_utf8_lossy(&run.stdout);
+                run.stdout = text.rsplit_once("; finished in ").map_or(&*text, |(results, _)| results).into();
+            }
+            _ => {}
         }
+        fs::read_to_string(self.log())?.lines().try_for_each(|line| run.read_line(line))?;
         Ok(run)
     }
 
     /// Runs it with counters, and writes the profile to `path`.
     pub fn train(&self, path: &Path) -> Result<Run> {
-        let folder = self.log.with_file_name("profiles");
-        if folder.exists() {
-            std::fs::remove_dir_all(&folder)?;
-        }
-        std::fs::create_dir(&folder)?;
-        let run = self.run(Mode::Training(&folder))?;
+        let folder = self.project.scratch.join("profiles");
+        empty_folder(&folder)?;
+        let run = self.run(Mode::Training(&folder), 0)?;
         // Profiles that are joined are one profile.
         let mut text = String::new();
-        for entry in std::fs::read_dir(&folder)? {
-            text += &std::fs::read_to_string(entry?.path())?;
+        for entry in fs::read_dir(&folder)? {
+            text += &fs::read_to_string(entry?.path())?;
         }
         ensure!(
             !text.is_empty(),
@@ -129,9 +175,60 @@ impl Program<'_> {
         whole_file::write(path, &text).with_context(|| format!("{}: cannot write", path.display()))?;
         Ok(run)
     }
+
+    /// Runs it with the sampler. `model` is a run of that mode without.
+    pub fn sample(&self, mode: Mode<'_>, model: &Run) -> Result<Samples> {
+        ensure!(cfg!(target_os = "linux"), "sampling needs Linux");
+        let (symbols, folder) = (Symbols::read(&self.executable)?, self.project.scratch.join("samples"));
+        let (start, mut samples, mut round) = (Instant::now(), Samples::default(), 0);
+        while round == 0 || samples.total() < ENOUGH_SAMPLES && start.elapsed() < SAMPLING_TIME {
+            empty_folder(&folder)?;
+            let mut command = self.command(mode, round)?;
+            command.env("CLIF_FOLD_TRY_SAMPLES", &folder).stdout(Stdio::null()).stderr(Stdio::null());
+            let mut child = command.spawn()?;
+            // The unwinder has a lock, which the program may hold when a sample is due.
+            let Some(status) = child.wait_timeout(SAMPLING_TIME + Duration::from_secs_f64(4.0 * model.seconds))? else {
+                child.kill()?;
+                child.wait()?;
+                bail!("the program hangs when it is sampled");
+            };
+            ensure!(status == model.status, "the program ends with {status} when it is sampled");
+            for entry in fs::read_dir(&folder)? {
+                samples.add_process(&fs::read_to_string(entry?.path())?, &symbols)?;
+            }
+            round += 1;
+        }
+        ensure!(samples.total() >= FEWEST_SAMPLES, "the program is too short, or has a profiling timer of its own");
+        Ok(samples)
+    }
 }
 
 impl Run {
+    fn read_line(&mut self, line: &str) -> Result<()> {
+        match Vec::from_iter(line.split('\t'))[..] {
+            ["compiled", seconds] => {
+                self.compile_seconds += seconds.parse::<f64>()?;
+                self.functions += 1;
+            }
+            ["declined", ref reason @ ..] => self.refusals.push(reason.join("\t")),
+            ["profile", found] => *self.matches.entry(found.to_owned()).or_default() += 1,
+            ["unmatched", ref symbols @ ..] => {
+                let all =
+                    || symbols.iter().filter(|symbol| !symbol.is_empty()).map(|&symbol| symbol.to_owned()).collect();
+                self.unmatched.get_or_insert_with(all).retain(|symbol| symbols.contains(&symbol.as_str()));
+            }
+            ["call", count, callee, site] => self.calls.add(callee, site.to_owned(), count.parse()?),
+            ["region", symbol, size, remedy, ref lines @ ..] => {
+                let lines = lines.iter().map(|&line| line.to_owned()).collect();
+                let remedy = (!remedy.is_empty()).then(|| remedy.to_owned());
+                self.regions.insert((symbol.to_owned(), size.parse()?), Region { lines, remedy });
+            }
+            ["error", ref cause @ ..] => bail!("{}", cause.join("\t")),
+            _ => bail!("the log has a strange line: {line}"),
+        }
+        Ok(())
+    }
+
     /// The end of standard error, on lines of its own.
     pub fn last_words(&self) -> String {
         const LINES: usize = 5;

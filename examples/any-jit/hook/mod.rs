@@ -1,11 +1,14 @@
 //! The passes, inside a copy of `cranelift-jit` or `cranelift-object`. `try` puts this file there, and steers it
 //! through the environment. Each line that it logs is a word, a tab, and the rest.
 
-use clif_fold::{CallSite, Helpers, Hints, Inliner, Pass, PassManager, Profile, Profiler, Remark};
+mod dump;
+
+use clif_fold::{CallSite, Helpers, Hints, Inliner, Pass, PassManager, Profile, Profiler};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations, ModuleResult};
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::env::{var, var_os};
 use std::io::Write;
@@ -28,6 +31,24 @@ static PROFILER: LazyLock<Profiler> = LazyLock::new(|| {
     unsafe { atexit(write_profile) };
     Profiler::new()
 });
+
+thread_local! {
+    /// Whether this thread is defining a function, for the sampler.
+    pub(crate) static IS_COMPILING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Code is placed up to so many bytes further on, which is two cache lines.
+const LARGEST_SHIFT: usize = 128;
+
+/// How many bytes to leave free before the next function, so that each round of timing has other alignments.
+pub(crate) fn shift() -> usize {
+    /// Odd, and about the golden section of `LARGEST_SHIFT`, so that any few rounds are spread evenly.
+    const STRIDE: usize = 79;
+    static PLACED: AtomicUsize = AtomicUsize::new(0);
+    let round: usize = var("CLIF_FOLD_TRY_ROUND").ok().and_then(|round| round.parse().ok()).unwrap_or_default();
+    let placed = PLACED.fetch_add(1, Ordering::Relaxed);
+    1 + (round + placed * placed % LARGEST_SHIFT) * STRIDE % LARGEST_SHIFT
+}
 
 unsafe extern "C" {
     fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
@@ -57,6 +78,8 @@ struct Folder {
 pub(crate) struct Entry {
     start: Instant,
     lines: String,
+    /// The function's symbol, a tab, and its size as it was written. A JIT may give all its functions one name.
+    pub(crate) label: String,
 }
 
 impl Hook {
@@ -67,15 +90,17 @@ impl Hook {
         isa: &dyn TargetIsa,
         declarations: &ModuleDeclarations,
     ) -> ModuleResult<Entry> {
-        let mut entry = Entry { start: Instant::now(), lines: String::new() };
+        let declaration = declarations.get_function_decl(id);
+        let label = format!("{}\t{}", declaration.linkage_name(id).escape_debug(), context.func.dfg.num_insts());
+        let mut entry = Entry { start: Instant::now(), lines: String::new(), label };
+        IS_COMPILING.set(true);
         if var_os("CLIF_FOLD_TRY_ON").is_none() {
             return Ok(entry);
         }
         context.verify_if(isa)?;
         let folder = self.0.get_mut().expect("it is never locked").get_or_insert_with(|| Folder::new(isa));
-        let declaration = declarations.get_function_decl(id);
-        let file = dump_name(&declaration.linkage_name(id));
-        dump("before", &file, &context.func, &[]);
+        let dump = dump::Dump::of(id, isa, declarations);
+        dump.iter().for_each(|dump| dump.write("before", &context.func, None));
         folder.declare_new_symbols(declarations);
         let mut hints = Hints::new().reference(UserExternalName::new(0, id.as_u32()));
         if let Some(name) = &declaration.name {
@@ -115,7 +140,11 @@ impl Hook {
         }
         context.cfg.clear();
         context.domtree.clear();
-        dump("after", &file, &context.func, report.remarks());
+        dump.iter().for_each(|dump| dump.write("after", &context.func, Some(&report)));
+        if let Some(region) = report.regions().first() {
+            let (remedy, lines) = (region.remedy.as_deref().unwrap_or_default(), region.to_string());
+            entry.lines += &format!("region\t{}\t{remedy}\t{}\n", entry.label, lines.replace('\n', "\t"));
+        }
         if let Some(found) = report.profile() {
             entry.lines += &format!("profile\t{}\n", found.name());
         }
@@ -144,6 +173,9 @@ impl Folder {
         let mut passes = PassManager::new(isa).explain(var_os("CLIF_FOLD_TRY_EXPLAIN").is_some());
         if var_os("CLIF_FOLD_TRY_PASSES").is_some() {
             passes = passes.only(named_in("CLIF_FOLD_TRY_PASSES"));
+        }
+        if var_os("CLIF_FOLD_TRY_EVERYWHERE").is_some() {
+            passes = passes.everywhere(true);
         }
         if let Some(profile) = &*PROFILE {
             passes.use_profile(profile.clone());
@@ -191,23 +223,6 @@ fn named_in(variable: &str) -> Vec<Pass> {
     passes
 }
 
-/// Modules may use one name, so each function also gets a number.
-fn dump_name(symbol: &str) -> String {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    let name: String = symbol.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    format!("{:04}-{name}.clif", NEXT.fetch_add(1, Ordering::Relaxed))
-}
-
-/// The remarks go with it, since the command line cannot read the CLIF of every version.
-fn dump(stage: &str, file: &str, func: &Function, remarks: &[Remark]) {
-    let Some(folder) = var_os("CLIF_FOLD_TRY_DUMP") else { return };
-    let path = PathBuf::from(folder).join(stage).join(file);
-    let comments: String = remarks.iter().map(|remark| format!("; {remark}\n")).collect();
-    if let Err(error) = std::fs::write(&path, format!("{comments}{func}")) {
-        log(&format!("error\tcannot write {}: {error}\n", path.display()));
-    }
-}
-
 fn log(lines: &str) {
     if let Some(path) = var_os("CLIF_FOLD_TRY_LOG") {
         let file = std::fs::OpenOptions::new().append(true).open(path);
@@ -217,6 +232,7 @@ fn log(lines: &str) {
 
 impl Drop for Entry {
     fn drop(&mut self) {
+        IS_COMPILING.set(false);
         log(&format!("{}compiled\t{}\n", self.lines, self.start.elapsed().as_secs_f64()));
     }
 }

@@ -1,0 +1,75 @@
+//! The one next step, from where the time goes.
+
+use crate::comparison::Comparison;
+use crate::samples::{Samples, sum};
+
+/// With less of the time than this in the JIT's code and its helpers, no pass can gain much.
+const LEAST_SHARE: f64 = 0.25;
+/// The flags for what the library's remedies ask.
+const FLAGS: [(&str, &str); 4] = [
+    ("inlining", "--inline"),
+    ("a profile", "--profile"),
+    ("helpers file", "--helpers FILE"),
+    ("`everywhere`", "--everywhere"),
+];
+
+pub fn next_step(comparison: &Comparison<'_>) -> String {
+    let arguments = comparison.arguments;
+    if comparison.agreement().is_same() == Some(false) {
+        return "find what changes the output, by leaving out passes with --without, and any helpers file".to_owned();
+    }
+    if !comparison.reference.status.success() {
+        return "give the program arguments with which it succeeds, after `--`".to_owned();
+    }
+    let Ok(samples) = &comparison.samples else {
+        return "give the program a workload of a second or more, and read `--dump DIR` for its hot functions"
+            .to_owned();
+    };
+    let [own, helpers, elsewhere] =
+        [sum(&samples.functions), sum(&samples.helpers), sum(&samples.elsewhere)].map(|count| samples.share(count));
+    let compiling = samples.share(samples.compiling);
+    if own + helpers < LEAST_SHARE && compiling > elsewhere {
+        format!("give the program a longer workload: it spends {:.0}% of its time compiling", 100.0 * compiling)
+    } else if own + helpers < LEAST_SHARE {
+        let outside = 100.0 * (1.0 - own);
+        format!(
+            "choose a workload that runs compiled code, or compile more of it: {outside:.0}% of the time is outside the JIT's code"
+        )
+    } else if helpers > own
+        && let Some(step) = for_helpers(samples, arguments.helpers.is_some())
+    {
+        step
+    } else if let Some(step) = for_functions(comparison, samples) {
+        step
+    } else if !comparison.has_profile() {
+        "try --profile, which replaces guesses by counts and spares cold functions the passes".to_owned()
+    } else {
+        "nothing is left that the passes know of".to_owned()
+    }
+}
+
+fn for_helpers(samples: &Samples, has_file: bool) -> Option<String> {
+    let (helper, share) = samples.hottest(&samples.helpers).into_iter().next()?;
+    let (name, percent) = (&helper.name, 100.0 * share);
+    Some(match (helper.is_imported, has_file) {
+        (true, false) => format!(
+            "write a helpers file with a fast path for %{name}, which has {percent:.0}% of the time (--helpers FILE)"
+        ),
+        (true, true) => {
+            format!("give %{name} a fast path in the helpers file, or a wider one: it has {percent:.0}% of the time")
+        }
+        (false, _) => format!(
+            "`{name}` has {percent:.0}% of the time, and is reached by its address or by a jump from another helper; a helpers \
+             file can describe it once it is imported by a symbol"
+        ),
+    })
+}
+
+fn for_functions(comparison: &Comparison<'_>, samples: &Samples) -> Option<String> {
+    let mut hottest = samples.hottest(&samples.functions).into_iter();
+    let (label, remedy) =
+        hottest.find_map(|(label, _)| Some((label, comparison.explained.regions.get(label)?.remedy.as_ref()?)))?;
+    let flags = Vec::from_iter(FLAGS.iter().filter(|(words, _)| remedy.contains(words)).map(|&(_, flag)| flag));
+    let flags = if flags.is_empty() { String::new() } else { format!(" ({})", flags.join(" ")) };
+    Some(format!("in {}, {remedy}{flags}", samples.name_of(label)))
+}

@@ -1,0 +1,152 @@
+//! Whether the program's output is the same with the passes, and how much of it could be compared.
+
+use crate::run::Run;
+use std::collections::BTreeSet;
+use std::fmt;
+
+/// A time with so many digits does not come out the same twice.
+const DIGITS_OF_RESULT: usize = 6;
+
+pub enum Agreement {
+    /// Counts of the lines that are not blank. Of one that varies without the passes too, only its long numbers can be compared.
+    Same {
+        compared: usize,
+        in_part: usize,
+        left_out: usize,
+    },
+    Differs(String),
+}
+
+fn lines(run: &Run) -> Vec<&[u8]> {
+    run.stdout.split_inclusive(|&byte| byte == b'\n').collect()
+}
+
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|byte| !byte.is_ascii_alphanumeric() && !b".-".contains(byte))
+}
+
+/// What a line must be, going by the runs without the passes.
+enum Expected<'a> {
+    Whole(Option<&'a [u8]>),
+    /// It varies, but always has these numbers.
+    Numbers(Vec<&'a [u8]>),
+}
+
+impl<'a> Expected<'a> {
+    fn at(stock: &[Vec<&'a [u8]>], index: usize) -> Self {
+        let first = stock[0].get(index).copied();
+        if stock.iter().all(|lines| lines.get(index).copied() == first) {
+            return Self::Whole(first);
+        }
+        let is_long = |word: &&[u8]| word.iter().filter(|byte| byte.is_ascii_digit()).count() >= DIGITS_OF_RESULT;
+        let mut numbers = Vec::from_iter(words(first.unwrap_or_default()).filter(is_long));
+        for lines in stock {
+            let others = BTreeSet::from_iter(words(lines.get(index).copied().unwrap_or_default()));
+            numbers.retain(|number| others.contains(number));
+        }
+        Self::Numbers(numbers)
+    }
+
+    fn is_met_by(&self, line: Option<&[u8]>) -> bool {
+        match self {
+            Self::Whole(expected) => line == *expected,
+            Self::Numbers(numbers) => {
+                let found = BTreeSet::from_iter(words(line.unwrap_or_default()));
+                numbers.iter().all(|number| found.contains(number))
+            }
+        }
+    }
+}
+
+impl Agreement {
+    /// `stock` has at least one run.
+    pub fn of<'a>(stock: &[&Run], others: impl IntoIterator<Item = &'a Run>) -> Self {
+        let (status, stock) = (stock[0].status, Vec::from_iter(stock.iter().map(|run| lines(run))));
+        let longest = stock.iter().map(Vec::len).max().unwrap_or_default();
+        // The last says that no more lines follow.
+        let expected = Vec::from_iter((0..=longest).map(|index| Expected::at(&stock, index)));
+        for run in others {
+            if run.status != status {
+                return Self::Differs(format!("it ends with {}, not {status}{}", run.status, run.last_words()));
+            }
+            let found = lines(run);
+            if let Some(index) = (0..=longest).find(|&index| !expected[index].is_met_by(found.get(index).copied())) {
+                let text = |lines: &[&[u8]]| {
+                    String::from_utf8_lossy(lines.get(index).map_or(&[], |line| line.trim_ascii())).into_owned()
+                };
+                return Self::Differs(format!(
+                    "first on line {}, `{:.80}` for `{:.80}`",
+                    index + 1,
+                    text(&found),
+                    text(&stock[0])
+                ));
+            }
+        }
+        let (mut compared, mut in_part, mut left_out) = (0, 0, 0);
+        for line in expected {
+            match line {
+                Expected::Whole(line) => compared += usize::from(!line.unwrap_or_default().trim_ascii().is_empty()),
+                Expected::Numbers(numbers) if numbers.is_empty() => left_out += 1,
+                Expected::Numbers(_) => in_part += 1,
+            }
+        }
+        Self::Same { compared, in_part, left_out }
+    }
+
+    /// `None` if there was output, and none of it could be compared.
+    pub fn is_same(&self) -> Option<bool> {
+        match self {
+            Self::Same { compared: 0, in_part: 0, left_out: 1.. } => None,
+            Self::Same { .. } => Some(true),
+            Self::Differs(_) => Some(false),
+        }
+    }
+}
+
+impl fmt::Display for Agreement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Same { compared: 0, in_part: 0, left_out: 0 } => {
+                f.write_str("the program prints nothing, so only its exit status was compared")
+            }
+            Self::Same { compared: 0, in_part: 0, .. } => {
+                f.write_str("the output was NOT COMPARED, only the exit status: it is all timings, or varies without the passes too")
+            }
+            Self::Same { in_part: 0, left_out: 0, .. } => f.write_str("the output agrees"),
+            Self::Same { compared, in_part, left_out } => {
+                write!(f, "the output agrees in {compared} of its {} lines", compared + in_part + left_out)?;
+                if in_part > 0 {
+                    write!(f, ", and in the long numbers of {in_part}")?;
+                }
+                f.write_str("; the rest varies without the passes too")
+            }
+            Self::Differs(ref how) => write!(f, "the output DIFFERS: {how}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compare(stock: [&str; 2], ours: &str) -> Agreement {
+        let run = |text: &str| Run { stdout: text.into(), ..Run::default() };
+        Agreement::of(&[&run(stock[0]), &run(stock[1])], [&run(ours)])
+    }
+
+    #[test]
+    fn only_what_was_compared_is_said_to_agree() {
+        assert_eq!(compare(["7\n1 ms\n", "7\n2 ms\n"], "7\n3 ms\n").is_same(), Some(true));
+        assert_eq!(compare(["7\n1 ms\n", "7\n2 ms\n"], "8\n3 ms\n").is_same(), Some(false));
+        assert_eq!(compare(["7\n", "7\n"], "7\n\n").is_same(), Some(false));
+        let unknown = compare(["\n7 in 1 ms\n", "\n7 in 2 ms\n"], "\n8 in 3 ms\n");
+        assert!(unknown.is_same().is_none() && !unknown.to_string().contains("agrees"));
+    }
+
+    #[test]
+    fn a_long_number_beside_a_timing_is_compared() {
+        let stock = ["e=-0.169075 in 0.123456 s\n", "e=-0.169075 in 0.123999 s\n"];
+        assert_eq!(compare(stock, "e=-0.169075 in 90.12345 ms\n").is_same(), Some(true));
+        assert_eq!(compare(stock, "e=-0.169076 in 0.123456 s\n").is_same(), Some(false));
+    }
+}

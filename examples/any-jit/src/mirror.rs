@@ -1,0 +1,209 @@
+//! A copy of the user's project for Cargo and the build scripts to write in. Each file has its whole path below the copy's top, so
+//! relative paths lead where they do in the original.
+//!
+//! A later run copies only what the user has changed, and keeps what the build has written, so Cargo need not build again.
+
+use crate::cargo::{self, folder_of};
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+use walkdir::WalkDir;
+
+/// What Cargo and rustup look for in every folder above a project.
+const SETTINGS: [&str; 4] = [".cargo/config.toml", ".cargo/config", "rust-toolchain.toml", "rust-toolchain"];
+const OWNER_WRITES: u32 = 0o200;
+
+/// For each original, its size and the time of its last change.
+type Stamps = BTreeMap<String, (u64, i64, i64)>;
+
+pub struct Mirror {
+    top: PathBuf,
+    /// Says of some folders whether they are copied. One that is not named goes by the nearest above it.
+    is_copied: BTreeMap<PathBuf, bool>,
+    earlier: Stamps,
+    stamps: Stamps,
+    /// These are made last, when all the trees are known.
+    links: Vec<PathBuf>,
+}
+
+impl Mirror {
+    pub fn open(top: PathBuf) -> Result<Self> {
+        // Without its list of files, as after an interrupted run, a copy cannot be brought up to date.
+        let list = top.with_extension("json");
+        let earlier: Option<Stamps> = fs::read(&list).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        match earlier {
+            Some(_) => fs::remove_file(&list)?,
+            None => cargo::empty_folder(&top)?,
+        }
+        let earlier = earlier.unwrap_or_default();
+        Ok(Self { top, is_copied: BTreeMap::new(), earlier, stamps: Stamps::new(), links: Vec::new() })
+    }
+
+    pub fn copy_of(&self, original: &Path) -> PathBuf {
+        self.top.join(original.strip_prefix("/").expect("the path is absolute"))
+    }
+
+    fn has(&self, original: &Path) -> bool {
+        original.ancestors().find_map(|folder| self.is_copied.get(folder)) == Some(&true)
+    }
+
+    /// Copies the workspace and those of the packages that it names by path, each with the rest of its git repository.
+    pub fn add_workspace(&mut self, workspace: &Path) -> Result<()> {
+        let mut pending = vec![workspace.to_owned()];
+        while let Some(folder) = pending.pop() {
+            let is_repository =
+                |above: &&Path| above.join(".git").exists() && Some(*above) != std::env::home_dir().as_deref();
+            let mut manifests = self.add_tree(folder.ancestors().find(is_repository).unwrap_or(&folder))?;
+            // It may lie among what has been built there.
+            manifests.extend(self.add_tree(&folder)?);
+            for manifest in manifests {
+                for dependency in self.redirect_paths(&manifest)? {
+                    if !self.has(&dependency) {
+                        pending.push(cargo::workspace_of(&dependency.join("Cargo.toml")).unwrap_or(dependency));
+                    }
+                }
+            }
+        }
+        // Cargo reads the configuration in its own home wherever it runs.
+        let is_home = |folder: &Path| Some(folder) == std::env::home_dir().as_deref();
+        for folder in workspace.ancestors() {
+            for name in SETTINGS.iter().filter(|name| !(is_home(folder) && name.starts_with(".cargo"))) {
+                if folder.join(name).is_file() && !self.has(folder) {
+                    self.add_file(&folder.join(name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the manifests in it.
+    pub fn add_tree(&mut self, tree: &Path) -> Result<Vec<PathBuf>> {
+        let mut manifests = Vec::new();
+        if self.has(tree) {
+            return Ok(manifests);
+        }
+        eprintln!("copying {}", tree.display());
+        self.is_copied.insert(tree.to_owned(), true);
+        let mut entries = WalkDir::new(tree).into_iter();
+        while let Some(entry) = entries.next() {
+            // What cannot be read here could not be read by a build either.
+            let Ok(entry) = entry else { continue };
+            let path = entry.path();
+            let is_built = || path == cargo::work() || path.join("CACHEDIR.TAG").exists();
+            if entry.file_type().is_dir() && entry.depth() > 0 && (is_built() || self.is_copied.contains_key(path)) {
+                self.is_copied.entry(path.to_owned()).or_insert(false);
+                entries.skip_current_dir();
+            } else if entry.file_type().is_dir() {
+                let copy = self.copy_of(path);
+                if !copy.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                    remove(&copy)?;
+                    fs::create_dir_all(&copy)?;
+                }
+            } else if entry.file_type().is_symlink() {
+                self.links.push(path.to_owned());
+            } else if entry.file_type().is_file() && fs::File::open(path).is_ok() {
+                self.add_file(path).with_context(|| format!("cannot copy {}", path.display()))?;
+                manifests.extend((entry.file_name() == "Cargo.toml").then(|| path.to_owned()));
+            }
+        }
+        Ok(manifests)
+    }
+
+    /// Says whether the copy is out of date.
+    fn stamp(&mut self, original: &Path, metadata: &fs::Metadata) -> bool {
+        let (name, stamp) = (original.to_string_lossy(), (metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
+        self.stamps.insert(name.to_string(), stamp);
+        self.earlier.remove(&*name) != Some(stamp)
+    }
+
+    fn add_file(&mut self, original: &Path) -> Result<()> {
+        let (metadata, copy) = (original.metadata()?, self.copy_of(original));
+        if self.stamp(original, &metadata) || !copy.exists() {
+            remove(&copy)?;
+            fs::create_dir_all(folder_of(&copy))?;
+            fs::copy(original, &copy)?;
+            fs::set_permissions(&copy, fs::Permissions::from_mode(metadata.mode() | OWNER_WRITES))?;
+        }
+        Ok(())
+    }
+
+    /// Has the copy of a manifest name the copies of the packages that it names by path. Returns their originals.
+    fn redirect_paths(&self, manifest: &Path) -> Result<Vec<PathBuf>> {
+        // A project may hold broken manifests, for its tests.
+        let Ok(mut table) = fs::read_to_string(manifest).unwrap_or_default().parse::<toml::Table>() else {
+            return Ok(Vec::new());
+        };
+        let (mut packages, mut has_changed, mut pending) = (Vec::new(), false, vec![&mut table]);
+        while let Some(table) = pending.pop() {
+            for (key, value) in table.iter_mut() {
+                match value {
+                    toml::Value::Table(inner) => pending.push(inner),
+                    toml::Value::String(path) if key == "path" => {
+                        let Ok(package) = folder_of(manifest).join(&*path).canonicalize() else { continue };
+                        if !package.join("Cargo.toml").exists() {
+                            continue;
+                        }
+                        if Path::new(path).is_absolute() || without_dots(&folder_of(manifest).join(&*path)) != package {
+                            (*path, has_changed) = (self.copy_of(&package).to_string_lossy().into_owned(), true);
+                        }
+                        packages.push(package);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if has_changed {
+            cargo::write_if_changed(&self.copy_of(manifest), &table.to_string())?;
+        }
+        Ok(packages)
+    }
+
+    /// A link leads to the copy of its target. If that is outside the trees, there is none, and it leads to the original.
+    fn add_link(&mut self, link: &Path) -> Result<()> {
+        let written = folder_of(link).join(fs::read_link(link)?);
+        let target = link.canonicalize().unwrap_or_else(|_| without_dots(&written));
+        let (copy, target) = (self.copy_of(link), if self.has(&target) { self.copy_of(&target) } else { target });
+        self.stamp(link, &link.symlink_metadata()?);
+        if fs::read_link(&copy).ok().as_ref() != Some(&target) {
+            remove(&copy)?;
+            symlink(target, copy)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        for link in std::mem::take(&mut self.links) {
+            self.add_link(&link).with_context(|| format!("cannot copy {}", link.display()))?;
+        }
+        for gone in self.earlier.keys() {
+            // A folder on its way may have become a link since, which must not be followed.
+            let copy = self.copy_of(Path::new(gone));
+            if folder_of(&copy).canonicalize().is_ok_and(|folder| folder == folder_of(&copy)) && !copy.is_dir() {
+                remove(&copy)?;
+            }
+        }
+        Ok(fs::write(self.top.with_extension("json"), serde_json::to_string(&self.stamps)?)?)
+    }
+}
+
+fn remove(path: &Path) -> std::io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}
+
+/// Takes out each `..` as Cargo does, without looking at links.
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = plain.pop(),
+            _ => plain.push(component),
+        }
+    }
+    plain
+}

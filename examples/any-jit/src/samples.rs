@@ -1,0 +1,159 @@
+//! Where the time goes: what `hook/sampler.rs` has recorded, added up by function and by helper.
+
+use anyhow::{Context, Result};
+use object::{Object, ObjectSymbol};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// A function's symbol, and its size as it was written.
+pub type Label = (String, usize);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Helper {
+    pub name: String,
+    /// Whether the name is the module's, which a helpers file can describe. Otherwise it is the executable's.
+    pub is_imported: bool,
+}
+
+/// Counts of samples.
+#[derive(Default)]
+pub struct Samples {
+    pub functions: BTreeMap<Label, usize>,
+    /// Each with all that it calls, up to the next function of the JIT.
+    pub helpers: BTreeMap<Helper, usize>,
+    pub compiling: usize,
+    /// Those of them on a thread that ran none of the JIT's code.
+    pub compiling_aside: usize,
+    /// The rest, by the function that was running.
+    pub elsewhere: BTreeMap<String, usize>,
+}
+
+/// The executable's functions, by their distance from its entry point.
+pub struct Symbols(BTreeMap<u64, String>);
+
+impl Symbols {
+    pub fn read(executable: &Path) -> Result<Self> {
+        let bytes = std::fs::read(executable)?;
+        let file = object::File::parse(&*bytes)?;
+        let mut symbols = BTreeMap::new();
+        for symbol in file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Text) {
+            symbols.insert(symbol.address().wrapping_sub(file.entry()), symbol.name()?.to_owned());
+        }
+        Ok(Self(symbols))
+    }
+}
+
+/// What one process has said so far.
+struct Process<'a> {
+    symbols: &'a Symbols,
+    entry: u64,
+    /// By their starts, with their ends.
+    code: BTreeMap<u64, (u64, Label)>,
+    imports: BTreeMap<u64, String>,
+}
+
+impl Process<'_> {
+    fn function_at(&self, address: u64) -> Option<&Label> {
+        let (_, (end, label)) = self.code.range(..=address).next_back()?;
+        (address < *end).then_some(label)
+    }
+
+    fn name_of(&self, start: u64) -> String {
+        match self.symbols.0.get(&start.wrapping_sub(self.entry)) {
+            Some(symbol) => format!("{:#}", rustc_demangle::demangle(symbol)),
+            None if start == 0 => "(other generated code)".to_owned(),
+            None => "(a shared library)".to_owned(),
+        }
+    }
+}
+
+fn number(field: &str) -> Result<u64> {
+    u64::from_str_radix(field, 16).with_context(|| format!("the samples have a strange number: {field}"))
+}
+
+impl Samples {
+    pub fn add_process(&mut self, text: &str, symbols: &Symbols) -> Result<()> {
+        let mut process = Process { symbols, entry: 0, code: BTreeMap::new(), imports: BTreeMap::new() };
+        let (mut compilers, mut runners) = (Vec::new(), BTreeSet::new());
+        // A process that was stopped may have left half a line.
+        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+            match Vec::from_iter(line.split('\t'))[..] {
+                ["entry", address] => process.entry = number(address)?,
+                ["import", address, symbol] => _ = process.imports.insert(number(address)?, symbol.to_owned()),
+                ["code", start, size, symbol, written] => {
+                    let (start, end) = (number(start)?, number(start)? + number(size)?);
+                    // A module that has been freed may have had this memory.
+                    process.code.extract_if(start..end, |_, _| true).for_each(drop);
+                    process.code.insert(start, (end, (symbol.to_owned(), written.parse()?)));
+                }
+                ["compiling", thread] => compilers.push(thread),
+                ["stack", thread, ref frames @ ..] => {
+                    let numbers = frames.iter().map(|field| number(field)).collect::<Result<Vec<_>>>()?;
+                    if self.add_stack(&process, numbers.as_chunks().0) {
+                        runners.insert(thread);
+                    }
+                }
+                _ => anyhow::bail!("the samples have a strange line: {line}"),
+            }
+        }
+        self.compiling += compilers.len();
+        if !runners.is_empty() {
+            self.compiling_aside += compilers.iter().filter(|thread| !runners.contains(*thread)).count();
+        }
+        Ok(())
+    }
+
+    /// Each frame is an address and its function's start, the innermost first. Says whether one is the JIT's.
+    fn add_stack(&mut self, process: &Process<'_>, frames: &[[u64; 2]]) -> bool {
+        let innermost =
+            frames.iter().enumerate().find_map(|(depth, frame)| Some((depth, process.function_at(frame[0])?)));
+        match innermost {
+            Some((0, label)) => *self.functions.entry(label.clone()).or_default() += 1,
+            Some((depth, _)) => {
+                let start = frames[depth - 1][1];
+                let helper = match process.imports.get(&start) {
+                    Some(symbol) => Helper { name: symbol.clone(), is_imported: true },
+                    None => Helper { name: process.name_of(start), is_imported: false },
+                };
+                *self.helpers.entry(helper).or_default() += 1;
+            }
+            None => {
+                *self.elsewhere.entry(process.name_of(frames.first().map_or(0, |frame| frame[1]))).or_default() += 1
+            }
+        }
+        innermost.is_some()
+    }
+
+    pub fn total(&self) -> usize {
+        sum(&self.functions) + sum(&self.helpers) + self.compiling + sum(&self.elsewhere)
+    }
+
+    pub fn share(&self, count: usize) -> f64 {
+        count as f64 / self.total().max(1) as f64
+    }
+
+    /// Those with a share worth naming, the hottest first.
+    pub fn hottest<'a, K>(&self, counts: &'a BTreeMap<K, usize>) -> Vec<(&'a K, f64)> {
+        const MOST_NAMED: usize = 5;
+        const LEAST_SHARE: f64 = 0.01;
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|(_, count)| Reverse(**count));
+        let shares = counts.into_iter().map(|(key, &count)| (key, self.share(count)));
+        shares.filter(|(_, share)| *share >= LEAST_SHARE).take(MOST_NAMED).collect()
+    }
+
+    pub fn compiles_in_background(&self) -> bool {
+        2 * self.compiling_aside > self.compiling
+    }
+
+    /// Its size tells a function from others of its name.
+    pub fn name_of(&self, (symbol, size): &Label) -> String {
+        let is_shared = self.functions.keys().filter(|(other, _)| other == symbol).count() > 1;
+        if is_shared { format!("{symbol} ({size} instructions)") } else { symbol.clone() }
+    }
+}
+
+pub fn sum<K>(counts: &BTreeMap<K, usize>) -> usize {
+    counts.values().sum()
+}

@@ -1,0 +1,203 @@
+//! `try` on projects as users have them. These build Cranelift twice, and need the registry.
+
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+use walkdir::WalkDir;
+
+const WORKSPACE: &str = r#"
+[workspace]
+members = ["app", "tool"]
+resolver = "3"
+
+# Quick to build.
+[profile.release]
+opt-level = 0
+strip = true
+"#;
+const JIT: &str = r#"
+[package]
+name = "jit"
+edition = "2024"
+
+[dependencies]
+cranelift-codegen = "0.131"
+cranelift-frontend = "0.131"
+cranelift-jit = "0.131"
+cranelift-module = "0.131"
+"#;
+const APP: &str = r#"
+[package]
+name = "app"
+edition = "2024"
+
+[features]
+default = ["compiler"]
+compiler = ["dep:jit"]
+
+[dependencies]
+jit = { path = "../../jit", optional = true }
+"#;
+const BENCH: &str = r#"
+[dev-dependencies]
+criterion = { version = "0.5", default-features = false }
+
+[[bench]]
+name = "totals"
+harness = false
+required-features = ["compiler"]
+"#;
+/// It writes into its own folder, and changes a file that is there.
+const BUILD_SCRIPT: &str = r#"fn main() {
+    std::fs::create_dir_all("src").unwrap();
+    std::fs::write("src/generated.rs", "const ROUNDS: u32 = 50;").unwrap();
+    std::fs::write("stamp", "built").unwrap();
+    println!("cargo::rerun-if-changed=build.rs");
+}"#;
+const RUN: &str = r#"fn main() {
+    let (start, total) = (std::time::Instant::now(), jit::compile()(200_000, &mut 0));
+    if std::env::args().len() == 1 { println!("{total}"); }
+    println!("{:?}", start.elapsed());
+}"#;
+const TOTALS: &str = r#"
+fn bench(c: &mut criterion::Criterion) {
+    let total = jit::compile();
+    c.bench_function("ten", |b| b.iter(|| total(10, &mut 0)));
+}
+criterion::criterion_group!(all, bench);
+criterion::criterion_main!(all);"#;
+
+/// A workspace with several binaries in `space`, and beside it the JIT that they use.
+struct Project(PathBuf);
+
+impl Project {
+    /// The folder is the same each time, so that its copy and its build are used again.
+    fn new(name: &str, more_of_app: &str) -> Self {
+        let project = Self(std::env::temp_dir().join(format!("clif-fold-try-{name}")));
+        _ = fs::remove_dir_all(&project.0);
+        for (path, text) in [
+            ("jit/Cargo.toml", JIT),
+            ("jit/build.rs", BUILD_SCRIPT),
+            ("jit/stamp", "new"),
+            ("jit/src/lib.rs", include_str!("project/jit.rs")),
+            ("space/Cargo.toml", WORKSPACE),
+            ("space/app/Cargo.toml", &format!("{APP}{more_of_app}")),
+            ("space/app/build.rs", BUILD_SCRIPT),
+            ("space/app/src/bin/run.rs", RUN),
+            ("space/app/src/bin/other.rs", "fn main() {}"),
+            ("space/app/tests/total.rs", "#[test] fn total() { assert_ne!(jit::compile()(9, &mut 0), 0); }"),
+            ("space/tool/Cargo.toml", "[package]\nname = \"tool\"\nedition = \"2024\""),
+            ("space/tool/src/main.rs", "fn main() {}"),
+        ] {
+            project.write(path, text);
+        }
+        project
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        fs::create_dir_all(self.0.join(path).parent().unwrap()).unwrap();
+        fs::write(self.0.join(path), text).unwrap();
+    }
+
+    fn contents(&self) -> BTreeMap<PathBuf, (Option<Vec<u8>>, SystemTime)> {
+        let entries = WalkDir::new(&self.0).into_iter().map(|entry| entry.unwrap().into_path());
+        entries
+            .map(|path| (path.clone(), (fs::read(&path).ok(), path.metadata().unwrap().modified().unwrap())))
+            .collect()
+    }
+
+    /// Runs the script from inside the workspace, and checks that no byte there has changed.
+    fn run(&self, line: &str) -> (bool, String, String) {
+        let (before, script) = (self.contents(), Path::new(env!("CARGO_MANIFEST_DIR")).join("try"));
+        let output = Command::new(script).args(line.split(' ')).current_dir(self.0.join("space")).output().unwrap();
+        assert!(self.contents() == before, "`try {line}` has changed the project");
+        (output.status.success(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    }
+
+    fn output(&self, line: &str) -> String {
+        let (succeeds, stdout, stderr) = self.run(line);
+        assert!(succeeds, "{line}: {stdout}{stderr}");
+        stdout
+    }
+
+    fn report(&self, line: &str) -> Value {
+        serde_json::from_str(&self.output(&format!("--json {line}"))).unwrap()
+    }
+
+    #[track_caller]
+    fn refuses(&self, line: &str, cause: &str) {
+        let (succeeds, _, stderr) = self.run(line);
+        assert!(!succeeds && stderr.contains(cause) && !stderr.contains("building --"), "{line}: {stderr}");
+    }
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_build() {
+    let project = Project::new("refusals", "");
+    project.refuses(".", "several binaries; choose one of\n  --bin other, run, tool\n  --test total");
+    project.refuses(". --bench totals", "has no `--bench totals`");
+    project.refuses(". --package none", "has no package `none`");
+    project.refuses(". --bin tool", "does not use Cranelift");
+    project.refuses(". --bin run --no-default-features", "does not use Cranelift");
+    project.refuses(". --bin run --features none", "does not");
+    project.refuses(". --bin run --without retipe", "retipe");
+    project.refuses(". --bin run --use-profile Cargo.toml", "Cargo.toml:");
+    project.refuses(". --bin run --helpers none.clif", "none.clif");
+    project.refuses(". --bin run --save-profile none/profile", "cannot write");
+    project.write("space/.cargo/config.toml", "[build]\ntarget = \"wasm32-unknown-unknown\"");
+    project.refuses(". --bin run", "is built for wasm32-unknown-unknown, which cannot run here");
+}
+
+#[test]
+fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
+    let passes = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../versions/131");
+    let project = Project::new("workspace", &format!("clif-fold-131 = {{ path = {passes:?} }}\n{BENCH}"));
+    project.write("space/app/benches/totals.rs", TOTALS);
+    let dump = tempfile::tempdir().unwrap();
+    let report = project.report(&format!(". --bin run --rounds 2 --dump {}", dump.path().display()));
+    assert!(
+        report["same"] == true && report["has_passes"] == true && report["verdict"] == "too few rounds",
+        "{report}"
+    );
+    if cfg!(target_os = "linux") {
+        assert_eq!(report["time"]["hottest_helpers"][0]["name"], "scramble", "{report}");
+        assert!(report["next_step"].as_str().unwrap().contains("a fast path for %scramble"), "{report}");
+    }
+    for stage in ["before", "after"] {
+        let text = fs::read_to_string(dump.path().join(stage).join("0000-script_total_funcid1.clif")).unwrap();
+        assert!(text.contains("fn0 = %scramble") && text.contains("aligned region2"), "{text}");
+        let functions = cranelift_reader::parse_functions(&text).unwrap();
+        let flags =
+            clif_fold::cranelift_codegen::settings::Flags::new(clif_fold::cranelift_codegen::settings::builder());
+        clif_fold::cranelift_codegen::verify_function(&functions[0], &flags).unwrap();
+    }
+
+    let text = project.output(". --bin run --rounds 2 -- only-timings");
+    assert!(text.contains("NOT COMPARED") && !text.contains("agrees") && text.contains("steady state"), "{text}");
+    assert_eq!(project.report("app --test total --rounds 1")["same"], true);
+    let report = project.report(". --bench totals --no-default-features --rounds 1");
+    assert!(report["benchmarks"]["ten"]["speedup"].is_f64() && report["same"].is_null(), "{report}");
+
+    // A helpers file that lies is caught, and an edit is seen.
+    project.write("lie.clif", "function %scramble(i64) -> i64 {\nblock0(v0: i64):\nreturn v0\n}");
+    project.write("space/app/Cargo.toml", &APP.replace("[features]", "default-run = \"run\"\n[features]"));
+    let (succeeds, stdout, stderr) = project.run(". --helpers ../lie.clif --rounds 1");
+    assert!(!succeeds && stdout.contains("DIFFERS: only with the helpers file"), "{stdout}{stderr}");
+}
+
+#[test]
+fn a_vendored_project_with_a_target_keeps_its_own_sources() {
+    let project = Project::new("vendored", "");
+    let run = |program, line: &str| {
+        let output = Command::new(program).args(line.split(' ')).current_dir(project.0.join("space")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let (sources, host) = (run("cargo", "vendor --respect-source-config"), run("rustc", "--print host-tuple"));
+    project.write("space/.cargo/config.toml", &format!("[build]\ntarget = {:?}\n{sources}", host.trim()));
+    assert!(!project.0.join("space/vendor/cranelift-reader").exists());
+    assert_eq!(project.report(". --bin run --profile --rounds 1")["same"], true);
+}
