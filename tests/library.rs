@@ -80,8 +80,10 @@ fn the_verifier_names_the_pass_at_fault() {
 #[test]
 fn remarks_say_why_not_and_are_off_by_default() {
     let report = passes().without(Pass::ColdBlocks).explain(true).run(&mut function(BOXED_LOOP));
-    let explains = |text: &str| text.starts_with("v4 stays i64: live across the call in block2");
-    assert!(report.remarks().iter().any(|remark| explains(&remark.text)), "{:?}", report.remarks());
+    let advises = |text: &str| {
+        text.starts_with("v4 stays i64: live across the call in block2") && text.contains("mark block2 cold")
+    };
+    assert!(report.remarks().iter().any(|remark| advises(&remark.text)), "{:?}", report.remarks());
     let report = passes().explain(true).run(&mut function(BOXED_LOOP));
     assert!(report.remarks().iter().any(|remark| remark.text == "block2 is taken for cold: its call answers a poll"));
     assert_eq!(report.regions()[0].start.to_string(), "block1");

@@ -106,7 +106,8 @@ impl<'a> Solver<'a> {
                 }
                 (None, Some(block)) => {
                     unit.journal.declined(format_args!(
-                        "{name} stays {ty}: live across the call in {block}, which overwrites the float registers"
+                        "{name} stays {ty}: live across the call in {block}, which overwrites the float registers; if \
+                         it is rare, mark {block} cold or use a profile"
                     ));
                     unit.journal.at(block).left(Obstacle::Call, "floats stay in integer registers, to outlive a call");
                 }
