@@ -232,7 +232,8 @@ fn can_be_imported(ir: &Ir<'_>, inst: Inst) -> bool {
         ir.opcode(inst),
         GetFramePointer | GetStackPointer | GetReturnAddress | GetExceptionHandlerAddress | StackSwitch
     );
-    !needs_own_frame && can_outlast_call(ir, inst)
+    // A poll needs its function's convention, takes no debug tag, and is less of a fence than a call.
+    !needs_own_frame && !version::is_interrupt_poll(ir.opcode(inst)) && can_outlast_call(ir, inst)
 }
 
 /// Value numbering, as far as Cranelift is sure to go in the body alone. It may not in a copy, which has lost its promises

@@ -96,18 +96,30 @@ impl Run<'_> {
         tables: &[&'static [Row]],
     ) -> Result<(), Fault> {
         self.stage(func, journal, tables)?;
-        let may_run = func.layout.entry_block().is_some() && self.record.profile != Some(ProfileMatch::NeverRan);
-        if journal.notes.is_some() && self.record.regions.is_empty() && may_run {
-            let mut copy = func.clone();
-            let outline = Ir::outline(&mut copy, Tables::default(), self.counts());
-            self.record.regions = self.summarize(&outline, &Homes::new(&outline), journal, false);
+        if journal.notes.is_some() && self.record.regions.is_empty() && func.layout.entry_block().is_some() {
+            self.summarize_input(func.clone(), journal);
         }
         journal.notes = None;
         Ok(())
     }
 
-    fn summarize(&self, ir: &Ir<'_>, homes: &Homes, journal: &Journal, has_run: bool) -> Vec<RegionSummary> {
+    fn summarize_input(&mut self, mut func: Function, journal: &mut Journal) {
+        // It has not been looked up if no pass was selected, or none may run.
+        if self.options.profile.is_some() && self.record.profile.is_none() {
+            if let Some(isa) = self.isas.first().filter(|_| version::count_legacy_instructions(&func) > 0) {
+                version::legalize(&mut func, &**isa);
+            }
+            self.find_profile(&func, journal);
+        }
+        if self.record.profile != Some(ProfileMatch::NeverRan) {
+            let outline = Ir::outline(&mut func, Tables::default(), self.counts());
+            self.record.regions = self.summarize(&outline, &Homes::new(&outline), journal, false);
+        }
+    }
+
+    fn summarize(&self, ir: &Ir<'_>, homes: &Homes<'_>, journal: &Journal, has_run: bool) -> Vec<RegionSummary> {
         let context = summary::Context {
+            target: self.target,
             options: self.options,
             hints: self.hints,
             passes: &self.record.passes,
@@ -129,7 +141,7 @@ impl Run<'_> {
             return Ok(());
         }
         if let Some(reason) = self.refusal(func) {
-            journal.declined_all(Obstacle::Always, format_args!("{reason}"));
+            journal.declined_all(Obstacle::Refusal, format_args!("{reason}"));
             return Ok(());
         }
         let legacy = version::count_legacy_instructions(func);
@@ -137,7 +149,10 @@ impl Run<'_> {
             version::legalize(func, &*self.isas[0]);
             self.record.credit_cleanups(legacy);
         }
-        self.find_profile(func, journal);
+        if self.options.profile.is_some() {
+            self.find_profile(func, journal);
+            self.record.credit_time();
+        }
         if self.record.profile == Some(ProfileMatch::NeverRan) || !self.is_worthwhile(func, journal, &rows) {
             return Ok(());
         }
@@ -198,7 +213,7 @@ impl Run<'_> {
                 }
                 _ => {
                     journal.declined_all(
-                        Obstacle::Always,
+                        Obstacle::Refusal,
                         format_args!("the function is left alone: {}", broken.reason()),
                     );
                     return Ok(());
@@ -230,7 +245,6 @@ impl Run<'_> {
             }
         }
         self.found = found.ok();
-        self.record.credit_time();
     }
 
     fn usual_targets(&self, func: &Function) -> Vec<UsualTarget> {
@@ -323,7 +337,7 @@ impl Run<'_> {
         let (mut outcome, mut new_counts) = (Ok(()), None);
         if unit.ir.names_unreachable_handler() {
             unit.journal.declined_all(
-                Obstacle::Always,
+                Obstacle::Refusal,
                 format_args!("the function takes the address of a handler that nothing reaches"),
             );
         } else {
@@ -349,8 +363,9 @@ impl Run<'_> {
         unit.ir.close_gaps();
         let mut regions = None;
         if outcome.is_ok() && unit.journal.notes.is_some() {
-            let homes = Homes::new(&Ir::outline(&mut input.clone(), Tables::default(), self.counts()));
-            regions = Some(self.summarize(&unit.ir, &homes, unit.journal, true));
+            let mut input = input.clone();
+            let outline = Ir::outline(&mut input, Tables::default(), self.counts());
+            regions = Some(self.summarize(&unit.ir, &Homes::new(&outline), unit.journal, true));
         }
         let needs_trial = changed && outcome.is_ok() && self.target.may_fail_to_lower(&unit.ir);
         *self.tables = unit.ir.finish(changed);

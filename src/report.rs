@@ -84,7 +84,7 @@ pub struct RegionSummary {
     pub start: Block,
     /// Which region it is, and how hot.
     pub heading: String,
-    /// How many instructions it runs after the passes: in all that a profile counted, or else in one call, by guess.
+    /// How many of its instructions a profile counted; or else, by guess, how many run in one call after the passes.
     pub instructions: f64,
     /// The kinds of rewrite that were made.
     pub done: Vec<String>,

@@ -87,9 +87,77 @@ fn a_cold_mark_or_a_profile_takes_a_rare_call_off_the_usual_path() {
     );
     let clif = looping("fn0 = colocated %double(i64) -> i64", &body) + "; print: %f(0, 1000, 0)\n" + DOUBLE;
     has(&summary(&clif, ""), &["if the call of %double is rare, mark block3 cold or use a profile"], &[]);
+    has(&summary(&clif, ""), &["assumes: rare: %double in block3"], &[]);
     for after in [summary(&clif.replace("block3:", "block3 cold:"), ""), trained_summary(&clif, "")] {
         has(&after, &["variables moved to the other register bank"], &["calls in each", "remedy"]);
     }
+}
+
+#[test]
+fn no_block_of_the_caller_is_named_for_a_call_that_was_inlined_with_its_body() {
+    let body = format!(
+        "{ADD_FLOAT}\nv7 = icmp ult v3, v0\nbrif v7, block3, block4\nblock3:\nv8 = call fn0(v3)\njump block4\nblock4:"
+    );
+    let callee = looping("fn0 = %other(i64) -> i64", &body).replace("%f(", "%g(");
+    let caller = looping("fn0 = colocated %g(i64, i64, i64) -> i64", "v9 = call fn0(v0, v1, v4)");
+    has(&summary(&(caller + &callee), " --inline"), &["inlined calls", "%other is rare, use a profile"], &["mark"]);
+}
+
+#[test]
+fn no_remedy_is_given_where_none_would_work() {
+    let tried = "try_call fn0(v4), sig0, block3(ret0), []\nblock3(v9: i64):";
+    let own = looping("sig0 = (i64) -> i64 tail\nfn0 = colocated %double sig0", tried)
+        + &DOUBLE.replace("-> i64", "-> i64 tail");
+    has(&summary(&own, ""), &["%double (1.0, no plain call)"], &["inlining", "helpers file"]);
+    let refused = looping("fn0 = %setjmp(i64) -> i64", "v9 = call fn0(v4)");
+    has(&summary(&refused, ""), &["can return twice"], &["remedy"]);
+    let switched = looping("", "v9 = stack_switch v0, v2, v4");
+    has(&summary(&switched, ""), &["`stack_switch` (1.0"], &["inlining"]);
+}
+
+#[test]
+fn the_processors_features_take_a_library_call() {
+    let clif = looping("", &ADD_FLOAT.replace("fadd v20, v20", "floor v20"));
+    has(&summary(&clif, ""), &["`floor` (1.0)", "turn on the processor's features"], &[]);
+    let folder = Folder::with(&[("a.clif", &format!("target x86_64 has_sse3 has_ssse3 has_sse41\n{clif}"))]);
+    has(&folder.output("opt a.clif -o b.clif --explain"), &["the loop at block1"], &["calls in each"]);
+}
+
+/// `count` loops in a row, which each divide by a constant and make 100 trips.
+fn loops_in_a_row(count: usize) -> String {
+    let mut clif = "function %f(i64) -> i64 {\nblock0(v0: i64):\nv1 = iconst.i64 100\nv2 = iconst.i64 7\n".to_owned();
+    clif += "v3 = iconst.i64 1\njump block1(v1, v0)\n";
+    for n in 1..=count {
+        clif += &format!(
+            "block{n}(v{n}0: i64, v{n}1: i64):
+                v{n}2 = ushr v{n}1, v3
+                v{n}3 = sdiv v{n}2, v2
+                v{n}4 = bxor v{n}3, v0
+                v{n}5 = isub v{n}0, v3
+                brif v{n}5, block{n}(v{n}5, v{n}4), block{}(v1, v{n}4)\n",
+            n + 1
+        );
+    }
+    clif + &format!("block{}(v8: i64, v9: i64):\nreturn v9\n}}\n; print: %f(5)\n", count + 1)
+}
+
+#[test]
+fn each_of_many_equal_loops_is_shown_with_its_own_rewrites_and_its_counted_share() {
+    let folder = Folder::with(&[("a.clif", &loops_in_a_row(11))]);
+    folder.output("profile a.clif -o p");
+    let heading = "(9% of the instructions that the profile counted)";
+    let text = folder.output("opt a.clif -o b.clif --explain --profile p");
+    assert_eq!((text.matches(heading).count(), text.matches(": sdiv").count()), (10, 10), "{text}");
+    has(&folder.output("opt a.clif -o b.clif --explain --profile p --passes none"), &[heading], &["by guess"]);
+}
+
+#[test]
+fn a_long_list_is_cut_short() {
+    let slots: String = (0..100).map(|slot| format!("ss{slot} = explicit_slot 8\n")).collect();
+    let calls: String =
+        (0..100).map(|slot| format!("v1{slot:02} = stack_addr.i64 ss{slot}\ncall fn0(v1{slot:02})\n")).collect();
+    let clif = looping(&(slots + "fn0 = %see(i64)"), &(calls + "v9 = iadd v4, v3"));
+    has(&summary(&clif, " --everywhere"), &["ss15, and 84 more stays in memory"], &[]);
 }
 
 #[test]
@@ -176,7 +244,11 @@ fn everywhere_runs_the_passes_on_what_triage_left() {
     let chain: String = (10..90).map(|value| format!("v{} = imul v{value}, v3\n", value + 1)).collect();
     let clif = looping("", &format!("v10 = bxor v4, v3\n{chain}v7 = bitcast.f64 v90\nv9 = bitcast.i64 v7"));
     has(&summary(&clif, ""), &["done:    nothing", "no pass runs on the loop at block1", "`everywhere`"], &[]);
-    has(&opt(&clif, " --everywhere --explain"), &["rewrites by retype"], &["bitcast", "remedy"]);
+    has(
+        &opt(&clif, " --everywhere --explain"),
+        &["instructions replaced or removed (2: bitcast)"],
+        &["= bitcast", "remedy"],
+    );
 }
 
 #[test]

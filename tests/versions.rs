@@ -8,8 +8,8 @@ use cranelift_codegen::ir::*;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use support::compat::*;
 
-/// The text, after the passes, of a function whose `body` is given a pointer, a number and a slot.
-fn folded(body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value, StackSlot) -> Value) -> String {
+/// A function whose `body` is given a pointer, a number and a slot.
+fn built(body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value, StackSlot) -> Value) -> Function {
     let (mut func, mut context) = (support::generator::new_function("f"), FunctionBuilderContext::new());
     let mut b = FunctionBuilder::new(&mut func, &mut context);
     let (entry, slot) =
@@ -20,9 +20,18 @@ fn folded(body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value, StackSlot) -
     let result = body(&mut b, pointer, number, slot);
     b.ins().return_(&[result]);
     finish(b);
+    func
+}
+
+fn fold(mut func: Function) -> Function {
     let report = PassManager::new(&*support::isa("", support::AVX2)).verify_each(true).run(&mut func);
     assert_eq!(report.fault(), None);
-    func.to_string()
+    func
+}
+
+/// Its text, after the passes.
+fn folded(body: impl FnOnce(&mut FunctionBuilder<'_>, Value, Value, StackSlot) -> Value) -> String {
+    fold(built(body)).to_string()
 }
 
 #[test]
@@ -64,6 +73,51 @@ fn a_slot_that_an_interrupt_may_see_stays_in_memory() {
         b.ins().load(I64, MemFlagsData::trusted(), address, 0)
     });
     assert!(text.contains("store") && text.contains("load"), "{text}");
+}
+
+/// The second address is the first only once the slot is a value.
+#[cfg(cranelift_since = "138")]
+#[test]
+fn accesses_of_a_region_are_not_merged_across_an_interrupt_poll() {
+    let func = built(|b, pointer, number, slot| {
+        b.func.signature.call_conv = cranelift_codegen::isa::CallConv::Tail;
+        let flags = MemFlagsData::trusted().with_alias_region(Some(alias_region(b.func, 0)));
+        stack_store(b, pointer, slot);
+        let first = b.ins().load(I64, flags, pointer, 0);
+        b.ins().interrupt_poll(number, number, TrapCode::unwrap_user(1));
+        let place = b.ins().stack_addr(I64, slot, 0);
+        let again = b.ins().load(I64, MemFlagsData::trusted(), place, 0);
+        let second = b.ins().load(I64, flags, again, 0);
+        b.ins().isub(second, first)
+    });
+    let mut context = cranelift_codegen::Context::for_function(fold(func));
+    context.optimize(&*support::isa("", support::AVX2), &mut Default::default()).unwrap();
+    assert_eq!(context.func.to_string().matches("load").count(), 2, "{}", context.func);
+}
+
+#[cfg(cranelift_since = "138")]
+#[test]
+fn a_body_with_an_interrupt_poll_is_not_inlined() {
+    use clif_fold::{Hints, Inliner};
+    let is_inlined = |polls: bool| {
+        let mut callee = built(|b, pointer, number, _| {
+            b.func.signature.call_conv = cranelift_codegen::isa::CallConv::Tail;
+            if polls { b.ins().interrupt_poll(pointer, pointer, TrapCode::unwrap_user(1)) } else { number }
+        });
+        callee.name = UserFuncName::testcase("g");
+        let mut caller = built(|b, pointer, number, _| {
+            let (name, signature) = (ExternalName::testcase("g"), b.import_signature(callee.signature.clone()));
+            let callee = b.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
+            let call = b.ins().call(callee, &[pointer, number]);
+            b.inst_results(call)[0]
+        });
+        let mut inliner = Inliner::new();
+        inliner.add_named("g", &callee);
+        let mut passes = PassManager::new(&*support::isa("", support::AVX2)).verify_each(true);
+        assert_eq!(passes.run_inlining(&mut caller, &Hints::new(), &inliner).fault(), None);
+        !caller.to_string().contains("call ")
+    };
+    assert!(is_inlined(false) && !is_inlined(true));
 }
 
 /// Folding the offset would take the address's fact away from the load.

@@ -8,7 +8,7 @@
 
 use super::fingerprints::Fingerprints;
 use super::waits::Waits;
-use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, alias_regions};
+use crate::host::version::{FORWARDING_HEEDS_BYTE_ORDER, PLAIN_STORE_IS_FENCE, alias_regions, is_interrupt_poll};
 use crate::host::{Flags, Inspect, Map};
 use crate::ir::Ir;
 use cranelift_codegen::entity::SecondaryMap;
@@ -280,6 +280,10 @@ impl Walk<'_, '_> {
         self.now += 2;
         if self.waits.is_barrier(self.ir, inst) {
             self.clock.wait = self.now;
+        }
+        // Cranelift takes it for a store with no region, though its handler may access any.
+        if is_interrupt_poll(self.ir.opcode(inst)) {
+            self.clock.store_without_region = self.now;
         }
         if let Some(access) = Tracked::of(self.ir, inst) {
             let key = self.key(inst, access);

@@ -156,6 +156,8 @@ fn collect_touches(
                 && base == address
             {
                 pending.push((sum, offset.wrapping_add(addend)));
+            } else if ir.opcode(inst) == Opcode::Iadd {
+                return Err("it is indexed by a variable");
             } else {
                 return Err("its address escapes");
             }

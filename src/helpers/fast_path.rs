@@ -85,7 +85,7 @@ impl FastPath {
 
     fn cannot_be_inlined(&self) -> FileError {
         self.place.error(format!(
-            "the fast path of %{} cannot be inlined: it is empty or too large, or needs a frame or a thread of its own",
+            "the fast path of %{} cannot be inlined: it is empty or too large, polls, or needs its own frame or thread",
             self.symbol
         ))
     }

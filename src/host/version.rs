@@ -20,6 +20,18 @@ pub(crate) const PLAIN_STORE_IS_FENCE: bool = cfg!(all(cranelift_since = "133", 
 /// Whether Cranelift forwards only between accesses of one byte order.
 pub(crate) const FORWARDING_HEEDS_BYTE_ORDER: bool = cfg!(cranelift_since = "135");
 
+#[cfg(cranelift_since = "138")]
+#[inline]
+pub(crate) fn is_interrupt_poll(opcode: cranelift_codegen::ir::Opcode) -> bool {
+    opcode == cranelift_codegen::ir::Opcode::InterruptPoll
+}
+
+#[cfg(not(cranelift_since = "138"))]
+#[inline]
+pub(crate) fn is_interrupt_poll(_: cranelift_codegen::ir::Opcode) -> bool {
+    false
+}
+
 /// Whether any value has a fact for `enable_pcc` to check.
 #[cfg(not(cranelift_since = "131"))]
 pub(crate) fn has_proof_carrying_facts(func: &cranelift_codegen::ir::Function) -> bool {
@@ -38,7 +50,7 @@ mod call_kinds {
     /// Whether other code may run in the instruction. To Cranelift, `interrupt_poll` is a safepoint but no call.
     #[inline]
     pub fn is_call(opcode: Opcode) -> bool {
-        opcode.is_call() || opcode == Opcode::InterruptPoll
+        opcode.is_call() || super::is_interrupt_poll(opcode)
     }
 
     pub fn may_call_itself_in_tail(func: &Function) -> bool {

@@ -3,29 +3,35 @@
 //! The passes leave [`notes`] as they go. What is left comes from a [`survey`] of the result, since a later pass may do what an
 //! earlier one declined. None of it runs unless the embedder asks for explanations.
 
+mod homes;
 mod notes;
 mod remedy;
 mod survey;
 
+pub(crate) use homes::Homes;
 pub(crate) use notes::{Kind, Note, Obstacle, Spot};
-pub(crate) use survey::{Homes, callee_name};
+pub(crate) use survey::callee_name;
 
 use crate::host::Set;
 use crate::ir::Ir;
+use crate::machine::Target;
 use crate::unit::Options;
 use crate::{Hints, PassReport, ProfileMatch, RegionSummary};
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Block, Value};
+use cranelift_codegen::ir::{Block, Opcode, Value};
 use remedy::Signs;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use survey::{Callee, NOTABLE_SHARE, Remains, Survey};
 
-const MOST_REGIONS: usize = 5;
+const MOST_REGIONS: usize = 10;
 /// How many callees are named as left, and how many blocks for each rare callee.
 const MOST_NAMED: usize = 3;
+/// How many items any other list has, and how many lines say what is assumed or left.
+const MOST_LISTED: usize = 16;
 
 pub(crate) struct Context<'a> {
+    pub target: &'a Target,
     pub options: &'a Options,
     pub hints: &'a Hints,
     pub passes: &'a [PassReport],
@@ -37,40 +43,47 @@ pub(crate) struct Context<'a> {
     pub has_run: bool,
 }
 
-/// The hottest region, and the others that have a notable share of the function.
-pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes, notes: &[Note], context: &Context<'_>) -> Vec<RegionSummary> {
-    let mut survey = Survey::new(ir, homes, context.options, context.hints);
+/// The hottest region, those that come near it, and those that have a notable share of the function.
+pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[Note], context: &Context<'_>) -> Vec<RegionSummary> {
+    let (mut survey, mut replaced) = (Survey::new(ir, homes, context), BTreeMap::new());
     if context.has_run {
         survey.add_slots(ir, homes);
+        replaced = homes.replaced(ir);
+    }
+    if context.share_of_run.is_some() {
+        for (start, counted) in homes.counted() {
+            survey.regions.entry(start).or_default().instructions = counted / ir.calls();
+        }
     }
     let mut regions = Vec::from_iter(survey.regions);
     regions.sort_by(|(_, a), (_, b)| b.instructions.total_cmp(&a.instructions));
     let total: f64 = regions.iter().map(|(_, remains)| remains.instructions).sum();
+    let least = f64::min(NOTABLE_SHARE * total, regions[0].1.instructions / 2.0);
+    regions.retain(|(_, remains)| remains.instructions >= least);
 
     let mut summaries = Vec::new();
     for (start, remains) in regions.into_iter().take(MOST_REGIONS) {
-        let share = remains.instructions / total.max(f64::MIN_POSITIVE);
-        if share < NOTABLE_SHARE && !summaries.is_empty() {
-            break;
-        }
         let is_own = |note: &&Note| note.block.is_none_or(|block| homes.of(ir, block) == start);
         let own: Vec<&Note> = notes.iter().filter(is_own).collect();
+        let has = |wanted| own.iter().any(|note| matches!(note.kind, Kind::Left(obstacle, _) if obstacle == wanted));
         let signs = Signs {
             has_guesses: own.iter().any(|note| note.kind.is_guess()),
-            is_triaged: own.iter().any(|note| matches!(note.kind, Kind::Left(Obstacle::Triage, _))),
+            is_triaged: has(Obstacle::Triage),
+            is_refused: has(Obstacle::Refusal),
         };
         let mut done = done(&own);
-        if summaries.is_empty() {
-            done.extend(smaller_rewrites(notes, context.passes));
+        done.extend(replaced.get(&start).map(|opcodes| replacements(opcodes)));
+        if done.is_empty() {
+            done.extend(other_rewrites(context.passes));
         }
         let is_loop = start != homes.entry;
         summaries.push(RegionSummary {
             start,
-            heading: heading(start, is_loop, share, context),
+            heading: heading(start, is_loop, remains.instructions / total.max(f64::MIN_POSITIVE), context),
             instructions: remains.instructions * ir.calls(),
             done,
-            assumed: assumed(ir, homes, &own),
-            left: left(&own, &remains, is_loop, context),
+            assumed: at_most(MOST_LISTED, assumed(ir, homes, &own)),
+            left: at_most(MOST_LISTED, left(&own, &remains, is_loop, context)),
             remedy: remedy::choose(&remains, &signs, context),
         });
     }
@@ -85,14 +98,23 @@ fn heading(start: Block, is_loop: bool, share: f64, context: &Context<'_>) -> St
     }
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+/// A last item says how many are left out.
+fn at_most(most: usize, items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut kept = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string()));
+    let more = items.count();
+    if more > 0 {
+        kept.push(format!("and {more} more"));
+    }
+    kept
 }
 
-fn short_list(items: impl ExactSizeIterator<Item = impl Display>) -> String {
-    let more = items.len().saturating_sub(MOST_NAMED);
-    let named = list(items.take(MOST_NAMED));
-    if more == 0 { named } else { format!("{named} and {more} more") }
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    at_most(MOST_LISTED, items).join(", ")
+}
+
+fn short_list(items: impl IntoIterator<Item = impl Display>) -> String {
+    at_most(MOST_NAMED, items).join(", ")
 }
 
 fn without_repeats(mut lines: Vec<String>) -> Vec<String> {
@@ -113,11 +135,16 @@ fn done(notes: &[&Note]) -> Vec<String> {
     counts.into_iter().map(|(name, count)| format!("{name} ({count})")).collect()
 }
 
-/// Names the passes that have changed the function and have not said where.
-fn smaller_rewrites(notes: &[Note], passes: &[PassReport]) -> Option<String> {
-    let is_placed = |name| notes.iter().any(|note| note.pass == name && matches!(note.kind, Kind::Done(..)));
-    let names = list(passes.iter().filter(|pass| pass.rewrites > 0 && !is_placed(pass.name)).map(|pass| pass.name));
-    (!names.is_empty()).then(|| format!("in the whole function, rewrites by {names}"))
+/// Most rewrites leave no note, so this goes by the code.
+fn replacements(opcodes: &[Opcode]) -> String {
+    let names = without_repeats(opcodes.iter().map(Opcode::to_string).collect());
+    format!("instructions replaced or removed ({}: {})", opcodes.len(), short_list(names))
+}
+
+/// A change of layout or of an operand shows in neither of those.
+fn other_rewrites(passes: &[PassReport]) -> Option<String> {
+    let names = list(passes.iter().filter(|pass| pass.rewrites > 0).map(|pass| pass.name));
+    (!names.is_empty()).then(|| format!("little or nothing here; in the whole function, rewrites by {names}"))
 }
 
 /// `each of a, b`, or the one item.
@@ -125,7 +152,7 @@ fn each(items: &[String]) -> String {
     format!("{}{}", if items.len() > 1 { "each of " } else { "" }, list(items))
 }
 
-fn assumed(ir: &Ir<'_>, homes: &Homes, notes: &[&Note]) -> Vec<String> {
+fn assumed(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[&Note]) -> Vec<String> {
     let (mut classes, mut rare) = (BTreeMap::<&str, BTreeSet<Value>>::new(), BTreeMap::<_, BTreeSet<Block>>::new());
     let (mut exits, mut callees, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
     for note in notes {
@@ -160,7 +187,7 @@ fn assumed(ir: &Ir<'_>, homes: &Homes, notes: &[&Note]) -> Vec<String> {
             Some(callee) => format!("{callee} in {}", list(blocks)),
             None => list(blocks),
         });
-        lines.push(format!("rare: {}", Vec::from_iter(paths).join("; ")));
+        lines.push(format!("rare: {}", at_most(MOST_LISTED, paths).join("; ")));
     }
     lines.extend(without_repeats(conditions));
     lines
@@ -171,8 +198,11 @@ fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>
     let mut lines = Vec::new();
     if !remains.calls.is_empty() {
         let calls = remains.calls.iter().map(|calls| {
-            let is_too_dear = calls.callee == Callee::Own && context.is_inlining;
-            let why = if is_too_dear { ", not inlined" } else { "" };
+            let why = match calls.callee {
+                Callee::Own if context.is_inlining => ", not inlined",
+                Callee::Fixed => ", no plain call",
+                _ => "",
+            };
             format!("{} ({:.1}{why})", calls.name, calls.frequency / remains.frequency)
         });
         lines.push(format!("calls in each {}: {}", if is_loop { "iteration" } else { "run" }, short_list(calls)));
@@ -198,11 +228,11 @@ fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>
     );
     lines.extend(first(Obstacle::NoCopy).filter(|_| !has_copy));
     for note in notes {
-        if let Kind::Left(Obstacle::Always | Obstacle::Triage, text) = &note.kind {
+        if let Kind::Left(Obstacle::Always | Obstacle::Refusal | Obstacle::Triage, text) = &note.kind {
             lines.push(text.clone());
         }
     }
-    if lines.is_empty() && !has_version && !has_copy {
+    if is_loop && lines.is_empty() && !has_version && !has_copy {
         lines.extend(first(Obstacle::NoVersion));
     }
     without_repeats(lines)

@@ -9,7 +9,6 @@ use std::fmt::{Arguments, Display};
 pub(crate) struct Note {
     /// `None` if it is about the whole function.
     pub block: Option<Block>,
-    pub pass: &'static str,
     pub kind: Kind,
 }
 
@@ -41,6 +40,8 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Obstacle {
     Always,
+    /// No pass may touch the function, whatever it is told.
+    Refusal,
     /// Triage has kept the passes from the function.
     Triage,
     /// Shown if there is no fast copy.
@@ -63,7 +64,7 @@ impl Spot<'_> {
     #[inline]
     pub fn note(&mut self, kind: impl FnOnce() -> Kind) {
         if let Some(notes) = &mut self.journal.notes {
-            notes.push(Note { block: self.block, pass: self.journal.pass, kind: kind() });
+            notes.push(Note { block: self.block, kind: kind() });
         }
     }
 
@@ -107,6 +108,7 @@ pub(super) fn name_of(rule: Rule) -> &'static str {
         FastCopy | FastStretch => "fast copies",
         PeelLoop | PeelForFields => "peeled iterations",
         RetypeParam => "variables moved to the other register bank",
+        SaveAcrossCall => "rare calls that values are saved round",
         VectorLoop | VectorLoopInPages => "vector loops",
         LoopCheck => "checks taken out",
         LoopLoad => "loads taken out",

@@ -8,10 +8,12 @@ use crate::ProfileMatch;
 pub(super) struct Signs {
     pub has_guesses: bool,
     pub is_triaged: bool,
+    pub is_refused: bool,
 }
 
 pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) -> Option<String> {
     match context.profile {
+        _ if signs.is_refused => return None,
         Some(ProfileMatch::Changed) => return Some("train the profile again: this function has changed".to_owned()),
         Some(ProfileMatch::Unknown) => return Some("train the profile again: it lacks this function".to_owned()),
         _ => {}
@@ -30,10 +32,12 @@ pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) ->
 
 fn for_calls(calls: &Calls, is_counted: bool, is_inlining: bool) -> Option<String> {
     let name = &calls.name;
-    if let Some(block) = calls.avoidable {
+    if let Some(block) = calls.arm {
         return Some(format!("if the call of {name} is rare, mark {block} cold or use a profile"));
     }
     match calls.callee {
+        _ if calls.is_avoidable => Some(format!("if the call of {name} is rare, use a profile")),
+        Callee::Library => Some(format!("turn on the processor's features, so that {name} is an instruction")),
         Callee::Own if !is_inlining => Some(format!("turn on inlining, for {name}")),
         Callee::Helper => Some(format!("give {name} a fast path or its effects, in a helpers file")),
         Callee::Unnamed => Some(format!("call {name} by a symbol, so that a helpers file can describe it")),

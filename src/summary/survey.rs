@@ -1,16 +1,16 @@
 //! Weighs each region of the input by what has become of it, and finds the calls and slots that are left there.
 
-use crate::Hints;
+use super::{Context, Homes};
 use crate::analysis::observed::slot_accesses;
 use crate::hints::Base;
 use crate::host::version::SlotAddress;
-use crate::host::{Inspect, is_call};
+use crate::host::{Inspect, is_call, may_be_library_call};
 use crate::ir::{Guess, Ir};
 use crate::profile::spelt;
 use crate::symbols::Symbols;
-use crate::unit::{Options, is_own_name};
+use crate::unit::is_own_name;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, StackSlot};
+use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, Opcode, StackSlot};
 use std::collections::BTreeMap;
 
 /// What runs in less than this share of its region's runs is not mentioned.
@@ -18,25 +18,6 @@ pub(super) const NOTABLE_SHARE: f64 = 0.1;
 
 /// A call that is guessed to run more often than this is hardly one that its user knows to be rare.
 const ARM_SHARE: f64 = 0.6;
-
-/// The regions of the input, which the user can find by their names.
-pub(crate) struct Homes {
-    pub entry: Block,
-    pub values: usize,
-    /// For each block of the input, the start of its region.
-    starts: BTreeMap<Block, Block>,
-}
-
-impl Homes {
-    pub fn new(input: &Ir<'_>) -> Self {
-        let starts = input.blocks().iter().map(|&block| (block, input.region_of(block))).collect();
-        Self { entry: input.entry(), values: input.dfg.num_values(), starts }
-    }
-
-    pub fn of(&self, ir: &Ir<'_>, block: Block) -> Block {
-        self.starts.get(&ir.original_block(block)).copied().unwrap_or(self.entry)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Callee {
@@ -48,6 +29,10 @@ pub(super) enum Callee {
     /// A constant address, or a number whose symbol is not known.
     Unnamed,
     Indirect,
+    /// An instruction that the target lacks.
+    Library,
+    /// One that is called in a way that no pass touches.
+    Fixed,
 }
 
 #[derive(Clone)]
@@ -56,8 +41,10 @@ pub(super) struct Calls {
     pub name: String,
     /// In one run of the function.
     pub frequency: f64,
-    /// A block with one of them that its loop can go round.
-    pub avoidable: Option<Block>,
+    /// Whether its loop can go round one of them.
+    pub is_avoidable: bool,
+    /// The block of the input that has that one.
+    pub arm: Option<Block>,
 }
 
 /// What runs of one region, if the guesses are right. The figures are for one run of the function.
@@ -81,9 +68,9 @@ fn is_usual(ir: &Ir<'_>, block: Block) -> bool {
 
 impl Survey {
     /// `ir` may be an [outline](Ir::outline).
-    pub fn new(ir: &Ir<'_>, homes: &Homes, options: &Options, hints: &Hints) -> Self {
+    pub fn new(ir: &Ir<'_>, homes: &Homes<'_>, context: &Context<'_>) -> Self {
         let (func, mut regions): (&Function, _) = (ir, BTreeMap::<Block, Remains>::new());
-        let mut calls = BTreeMap::<(Block, Callee, String), (f64, Option<Block>)>::new();
+        let mut calls = BTreeMap::<(Block, Callee, String), (f64, Option<Inst>)>::new();
         regions.insert(homes.entry, Remains::default());
         for &block in ir.blocks().iter().filter(|&&block| is_usual(ir, block)) {
             let (home, frequency) = (homes.of(ir, block), ir.heat().block(block));
@@ -91,13 +78,13 @@ impl Survey {
             remains.frequency = remains.frequency.max(frequency);
             for inst in func.layout.block_insts(block) {
                 remains.instructions += frequency;
-                if is_call(func.opcode(inst)) {
+                if is_call(func.opcode(inst)) || context.target.clobbers_registers(func, inst) {
                     let (callee, name) =
-                        (kind_of_callee(func, inst, options, hints), callee_name(func, inst, &options.symbols));
+                        (kind_of_callee(func, inst, context), callee_name(func, inst, &context.options.symbols));
                     let (total, avoidable) = calls.entry((home, callee, name)).or_default();
                     *total += frequency;
                     if ir.guess(block) == Some(Guess::AvoidableCall) && ir.count(block).is_none() {
-                        avoidable.get_or_insert(ir.original_block(block));
+                        avoidable.get_or_insert(inst);
                     }
                 }
             }
@@ -106,7 +93,8 @@ impl Survey {
             let remains = regions.get_mut(&home).expect("it has a block");
             if frequency >= NOTABLE_SHARE * remains.frequency {
                 let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.frequency);
-                remains.calls.push(Calls { callee, name, frequency, avoidable });
+                let arm = avoidable.and_then(|call| homes.arm_with(ir, call));
+                remains.calls.push(Calls { callee, name, frequency, is_avoidable: avoidable.is_some(), arm });
             }
         }
         for remains in regions.values_mut() {
@@ -116,7 +104,7 @@ impl Survey {
     }
 
     /// An outline will not do here.
-    pub fn add_slots(&mut self, ir: &Ir<'_>, homes: &Homes) {
+    pub fn add_slots(&mut self, ir: &Ir<'_>, homes: &Homes<'_>) {
         let mut reasons = SecondaryMap::<StackSlot, Option<&'static str>>::new();
         for (slot, accesses) in slot_accesses(ir).iter().filter(|&(slot, _)| !ir.is_scratch_slot(slot)) {
             reasons[slot] = accesses.observed;
@@ -142,6 +130,9 @@ fn symbol_of(func: &Function, call: Inst, symbols: &Symbols) -> Option<String> {
 }
 
 pub(crate) fn callee_name(func: &Function, call: Inst, symbols: &Symbols) -> String {
+    if func.dfg.call_signature(call).is_none() {
+        return format!("`{}`", func.opcode(call));
+    }
     match symbols.callee_of(func, call) {
         Some(name) if symbol_of(func, call, symbols).is_some() => format!("%{name}"),
         Some(number) if func.callee(call).is_some() => number,
@@ -150,7 +141,15 @@ pub(crate) fn callee_name(func: &Function, call: Inst, symbols: &Symbols) -> Str
     }
 }
 
-fn kind_of_callee(func: &Function, call: Inst, options: &Options, hints: &Hints) -> Callee {
+fn kind_of_callee(func: &Function, call: Inst, context: &Context<'_>) -> Callee {
+    let (Context { options, hints, .. }, opcode) = (context, func.opcode(call));
+    if may_be_library_call(opcode) && opcode != Opcode::TlsValue {
+        return Callee::Library;
+    }
+    let is_patchable = func.callee(call).is_some_and(|callee| func.dfg.ext_funcs[callee].patchable);
+    if !matches!(opcode, Opcode::Call | Opcode::CallIndirect) || is_patchable {
+        return Callee::Fixed;
+    }
     let Some(name) = options.symbols.callee_of(func, call) else { return Callee::Indirect };
     let Some(callee) = func.callee(call) else { return Callee::Unnamed };
     let (effects, symbol) = (options.effects_of(func, callee), Base::of_symbol(func, &func.dfg.ext_funcs[callee].name));

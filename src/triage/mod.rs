@@ -175,7 +175,7 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Jou
     for region in regions {
         let (savings, size) = (walk.tallies[region.start].savings(), region.size);
         journal.at(region.start).declined(
-            Obstacle::Triage,
+            if savings > 0 { Obstacle::Triage } else { Obstacle::Always },
             format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"),
         );
     }

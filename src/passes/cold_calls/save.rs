@@ -3,9 +3,10 @@
 use super::choose::Saved;
 use super::frame::{Cell, Frame};
 use crate::host::{Inspect, Map};
-use crate::ir::{Ir, Use};
+use crate::ir::{Guess, Ir, Use};
 use crate::machine::Bank;
 use crate::rule::Rule;
+use crate::summary;
 use crate::transform::{Allowance, Role, Ssa};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -53,7 +54,7 @@ pub(super) fn give_try_calls_landing_blocks(unit: &mut Unit<'_>, plan: &[Saved])
 
 pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
     let (mut ssa, budget, mut first_reloads) = (Ssa::default(), unit.ir.budget(), Map::default());
-    let mut allowance = Allowance::new(&unit.ir, 0);
+    let (mut allowance, mut noted) = (Allowance::new(&unit.ir, 0), EntitySet::new());
     for saved in plan.iter().filter(|saved| has_landing_blocks(unit, saved)).collect::<Vec<_>>() {
         if !unit.journal.permits() {
             return;
@@ -95,6 +96,20 @@ pub(super) fn all(unit: &mut Unit<'_>, plan: &[Saved], frame: &mut Frame) {
         });
         unit.journal
             .did(Rule::SaveAcrossCall, format_args!("{} is saved round {} rare calls", saved.value, saved.calls.len()));
+        if unit.journal.notes.is_some() {
+            for &call in saved.calls.iter().filter(|&&call| noted.insert(call)) {
+                note_call(unit, call);
+            }
+        }
+    }
+}
+
+fn note_call(unit: &mut Unit<'_>, call: Inst) {
+    let (ir, block) = (&unit.ir, unit.ir.block_of(call));
+    let mut spot = unit.journal.at(block);
+    spot.credit(Rule::SaveAcrossCall, 1);
+    if ir.guess(block) == Some(Guess::AvoidableCall) && ir.count(block).is_none() {
+        spot.note(|| summary::Kind::Rare(Some(summary::callee_name(ir, call, &unit.options.symbols))));
     }
 }
 

@@ -30,6 +30,8 @@ use std::path::{Path, PathBuf};
 
 /// The commands that apply the passes, and so need functions that verify.
 const FOLDING_COMMANDS: [&str; 5] = ["fold", "optimize", "compile", "run", "interpret"];
+/// Those that run no pass.
+const PLAIN_COMMANDS: [&str; 3] = ["cat", "print-cfg", "verifier"];
 /// clif-util's commands that need the inside of Cranelift.
 const SKIPPED_COMMANDS: [&str; 5] = ["alias-analysis", "domtree", "inline", "safepoint", "unwind"];
 
@@ -141,6 +143,10 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
     if file.commands.is_empty() {
         bail!("{}: a filetest needs a `test` line", at_header());
     }
+    let known = [&FOLDING_COMMANDS[..], &PLAIN_COMMANDS, &SKIPPED_COMMANDS].concat();
+    if let Some(TestCommand { command, .. }) = file.commands.iter().find(|test| !known.contains(&test.command)) {
+        bail!("{}: unknown test command `{command}`; use {}", at_header(), FOLDING_COMMANDS.join(", "));
+    }
     for line in header.unsupported_targets() {
         tally.skip(file.units().count(), format!("Cranelift has no back end for `{line}`"));
     }
@@ -166,11 +172,8 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
                 };
                 tester.with_passes(command, &selection)?;
             }
-            kind @ ("cat" | "print-cfg" | "verifier") => tester.without_passes(kind)?,
-            kind if SKIPPED_COMMANDS.contains(&kind) => {
-                tester.tally.skip(file.units().count(), format!("`test {kind}` is clif-util's alone"));
-            }
-            kind => bail!("{}: unknown test command `{kind}`; use {}", at_header(), FOLDING_COMMANDS.join(", ")),
+            kind if PLAIN_COMMANDS.contains(&kind) => tester.without_passes(kind)?,
+            kind => tester.tally.skip(file.units().count(), format!("`test {kind}` is clif-util's alone")),
         }
     }
     if folds {

@@ -1,0 +1,60 @@
+//! The regions of the input, which the user can find by their names, and what each had before the passes.
+
+use crate::host::{Inspect, Map};
+use crate::ir::Ir;
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode};
+use std::collections::BTreeMap;
+
+pub(crate) struct Homes<'a> {
+    /// An [outline](Ir::outline).
+    input: &'a Ir<'a>,
+    pub entry: Block,
+    pub values: usize,
+    /// For each block of the input, the start of its region.
+    starts: Map<Block, Block>,
+}
+
+impl<'a> Homes<'a> {
+    pub fn new(input: &'a Ir<'a>) -> Self {
+        let starts = input.blocks().iter().map(|&block| (block, input.region_of(block))).collect();
+        Self { input, entry: input.entry(), values: input.dfg.num_values(), starts }
+    }
+
+    pub fn of(&self, ir: &Ir<'_>, block: Block) -> Block {
+        self.starts.get(&ir.original_block(block)).copied().unwrap_or(self.entry)
+    }
+
+    /// The block of the input that has the call, unless the call is a callee's, or its region always makes it.
+    pub(super) fn arm_with(&self, ir: &Ir<'_>, call: Inst) -> Option<Block> {
+        let block = self.input.layout.inst_block(ir.original_inst(call))?;
+        (self.starts.get(&block)? != &block).then_some(block)
+    }
+
+    /// For each region, how many of its instructions were counted.
+    pub(super) fn counted(&self) -> BTreeMap<Block, f64> {
+        let mut counted = BTreeMap::new();
+        for &block in self.input.blocks() {
+            let size = self.input.layout.block_insts(block).count() as f64;
+            *counted.entry(self.starts[&block]).or_default() += size * self.input.count(block).unwrap_or_default();
+        }
+        counted
+    }
+
+    /// For each region, the operations that `output` has no more as they were, divisions and accesses first.
+    pub(super) fn replaced(&self, output: &Function) -> BTreeMap<Block, Vec<Opcode>> {
+        let (input, mut replaced): (&Function, _) = (self.input, BTreeMap::<Block, Vec<Opcode>>::new());
+        for &block in self.input.blocks() {
+            for inst in input.layout.block_insts(block) {
+                let opcode = input.opcode(inst);
+                let is_kept = output.layout.inst_block(inst).is_some() && output.opcode(inst) == opcode;
+                if !is_kept && opcode != Opcode::Jump && !input.dfg.inst_args(inst).is_empty() {
+                    replaced.entry(self.starts[&block]).or_default().push(opcode);
+                }
+            }
+        }
+        for opcodes in replaced.values_mut() {
+            opcodes.sort_by_key(|opcode| (!opcode.can_trap(), !opcode.can_load() && !opcode.can_store()));
+        }
+        replaced
+    }
+}
