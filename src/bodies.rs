@@ -13,7 +13,9 @@ use crate::ir::{Ir, Tables};
 use crate::machine::Target;
 use crate::safeguards::frame::LEAF_GROWTH;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Type};
+use cranelift_codegen::ir::{
+    ArgumentPurpose, Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Signature, Type,
+};
 use std::sync::OnceLock;
 
 /// The largest body that is kept, by [`size_of`]. Of one this large, only the start is ever inlined.
@@ -217,10 +219,14 @@ fn most_live(ir: &Ir<'_>) -> usize {
     most
 }
 
-/// An argument with a purpose may be copied by the call, and a context or a stack limit belongs to one frame.
+/// An argument with a purpose may be copied by the call, and a context belongs to one frame.
+pub(crate) fn has_plain_signature(signature: &Signature) -> bool {
+    signature.params.iter().chain(&signature.returns).all(|param| param.purpose == ArgumentPurpose::Normal)
+}
+
+/// A stack limit belongs to one frame too.
 fn is_movable(func: &Function) -> bool {
-    let mut params = func.signature.params.iter().chain(&func.signature.returns);
-    params.all(|param| param.purpose == ArgumentPurpose::Normal)
+    has_plain_signature(&func.signature)
         && !version::has_stack_limit(func)
         && limits::frame_bytes(func.sized_stack_slots.values()) <= LEAF_GROWTH
         && func.global_values.values().all(|global| matches!(global, GlobalValueData::Symbol { .. }))

@@ -293,6 +293,7 @@ fn clif_utils_other_commands_are_checked() {
     succeed(&["test", "-"], &format!("test cat\n{two_blocks}; check: jump\n; nextln: \n; nextln: block1:\n"));
     let unknown = succeed(&["test", "-"], &format!("test compile\ntarget i686\n{}", body("")));
     assert!(unknown.contains("skipped 1: Cranelift has no back end for `target i686`"), "{unknown}");
+    assert_eq!(run(&["test", "-"], format!("test cat precise-output\n{}; nonsense\n", body(""))).0, 1);
     assert_eq!(run(&["test", "-"], format!("test bogus\ntarget i686\n{}", body(""))).0, 1);
 
     succeed(&["test", "-"], &format!("test cat\n{}; check: return v0\n", body("")));

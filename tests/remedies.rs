@@ -56,7 +56,11 @@ fn has(text: &str, present: &[&str], absent: &[&str]) {
 #[test]
 fn inlining_takes_a_call_of_the_modules_own() {
     let clif = looping("fn0 = colocated %double(i64) -> i64", "v9 = call fn0(v4)") + DOUBLE;
-    has(&summary(&clif, ""), &["the loop at block1", "%double (1.0)", "turn on inlining, for %double"], &[]);
+    has(
+        &summary(&clif, ""),
+        &["the loop at block1", "%double (1.0)", "if %double is small and called often, turn on inlining"],
+        &[],
+    );
     has(&summary(&clif, " --inline"), &["inlined calls (1)"], &["calls in each", "remedy"]);
 }
 
@@ -73,9 +77,9 @@ fn a_helpers_file_takes_a_call_of_the_runtime() {
 #[test]
 fn a_callee_can_be_described_once_it_has_a_symbol() {
     let numbered = looping("fn0 = u0:7(i64) -> i64", "v7 = call fn0(v2)\nv9 = bxor v4, v7");
-    has(&summary(&numbered, ""), &["call u0:7 by a symbol"], &[]);
+    has(&summary(&numbered, ""), &["give the callee at u0:7 a symbol"], &[]);
     let addressed = looping("sig0 = (i64) -> i64", "v7 = iconst.i64 0x1000\nv9 = call_indirect sig0, v7(v2)");
-    has(&summary(&addressed, ""), &["call a constant address by a symbol"], &[]);
+    has(&summary(&addressed, ""), &["give the callee at a constant address a symbol"], &[]);
     let named = format!("; helper: %double pure\n{}", numbered.replace("u0:7", "%double"));
     has(&summary(&named, ""), &["pure calls saved (1)"], &["calls in each"]);
 }
@@ -104,6 +108,31 @@ fn no_block_of_the_caller_is_named_for_a_call_that_was_inlined_with_its_body() {
 }
 
 #[test]
+fn a_call_beside_an_inlined_loop_is_counted_by_the_callers_iterations() {
+    let callee = looping("", "v9 = imul v4, v3").replace("%f(", "%g(");
+    let declarations = "fn0 = colocated %g(i64, i64, i64) -> i64\nfn1 = %other(i64) -> i64";
+    let caller = looping(declarations, "v8 = call fn0(v0, v1, v4)\nv9 = call fn1(v8)");
+    has(&summary(&(caller + &callee), " --inline"), &["inlined calls", "%other (1.0)", "give %other a fast path"], &[]);
+}
+
+#[test]
+fn a_call_that_is_not_inlined_has_its_cause() {
+    let caller = looping("fn0 = colocated %double(i64) -> i64", "v9 = call fn0(v4)");
+    let callee = DOUBLE.replace("iadd v0, v0", "get_frame_pointer.i64");
+    let clif = format!("set preserve_frame_pointers\ntarget x86_64\n{caller}{callee}");
+    has(&summary(&clif, " --inline"), &["not inlined: its body", "needs its own frame"], &[]);
+}
+
+#[test]
+fn a_guess_in_a_region_that_is_not_shown_is_listed_too() {
+    let (outer, inner) = ("block8(v9: i64):", "block8(v30: i64):\njump block9(v30, v1)\nblock9(v31: i64, v32: i64):\n");
+    let chain: String = (40..80).map(|value| format!("v{} = imul v{value}, v32\n", value + 1)).collect();
+    let end = "v33 = ushr v32, v0\nbrif v33, block9(v80, v33), block10\nblock10:\nv9 = bxor v80, v30";
+    let clif = boxed_sum().replace(outer, &format!("{inner}v40 = bxor v31, v32\n{chain}{end}"));
+    has(&summary(&clif, ""), &["the loop at block9", "elsewhere in the function, rare: %double", "use a profile"], &[]);
+}
+
+#[test]
 fn no_remedy_is_given_where_none_would_work() {
     let tried = "try_call fn0(v4), sig0, block3(ret0), []\nblock3(v9: i64):";
     let own = looping("sig0 = (i64) -> i64 tail\nfn0 = colocated %double sig0", tried)
@@ -111,6 +140,12 @@ fn no_remedy_is_given_where_none_would_work() {
     has(&summary(&own, ""), &["%double (1.0, no plain call)"], &["inlining", "helpers file"]);
     let refused = looping("fn0 = %setjmp(i64) -> i64", "v9 = call fn0(v4)");
     has(&summary(&refused, ""), &["can return twice"], &["remedy"]);
+    let special = looping("fn0 = colocated %double(i64 vmctx) -> i64", "v9 = call fn0(v4)");
+    has(&summary(&(special + &DOUBLE.replace("(i64)", "(i64 vmctx)")), ""), &["no plain call"], &["inlining"]);
+    let by_value = looping("fn0 = %hash(i64 sarg(16)) -> i64", "v9 = call fn0(v4)");
+    has(&summary(&by_value, ""), &["no plain call"], &["helpers file"]);
+    let plain = by_value.replace(" sarg(16)", "");
+    has(&summary(&plain, " --without helpers"), &["%hash (1.0)"], &["helpers file"]);
     let switched = looping("", "v9 = stack_switch v0, v2, v4");
     has(&summary(&switched, ""), &["`stack_switch` (1.0"], &["inlining"]);
 }
@@ -172,7 +207,7 @@ fn a_profile_and_inlining_take_an_indirect_call() {
         return v2
     }
     ; print: %main()\n";
-    let clif = looping("sig0 = (i64) -> i64", "v9 = call_indirect sig0, v0(v4)") + DOUBLE + &main;
+    let clif = looping("sig0 = (i64) -> i64", "v9 = call_indirect sig0, v0(v4)") + DOUBLE + main;
     has(&summary(&clif, ""), &["a computed address (1.0)", "use a profile and inlining"], &[]);
     has(
         &trained_summary(&clif, " --inline"),

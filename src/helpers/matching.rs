@@ -97,7 +97,7 @@ pub(super) fn has_same_types(a: &Signature, b: &Signature) -> bool {
     are_alike(&a.params, &b.params) && are_alike(&a.returns, &b.returns)
 }
 
-fn passes_struct(signature: &Signature) -> bool {
+pub(crate) fn passes_struct(signature: &Signature) -> bool {
     let is_plain = |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::Normal | ArgumentPurpose::VMContext);
     !signature.params.iter().chain(&signature.returns).all(is_plain)
 }

@@ -5,6 +5,7 @@ mod matching;
 mod text;
 
 pub(crate) use fast_path::FastPath;
+pub(crate) use matching::passes_struct;
 
 use crate::HelperEffect;
 use crate::file_error::{FileError, Place};

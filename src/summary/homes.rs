@@ -1,6 +1,6 @@
 //! The regions of the input, which the user can find by their names, and what each had before the passes.
 
-use crate::host::{Inspect, Map};
+use crate::host::{Inspect, Map, Set};
 use crate::ir::Ir;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode};
 use std::collections::BTreeMap;
@@ -24,6 +24,12 @@ impl<'a> Homes<'a> {
         self.starts.get(&ir.original_block(block)).copied().unwrap_or(self.entry)
     }
 
+    /// The instruction of the input that this is a copy of, with the start of its region.
+    pub(super) fn original(&self, ir: &Ir<'_>, inst: Inst) -> Option<(Inst, Block)> {
+        let original = ir.original_inst(inst);
+        Some((original, *self.starts.get(&self.input.layout.inst_block(original)?)?))
+    }
+
     /// The block of the input that has the call, unless the call is a callee's, or its region always makes it.
     pub(super) fn arm_with(&self, ir: &Ir<'_>, call: Inst) -> Option<Block> {
         let block = self.input.layout.inst_block(ir.original_inst(call))?;
@@ -40,14 +46,15 @@ impl<'a> Homes<'a> {
         counted
     }
 
-    /// For each region, the operations that `output` has no more as they were, divisions and accesses first.
-    pub(super) fn replaced(&self, output: &Function) -> BTreeMap<Block, Vec<Opcode>> {
+    /// For each region, the operations of which `ir` has no copy, divisions and accesses first.
+    pub(super) fn replaced(&self, ir: &Ir<'_>) -> BTreeMap<Block, Vec<Opcode>> {
         let (input, mut replaced): (&Function, _) = (self.input, BTreeMap::<Block, Vec<Opcode>>::new());
+        let insts = ir.blocks().iter().flat_map(|&block| ir.insts(block));
+        let kept: Set<_> = insts.map(|inst| (ir.original_inst(inst), ir.opcode(inst))).collect();
         for &block in self.input.blocks() {
             for inst in input.layout.block_insts(block) {
                 let opcode = input.opcode(inst);
-                let is_kept = output.layout.inst_block(inst).is_some() && output.opcode(inst) == opcode;
-                if !is_kept && opcode != Opcode::Jump && !input.dfg.inst_args(inst).is_empty() {
+                if !kept.contains(&(inst, opcode)) && opcode != Opcode::Jump && !input.dfg.inst_args(inst).is_empty() {
                     replaced.entry(self.starts[&block]).or_default().push(opcode);
                 }
             }

@@ -9,7 +9,7 @@ mod remedy;
 mod survey;
 
 pub(crate) use homes::Homes;
-pub(crate) use notes::{Kind, Note, Obstacle, Spot};
+pub(crate) use notes::{Kind, NO_BODY, Note, Obstacle, Spot};
 pub(crate) use survey::callee_name;
 
 use crate::host::Set;
@@ -60,34 +60,45 @@ pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[Note], context:
     let total: f64 = regions.iter().map(|(_, remains)| remains.instructions).sum();
     let least = f64::min(NOTABLE_SHARE * total, regions[0].1.instructions / 2.0);
     regions.retain(|(_, remains)| remains.instructions >= least);
+    regions.truncate(MOST_REGIONS);
+    // A region may look slight only because a guess is wrong.
+    let is_shown = |block| regions.iter().any(|&(start, _)| start == homes.of(ir, block));
+    let mut elsewhere =
+        Vec::from_iter(notes.iter().filter(|note| note.kind.is_guess() && !note.block.is_none_or(is_shown)));
 
     let mut summaries = Vec::new();
-    for (start, remains) in regions.into_iter().take(MOST_REGIONS) {
+    for (start, remains) in regions {
         let is_own = |note: &&Note| note.block.is_none_or(|block| homes.of(ir, block) == start);
         let own: Vec<&Note> = notes.iter().filter(is_own).collect();
-        let has = |wanted| own.iter().any(|note| matches!(note.kind, Kind::Left(obstacle, _) if obstacle == wanted));
         let signs = Signs {
-            has_guesses: own.iter().any(|note| note.kind.is_guess()),
-            is_triaged: has(Obstacle::Triage),
-            is_refused: has(Obstacle::Refusal),
+            has_guesses: !elsewhere.is_empty() || own.iter().any(|note| note.kind.is_guess()),
+            is_triaged: has(&own, Obstacle::Triage),
+            is_refused: has(&own, Obstacle::Refusal),
         };
         let mut done = done(&own);
         done.extend(replaced.get(&start).map(|opcodes| replacements(opcodes)));
         if done.is_empty() {
             done.extend(other_rewrites(context.passes));
         }
+        let mut assumptions = assumed(ir, homes, &own);
+        let others = assumed(ir, homes, &std::mem::take(&mut elsewhere));
+        assumptions.extend(others.iter().map(|line| format!("elsewhere in the function, {line}")));
         let is_loop = start != homes.entry;
         summaries.push(RegionSummary {
             start,
             heading: heading(start, is_loop, remains.instructions / total.max(f64::MIN_POSITIVE), context),
             instructions: remains.instructions * ir.calls(),
             done,
-            assumed: at_most(MOST_LISTED, assumed(ir, homes, &own)),
+            assumed: at_most(MOST_LISTED, assumptions),
             left: at_most(MOST_LISTED, left(&own, &remains, is_loop, context)),
             remedy: remedy::choose(&remains, &signs, context),
         });
     }
     summaries
+}
+
+fn has(notes: &[&Note], wanted: Obstacle) -> bool {
+    notes.iter().any(|note| matches!(note.kind, Kind::Left(obstacle, _) if obstacle == wanted))
 }
 
 fn heading(start: Block, is_loop: bool, share: f64, context: &Context<'_>) -> String {
@@ -99,21 +110,21 @@ fn heading(start: Block, is_loop: bool, share: f64, context: &Context<'_>) -> St
 }
 
 /// A last item says how many are left out.
-fn at_most(most: usize, items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
+fn at_most(most: usize, items: impl IntoIterator<Item = impl Display, IntoIter: ExactSizeIterator>) -> Vec<String> {
     let mut items = items.into_iter();
     let mut kept = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string()));
-    let more = items.count();
+    let more = items.len();
     if more > 0 {
         kept.push(format!("and {more} more"));
     }
     kept
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+fn list(items: impl IntoIterator<Item = impl Display, IntoIter: ExactSizeIterator>) -> String {
     at_most(MOST_LISTED, items).join(", ")
 }
 
-fn short_list(items: impl IntoIterator<Item = impl Display>) -> String {
+fn short_list(items: impl IntoIterator<Item = impl Display, IntoIter: ExactSizeIterator>) -> String {
     at_most(MOST_NAMED, items).join(", ")
 }
 
@@ -143,7 +154,7 @@ fn replacements(opcodes: &[Opcode]) -> String {
 
 /// A change of layout or of an operand shows in neither of those.
 fn other_rewrites(passes: &[PassReport]) -> Option<String> {
-    let names = list(passes.iter().filter(|pass| pass.rewrites > 0).map(|pass| pass.name));
+    let names = list(Vec::from_iter(passes.iter().filter(|pass| pass.rewrites > 0).map(|pass| pass.name)));
     (!names.is_empty()).then(|| format!("little or nothing here; in the whole function, rewrites by {names}"))
 }
 
@@ -165,7 +176,7 @@ fn assumed(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[&Note]) -> Vec<String> {
             Kind::Exit(from, to) => exits.push(format!("{from} to {to}")),
             Kind::UsualPaths(callee) => callees.push(callee.clone()),
             Kind::Condition(text) => conditions.push(text.clone()),
-            Kind::Done(..) | Kind::Left(..) => {}
+            Kind::Done(..) | Kind::NotInlined(..) | Kind::Left(..) => {}
         }
     }
     let mut lines = Vec::new();
@@ -193,15 +204,27 @@ fn assumed(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[&Note]) -> Vec<String> {
     lines
 }
 
+fn why_not_inlined(notes: &[&Note], callee: &str) -> String {
+    let cause = notes.iter().find_map(|note| match &note.kind {
+        Kind::NotInlined(name, cause) if name == callee => Some(format!(": {cause}")),
+        _ => None,
+    });
+    cause.unwrap_or_default()
+}
+
 fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>) -> Vec<String> {
     use crate::rule::Rule::*;
     let mut lines = Vec::new();
     if !remains.calls.is_empty() {
         let calls = remains.calls.iter().map(|calls| {
             let why = match calls.callee {
-                Callee::Own if context.is_inlining => ", not inlined",
-                Callee::Fixed => ", no plain call",
-                _ => "",
+                // Triage lets every function through that calls a known body.
+                Callee::Own if context.is_inlining && !context.has_run && !has(notes, Obstacle::Refusal) => {
+                    format!(", not inlined: {NO_BODY}")
+                }
+                Callee::Own if context.is_inlining => format!(", not inlined{}", why_not_inlined(notes, &calls.name)),
+                Callee::Fixed => ", no plain call".to_owned(),
+                _ => String::new(),
             };
             format!("{} ({:.1}{why})", calls.name, calls.frequency / remains.frequency)
         });

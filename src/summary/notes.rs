@@ -5,6 +5,9 @@ use crate::rule::Rule;
 use cranelift_codegen::ir::{Block, Value};
 use std::fmt::{Arguments, Display};
 
+/// The usual cause of [`Kind::NotInlined`].
+pub(crate) const NO_BODY: &str = "its body is not known yet, is very large, or needs its own frame";
+
 #[derive(Clone)]
 pub(crate) struct Note {
     /// `None` if it is about the whole function.
@@ -26,6 +29,8 @@ pub(crate) enum Kind {
     UsualPaths(String),
     /// An assumption that a profile does not replace.
     Condition(String),
+    /// A callee's name, and the cause.
+    NotInlined(String, &'static str),
     Left(Obstacle, String),
 }
 

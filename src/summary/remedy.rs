@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::survey::{Callee, Calls, Remains};
-use crate::ProfileMatch;
+use crate::{Pass, ProfileMatch};
 
 /// What the notes say of a region.
 pub(super) struct Signs {
@@ -19,7 +19,7 @@ pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) ->
         _ => {}
     }
     let is_counted = context.profile.is_some();
-    if let Some(remedy) = remains.calls.iter().find_map(|calls| for_calls(calls, is_counted, context.is_inlining)) {
+    if let Some(remedy) = remains.calls.iter().find_map(|calls| for_calls(calls, context)) {
         Some(remedy)
     } else if signs.has_guesses && !is_counted {
         Some("if an assumption is wrong, use a profile".to_owned())
@@ -30,19 +30,26 @@ pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) ->
     }
 }
 
-fn for_calls(calls: &Calls, is_counted: bool, is_inlining: bool) -> Option<String> {
-    let name = &calls.name;
+fn for_calls(calls: &Calls, context: &Context<'_>) -> Option<String> {
+    let (name, is_counted, is_inlining) = (&calls.name, context.profile.is_some(), context.is_inlining);
+    let runs = |pass: Pass| context.passes.iter().any(|report| report.name == pass.name());
     if let Some(block) = calls.arm {
         return Some(format!("if the call of {name} is rare, mark {block} cold or use a profile"));
     }
     match calls.callee {
         _ if calls.is_avoidable => Some(format!("if the call of {name} is rare, use a profile")),
         Callee::Library => Some(format!("turn on the processor's features, so that {name} is an instruction")),
-        Callee::Own if !is_inlining => Some(format!("turn on inlining, for {name}")),
+        Callee::Own if !is_inlining => Some(format!("if {name} is small and called often, turn on inlining")),
+        Callee::Helper | Callee::Unnamed if !runs(Pass::Helpers) => None,
         Callee::Helper => Some(format!("give {name} a fast path or its effects, in a helpers file")),
-        Callee::Unnamed => Some(format!("call {name} by a symbol, so that a helpers file can describe it")),
-        Callee::Indirect if !is_counted || !is_inlining => {
-            Some("if the call usually reaches one function of the module, use a profile and inlining".to_owned())
+        Callee::Unnamed => Some(format!("give the callee at {name} a symbol, so that a helpers file can describe it")),
+        Callee::Indirect if runs(Pass::Calls) && (!is_counted || !is_inlining) => {
+            let lacking = match (is_counted, is_inlining) {
+                (true, _) => "inlining",
+                (_, true) => "a profile",
+                _ => "a profile and inlining",
+            };
+            Some(format!("if the call usually reaches one function of the module, use {lacking}"))
         }
         _ => None,
     }

@@ -2,9 +2,11 @@
 
 use super::{Context, Homes};
 use crate::analysis::observed::slot_accesses;
+use crate::bodies::has_plain_signature;
+use crate::helpers::passes_struct;
 use crate::hints::Base;
 use crate::host::version::SlotAddress;
-use crate::host::{Inspect, is_call, may_be_library_call};
+use crate::host::{Inspect, Map, is_call, may_be_library_call};
 use crate::ir::{Guess, Ir};
 use crate::profile::spelt;
 use crate::symbols::Symbols;
@@ -51,8 +53,10 @@ pub(super) struct Calls {
 #[derive(Clone, Default)]
 pub(super) struct Remains {
     pub instructions: f64,
-    /// That of its hottest block.
+    /// That of its own hottest instruction, with all the copies of that. An inlined loop is none of its own.
     pub frequency: f64,
+    /// That of its hottest block.
+    peak: f64,
     /// The most frequent first.
     pub calls: Vec<Calls>,
     pub slots: BTreeMap<StackSlot, &'static str>,
@@ -71,13 +75,19 @@ impl Survey {
     pub fn new(ir: &Ir<'_>, homes: &Homes<'_>, context: &Context<'_>) -> Self {
         let (func, mut regions): (&Function, _) = (ir, BTreeMap::<Block, Remains>::new());
         let mut calls = BTreeMap::<(Block, Callee, String), (f64, Option<Inst>)>::new();
+        let mut runs = Map::<Inst, f64>::default();
         regions.insert(homes.entry, Remains::default());
         for &block in ir.blocks().iter().filter(|&&block| is_usual(ir, block)) {
             let (home, frequency) = (homes.of(ir, block), ir.heat().block(block));
             let remains = regions.entry(home).or_default();
-            remains.frequency = remains.frequency.max(frequency);
+            remains.peak = remains.peak.max(frequency);
             for inst in func.layout.block_insts(block) {
                 remains.instructions += frequency;
+                if let Some((original, _)) = homes.original(ir, inst).filter(|&(_, start)| start == home) {
+                    let runs = runs.entry(original).or_default();
+                    *runs += frequency;
+                    remains.frequency = remains.frequency.max(*runs);
+                }
                 if is_call(func.opcode(inst)) || context.target.clobbers_registers(func, inst) {
                     let (callee, name) =
                         (kind_of_callee(func, inst, context), callee_name(func, inst, &context.options.symbols));
@@ -91,8 +101,11 @@ impl Survey {
         }
         for ((home, callee, name), (frequency, avoidable)) in calls {
             let remains = regions.get_mut(&home).expect("it has a block");
-            if frequency >= NOTABLE_SHARE * remains.frequency {
-                let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.frequency);
+            if remains.frequency == 0.0 {
+                remains.frequency = remains.peak;
+            }
+            if frequency > NOTABLE_SHARE * remains.frequency {
+                let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.peak);
                 let arm = avoidable.and_then(|call| homes.arm_with(ir, call));
                 remains.calls.push(Calls { callee, name, frequency, is_avoidable: avoidable.is_some(), arm });
             }
@@ -146,20 +159,23 @@ fn kind_of_callee(func: &Function, call: Inst, context: &Context<'_>) -> Callee 
     if may_be_library_call(opcode) && opcode != Opcode::TlsValue {
         return Callee::Library;
     }
-    let is_patchable = func.callee(call).is_some_and(|callee| func.dfg.ext_funcs[callee].patchable);
-    if !matches!(opcode, Opcode::Call | Opcode::CallIndirect) || is_patchable {
+    let declared = func.callee(call).map(|callee| &func.dfg.ext_funcs[callee]);
+    if !matches!(opcode, Opcode::Call | Opcode::CallIndirect) || declared.is_some_and(|callee| callee.patchable) {
         return Callee::Fixed;
     }
     let Some(name) = options.symbols.callee_of(func, call) else { return Callee::Indirect };
     let Some(callee) = func.callee(call) else { return Callee::Unnamed };
     let (effects, symbol) = (options.effects_of(func, callee), Base::of_symbol(func, &func.dfg.ext_funcs[callee].name));
     let is_defined = options.symbols.target(&spelt(&name)).is_some_and(|target| Some(target) == symbol.as_ref());
+    let declared = &func.dfg.ext_funcs[callee];
     if effects.allocates {
         Callee::Allocator
-    } else if effects.is_described() {
+    } else if effects.is_described() || matches!(declared.name, ExternalName::LibCall(_)) {
         Callee::DescribedHelper
     } else if is_defined || is_own_name(func, hints, callee) {
-        Callee::Own
+        if has_plain_signature(&func.dfg.signatures[declared.signature]) { Callee::Own } else { Callee::Fixed }
+    } else if func.debug_tags.has(call) || passes_struct(&func.dfg.signatures[declared.signature]) {
+        Callee::Fixed
     } else if symbol_of(func, call, &options.symbols).is_none() {
         Callee::Unnamed
     } else {

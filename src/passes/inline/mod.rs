@@ -124,8 +124,14 @@ fn inline_all(unit: &mut Unit<'_>, calls: Vec<Inst>, stage: Stage) {
         .inlining_room
         .unwrap_or(Room { size: GROWTH_FLOOR + 2 * unit.ir.size(), frame_bytes: inlining.frame_bytes });
     for _ in 0..DEPTH {
-        let mut chosen: Vec<Candidate<'_>> =
-            sites.drain(..).filter_map(|site| judge(unit, inlining, site, stage, &mut callees)).collect();
+        let mut chosen = Vec::new();
+        for site in sites.drain(..) {
+            let call = site.call;
+            match judge(unit, inlining, site, stage, &mut callees) {
+                Ok(candidate) => chosen.push(candidate),
+                Err(cause) => note_refusal(unit, call, cause),
+            }
+        }
         if chosen.iter().any(|candidate| candidate.body.has_repeats_in_loop) {
             let waits = Waits::new(&unit.ir);
             chosen.retain(|Candidate { site, body, .. }| {
@@ -134,11 +140,12 @@ fn inline_all(unit: &mut Unit<'_>, calls: Vec<Inst>, stage: Stage) {
         }
         chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
         let mut values = 0;
-        chosen.retain(|&Candidate { body, size, .. }| {
+        chosen.retain(|&Candidate { site: Site { call, .. }, body, size, .. }| {
             let fits = size <= room.size
                 && body.frame_bytes <= room.frame_bytes
                 && limits::has_room_for_values(&unit.ir, values + body.func.dfg.num_values());
             if !fits || !unit.journal.permits() {
+                note_refusal(unit, call, "the caller has grown enough");
                 return false;
             }
             room = Room { size: room.size - size, frame_bytes: room.frame_bytes - body.frame_bytes };
@@ -153,6 +160,14 @@ fn inline_all(unit: &mut Unit<'_>, calls: Vec<Inst>, stage: Stage) {
         remove_dead_code(unit);
     }
     unit.inlining_room = Some(room);
+}
+
+fn note_refusal(unit: &mut Unit<'_>, call: Inst, cause: &'static str) {
+    if unit.ir.is_placed(call) {
+        let (func, symbols) = (&unit.ir, &unit.options.symbols);
+        let mut spot = unit.journal.at(func.block_of(call));
+        spot.note(|| summary::Kind::NotInlined(summary::callee_name(func, call, symbols), cause));
+    }
 }
 
 /// Adds the calls of the copy to `sites`.
@@ -206,11 +221,14 @@ fn judge<'a>(
     site: Site<'a>,
     stage: Stage,
     callees: &mut Map<&'a Base, Callee>,
-) -> Option<Candidate<'a>> {
+) -> Result<Candidate<'a>, &'static str> {
+    const UNFIT: &str = "the call may not reach the body as it is";
+    const TOO_LARGE: &str = "it is too large for how often it is called";
     let (ir, call) = (&unit.ir, site.call);
-    let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { return None };
+    let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *ir.data(call) else { return Err(UNFIT) };
     let declared = &ir.dfg.ext_funcs[func_ref];
-    let (name, body) = inlining.bodies.get(&Base::of_symbol(ir, &declared.name)?)?;
+    let kept = Base::of_symbol(ir, &declared.name).and_then(|name| inlining.bodies.get(&name));
+    let (name, body) = kept.ok_or(summary::NO_BODY)?;
     if !ir.is_placed(call)
         || declared.patchable
         || ir.effects_of(call).is_described()
@@ -218,24 +236,24 @@ fn judge<'a>(
         || !(inlining.is_final)(name)
         || ir.is_pinned(ir.block_of(call))
     {
-        return None;
+        return Err(UNFIT);
     }
     let callee =
         callees.entry(name).or_insert_with(|| Callee::new(unit.options, name, body, inlining.bodies.written(name)));
     if callee.is_barred {
-        return None;
+        return Err("its body can return twice, or may not compile here");
     }
     let (block, is_promising) = (ir.block_of(call), ir.args(call).any(|arg| is_promising(ir, arg)));
     let share = match stage {
-        Stage::BeforeCopying => choose_share(unit, &site, body, callee, is_promising)?,
+        Stage::BeforeCopying => choose_share(unit, &site, body, callee, is_promising).ok_or(TOO_LARGE)?,
         Stage::Helpers => Share::Whole,
     };
-    let cut = callee.cuts.get(share)?;
+    let cut = callee.cuts.get(share).ok_or(TOO_LARGE)?;
     if stage == Stage::Helpers && (cut.size > TINY || cut.observers > 0 || body.frame_bytes > 0) {
-        return None;
+        return Err(TOO_LARGE);
     }
     let size = cut.size + size_of_notes(ir, call, cut.observers);
-    Some(Candidate { site, name, body, share, size, frequency: ir.heat().block(block), is_promising })
+    Ok(Candidate { site, name, body, share, size, frequency: ir.heat().block(block), is_promising })
 }
 
 fn choose_share(unit: &Unit<'_>, site: &Site<'_>, body: &Body, callee: &Callee, is_promising: bool) -> Option<Share> {

@@ -67,7 +67,9 @@ pub(crate) fn choose<T>(
             }
             Err(reason) => {
                 unit.journal.declined(format_args!("the loop at {header} is not {done}: {reason}"));
-                unit.journal.at(header).left(Obstacle::NoVersion, format_args!("the loop is not {done}: {reason}"));
+                let which =
+                    if ir.may_be_inlined(ir.terminator(header)) { "a loop with inlined code" } else { "the loop" };
+                unit.journal.at(header).left(Obstacle::NoVersion, format_args!("{which} is not {done}: {reason}"));
             }
         }
     }

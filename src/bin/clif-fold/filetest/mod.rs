@@ -172,7 +172,10 @@ fn test_file(path: &Path, options: &Options, tally: &mut Tally) -> Result<()> {
                 };
                 tester.with_passes(command, &selection)?;
             }
-            kind if PLAIN_COMMANDS.contains(&kind) => tester.without_passes(kind)?,
+            kind if PLAIN_COMMANDS.contains(&kind) => {
+                ensure!(command.options.is_empty(), "{}: `test {kind}` has no options", at_header());
+                tester.without_passes(kind)?;
+            }
             kind => tester.tally.skip(file.units().count(), format!("`test {kind}` is clif-util's alone")),
         }
     }
