@@ -133,6 +133,17 @@ fn a_guess_in_a_region_that_is_not_shown_is_listed_too() {
 }
 
 #[test]
+fn a_call_that_is_made_once_for_its_loop_is_not_left_in_it() {
+    let chain: String =
+        (100..250).map(|value| format!("v{} = imul v{value}, v3\nstore v{value}, v0+{value}\n", value + 1)).collect();
+    let body = format!("v100 = iadd v4, v3\n{chain}v7 = call fn0(v2)\nv9 = bxor v250, v7");
+    let remembered = format!("; helper: %hash pure\n{}", looping("fn0 = %hash(i64) -> i64", &body));
+    has(&summary(&remembered, ""), &["pure calls saved (1)"], &["calls in each", "mark"]);
+    let hoisted = looping("", "v7 = floor v8\nstore v7, v4\nv9 = iadd v4, v3");
+    has(&summary(&hoisted.replace("jump block1", "v8 = load.f64 v0\njump block1"), ""), &[], &["`floor`"]);
+}
+
+#[test]
 fn no_remedy_is_given_where_none_would_work() {
     let tried = "try_call fn0(v4), sig0, block3(ret0), []\nblock3(v9: i64):";
     let own = looping("sig0 = (i64) -> i64 tail\nfn0 = colocated %double sig0", tried)
@@ -142,6 +153,8 @@ fn no_remedy_is_given_where_none_would_work() {
     has(&summary(&refused, ""), &["can return twice"], &["remedy"]);
     let special = looping("fn0 = colocated %double(i64 vmctx) -> i64", "v9 = call fn0(v4)");
     has(&summary(&(special + &DOUBLE.replace("(i64)", "(i64 vmctx)")), ""), &["no plain call"], &["inlining"]);
+    let computed = looping("sig0 = (i64 vmctx) -> i64", "v9 = call_indirect sig0, v0(v4)");
+    has(&summary(&computed, ""), &["no plain call"], &["inlining"]);
     let by_value = looping("fn0 = %hash(i64 sarg(16)) -> i64", "v9 = call fn0(v4)");
     has(&summary(&by_value, ""), &["no plain call"], &["helpers file"]);
     let plain = by_value.replace(" sarg(16)", "");

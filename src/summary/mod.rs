@@ -64,14 +64,14 @@ pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[Note], context:
     // A region may look slight only because a guess is wrong.
     let is_shown = |block| regions.iter().any(|&(start, _)| start == homes.of(ir, block));
     let mut elsewhere =
-        Vec::from_iter(notes.iter().filter(|note| note.kind.is_guess() && !note.block.is_none_or(is_shown)));
+        Vec::from_iter(notes.iter().filter(|note| note.kind.is_assumption() && !note.block.is_none_or(is_shown)));
 
     let mut summaries = Vec::new();
     for (start, remains) in regions {
         let is_own = |note: &&Note| note.block.is_none_or(|block| homes.of(ir, block) == start);
         let own: Vec<&Note> = notes.iter().filter(is_own).collect();
         let signs = Signs {
-            has_guesses: !elsewhere.is_empty() || own.iter().any(|note| note.kind.is_guess()),
+            has_guesses: own.iter().chain(&elsewhere).any(|note| note.kind.is_guess()),
             is_triaged: has(&own, Obstacle::Triage),
             is_refused: has(&own, Obstacle::Refusal),
         };

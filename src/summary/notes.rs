@@ -39,6 +39,10 @@ impl Kind {
     pub fn is_guess(&self) -> bool {
         matches!(self, Self::Guard(..) | Self::Rare(_) | Self::Exit(..) | Self::UsualPaths(_))
     }
+
+    pub fn is_assumption(&self) -> bool {
+        self.is_guess() || matches!(self, Self::Condition(_))
+    }
 }
 
 /// Passes run more than once and on copies, so a refusal is shown only where the result bears it out.

@@ -12,7 +12,7 @@ use crate::profile::spelt;
 use crate::symbols::Symbols;
 use crate::unit::is_own_name;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, Opcode, StackSlot};
+use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, Opcode, StackSlot, ValueDef};
 use std::collections::BTreeMap;
 
 /// What runs in less than this share of its region's runs is not mentioned.
@@ -70,6 +70,23 @@ fn is_usual(ir: &Ir<'_>, block: Block) -> bool {
     !ir.heat().is_cold(block) && !ir.is_fallback(block)
 }
 
+/// Whether the instruction makes a call each time its block runs, once Cranelift has hoisted what it can.
+fn is_repeated_call(ir: &Ir<'_>, inst: Inst, block: Block, context: &Context<'_>) -> bool {
+    let func: &Function = ir;
+    if is_call(func.opcode(inst)) {
+        let is_remembered = ir.is_restart(inst) && ir.effects_of(inst).is_pure;
+        return !is_remembered;
+    }
+    let is_hoisted = |header| {
+        func.dfg.inst_args(inst).iter().all(|&operand| match func.dfg.value_def(operand) {
+            ValueDef::Result(def, _) => func.layout.inst_block(def).is_some_and(|at| !ir.loops().contains(header, at)),
+            ValueDef::Param(at, _) => !ir.loops().contains(header, at),
+            ValueDef::Union(..) => false,
+        })
+    };
+    context.target.clobbers_registers(func, inst) && !ir.loops().innermost(block).is_some_and(is_hoisted)
+}
+
 impl Survey {
     /// `ir` may be an [outline](Ir::outline).
     pub fn new(ir: &Ir<'_>, homes: &Homes<'_>, context: &Context<'_>) -> Self {
@@ -88,7 +105,7 @@ impl Survey {
                     *runs += frequency;
                     remains.frequency = remains.frequency.max(*runs);
                 }
-                if is_call(func.opcode(inst)) || context.target.clobbers_registers(func, inst) {
+                if is_repeated_call(ir, inst, block, context) {
                     let (callee, name) =
                         (kind_of_callee(func, inst, context), callee_name(func, inst, &context.options.symbols));
                     let (total, avoidable) = calls.entry((home, callee, name)).or_default();
@@ -163,18 +180,20 @@ fn kind_of_callee(func: &Function, call: Inst, context: &Context<'_>) -> Callee 
     if !matches!(opcode, Opcode::Call | Opcode::CallIndirect) || declared.is_some_and(|callee| callee.patchable) {
         return Callee::Fixed;
     }
-    let Some(name) = options.symbols.callee_of(func, call) else { return Callee::Indirect };
+    let signature = &func.dfg.signatures[func.dfg.call_signature(call).expect("it is a call")];
+    let Some(name) = options.symbols.callee_of(func, call) else {
+        return if has_plain_signature(signature) { Callee::Indirect } else { Callee::Fixed };
+    };
     let Some(callee) = func.callee(call) else { return Callee::Unnamed };
     let (effects, symbol) = (options.effects_of(func, callee), Base::of_symbol(func, &func.dfg.ext_funcs[callee].name));
     let is_defined = options.symbols.target(&spelt(&name)).is_some_and(|target| Some(target) == symbol.as_ref());
-    let declared = &func.dfg.ext_funcs[callee];
     if effects.allocates {
         Callee::Allocator
-    } else if effects.is_described() || matches!(declared.name, ExternalName::LibCall(_)) {
+    } else if effects.is_described() || matches!(func.dfg.ext_funcs[callee].name, ExternalName::LibCall(_)) {
         Callee::DescribedHelper
     } else if is_defined || is_own_name(func, hints, callee) {
-        if has_plain_signature(&func.dfg.signatures[declared.signature]) { Callee::Own } else { Callee::Fixed }
-    } else if func.debug_tags.has(call) || passes_struct(&func.dfg.signatures[declared.signature]) {
+        if has_plain_signature(signature) { Callee::Own } else { Callee::Fixed }
+    } else if func.debug_tags.has(call) || passes_struct(signature) {
         Callee::Fixed
     } else if symbol_of(func, call, &options.symbols).is_none() {
         Callee::Unnamed

@@ -91,9 +91,12 @@ enum Stage {
 pub(crate) fn run(unit: &mut Unit<'_>) {
     let (ir, slow) = (&unit.ir, slow_paths::find(&unit.ir));
     let mut calls = ir.all(Kind::Call);
-    // A slow path with its helper inlined would be copied, and no longer looks like one.
-    calls.retain(|&call| !slow.contains(ir.block_of(call)) || ir.count(ir.block_of(call)).is_some());
     calls.retain(|&call| !unit.judged_calls.contains(ir.original_inst(call)));
+    // A slow path with its helper inlined would be copied, and no longer looks like one.
+    let is_slow = |call: &mut Inst| slow.contains(ir.block_of(*call)) && ir.count(ir.block_of(*call)).is_none();
+    for call in Vec::from_iter(calls.extract_if(.., is_slow)) {
+        note_refusal(unit, call, "it is taken for a slow path");
+    }
     inline_all(unit, calls, Stage::BeforeCopying);
     let calls = unit.ir.unordered(Kind::Call).filter(|&call| unit.ir.opcode(call) == Opcode::Call);
     unit.judged_calls.extend(calls.map(|call| unit.ir.original_inst(call)));
@@ -134,9 +137,12 @@ fn inline_all(unit: &mut Unit<'_>, calls: Vec<Inst>, stage: Stage) {
         }
         if chosen.iter().any(|candidate| candidate.body.has_repeats_in_loop) {
             let waits = Waits::new(&unit.ir);
-            chosen.retain(|Candidate { site, body, .. }| {
-                !body.has_repeats_in_loop || !waits.contains(unit.ir.block_of(site.call))
-            });
+            let would_repeat = |Candidate { site, body, .. }: &mut Candidate<'_>| {
+                body.has_repeats_in_loop && waits.contains(unit.ir.block_of(site.call))
+            };
+            for Candidate { site, .. } in Vec::from_iter(chosen.extract_if(.., would_repeat)) {
+                note_refusal(unit, site.call, "its loop repeats a load, and this one waits");
+            }
         }
         chosen.sort_by(|a, b| b.frequency.total_cmp(&a.frequency).then(b.is_promising.cmp(&a.is_promising)));
         let mut values = 0;
@@ -159,6 +165,9 @@ fn inline_all(unit: &mut Unit<'_>, calls: Vec<Inst>, stage: Stage) {
         }
         remove_dead_code(unit);
     }
+    for site in sites {
+        note_refusal(unit, site.call, "it is too many calls deep");
+    }
     unit.inlining_room = Some(room);
 }
 
@@ -175,6 +184,7 @@ fn replace<'a>(unit: &mut Unit<'_>, candidate: Candidate<'a>, callee: &mut Calle
     let Candidate { site: Site { call, mut callers }, name, body, share, frequency, .. } = candidate;
     let block = unit.ir.block_of(call);
     if share == Share::Start {
+        note_refusal(unit, call, "only its quick returns repay their size");
         unit.journal
             .at(block)
             .did(Rule::InlineStart, format_args!("the call of {name} in {block} gets its quick returns inline"));
