@@ -14,9 +14,11 @@ use std::sync::OnceLock;
 
 /// The kernel rounds this up to its tick.
 const PERIOD: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 1000 };
-/// Room for about 40 frames. The handler may be on a small stack.
+/// The handler may be on a small stack. Of a deeper one, it keeps the innermost frames and the two outermost.
+const KEPT_FRAMES: usize = 24;
 const LINE_BYTES: usize = 1024;
-const FRAME_BYTES: u64 = 40;
+/// A longer walk would take much of the period.
+const DEEPEST: usize = 1000;
 const CONTINUE: c_int = 0;
 const STOP: c_int = 5;
 
@@ -47,12 +49,26 @@ extern "C" fn start() {
     unsafe {
         record(format!("entry\t{:x}\n", libc::getauxval(libc::AT_ENTRY)).as_bytes());
         // The unwinder sets itself up on its first use, which must not be in a handler.
-        _Unwind_Backtrace(visit, (&raw mut *Box::new(Line::default())).cast());
+        _Unwind_Backtrace(visit, (&raw mut *Box::new(Stack::default())).cast());
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = sample as *const () as usize;
         action.sa_flags = libc::SA_RESTART;
         libc::sigaction(libc::SIGPROF, &action, null_mut());
         setitimer(libc::ITIMER_PROF, &libc::itimerval { it_interval: PERIOD, it_value: PERIOD }, null_mut());
+        libc::atexit(check_handler);
+    }
+}
+
+/// If the program has taken the signal for itself, the samples are only those of its start.
+extern "C" fn check_handler() {
+    // SAFETY: this only reads the action, into a structure that may be all zeros.
+    let action = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPROF, null_mut(), &mut action);
+        action
+    };
+    if action.sa_sigaction != sample as *const () as usize {
+        record(b"replaced\n");
     }
 }
 
@@ -62,16 +78,10 @@ fn record(line: &[u8]) {
     }
 }
 
-struct Line {
-    text: Cursor<[u8; LINE_BYTES]>,
-    /// Whether the walk has left the handler's own frames.
-    is_in_program: bool,
-}
-
-impl Default for Line {
-    fn default() -> Self {
-        Self { text: Cursor::new([0; LINE_BYTES]), is_in_program: false }
-    }
+#[derive(Default)]
+struct Stack {
+    addresses: [usize; KEPT_FRAMES],
+    depth: usize,
 }
 
 fn thread() -> libc::c_long {
@@ -79,36 +89,42 @@ fn thread() -> libc::c_long {
     unsafe { libc::syscall(libc::SYS_gettid) }
 }
 
+/// Each frame is written as its address and its function's start, which is 0 for generated code.
 extern "C" fn sample(_: c_int) {
-    let mut line = Line::default();
-    // SAFETY: `errno` is this thread's own, and `visit` takes a `Line`.
+    let (mut line, mut stack) = (Cursor::new([0; LINE_BYTES]), Stack::default());
+    // SAFETY: `errno` is this thread's own, `visit` takes a `Stack`, and the last call only looks an address up.
     unsafe {
         let errno = *libc::__errno_location();
         if IS_COMPILING.get() {
-            _ = write!(line.text, "compiling\t{:x}", thread());
+            _ = write!(line, "compiling\t{:x}", thread());
         } else {
-            _ = write!(line.text, "stack\t{:x}", thread());
-            _Unwind_Backtrace(visit, (&raw mut line).cast());
+            _ = write!(line, "stack\t{:x}", thread());
+            _Unwind_Backtrace(visit, (&raw mut stack).cast());
         }
-        _ = writeln!(line.text);
-        record(&line.text.get_ref()[..line.text.position() as usize]);
+        for &address in stack.addresses.iter().take(stack.depth) {
+            _ = write!(line, "\t{address:x}\t{:x}", _Unwind_FindEnclosingFunction(address + 1));
+        }
+        _ = writeln!(line);
+        record(&line.get_ref()[..line.position() as usize]);
         *libc::__errno_location() = errno;
     }
 }
 
-/// Adds a frame's address and its function's start. Generated code has no unwind table, so its start is 0 and the walk ends there.
-extern "C" fn visit(frame: *mut c_void, line: *mut c_void) -> c_int {
+/// Generated code has no unwind table, so the walk ends there.
+extern "C" fn visit(frame: *mut c_void, stack: *mut c_void) -> c_int {
     let mut was_interrupted = 0;
-    // SAFETY: the unwinder passes its own frame, and the `Line` that it was given.
-    let (line, address) = unsafe { (&mut *line.cast::<Line>(), _Unwind_GetIPInfo(frame, &mut was_interrupted)) };
-    line.is_in_program |= was_interrupted != 0;
-    if line.is_in_program && address != 0 {
+    // SAFETY: the unwinder passes its own frame, and the `Stack` that it was given.
+    let (stack, address) = unsafe { (&mut *stack.cast::<Stack>(), _Unwind_GetIPInfo(frame, &mut was_interrupted)) };
+    let has_left_handler = stack.depth > 0 || was_interrupted != 0;
+    if has_left_handler && address != 0 {
+        if stack.depth >= KEPT_FRAMES {
+            stack.addresses[KEPT_FRAMES - 2] = stack.addresses[KEPT_FRAMES - 1];
+        }
         // A return address may lie just past its function.
-        let address = address - usize::from(was_interrupted == 0);
-        // SAFETY: it only looks the address up.
-        _ = write!(line.text, "\t{address:x}\t{:x}", unsafe { _Unwind_FindEnclosingFunction(address + 1) });
+        stack.addresses[stack.depth.min(KEPT_FRAMES - 1)] = address - usize::from(was_interrupted == 0);
+        stack.depth += 1;
     }
-    if line.text.position() + FRAME_BYTES < LINE_BYTES as u64 { CONTINUE } else { STOP }
+    if stack.depth < DEEPEST { CONTINUE } else { STOP }
 }
 
 /// Says where a function's code is, and where the helpers are that it imports.

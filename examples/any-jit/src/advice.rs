@@ -1,7 +1,8 @@
 //! The one next step, from where the time goes.
 
 use crate::comparison::Comparison;
-use crate::samples::{Samples, sum};
+use crate::run::TOO_SHORT;
+use crate::samples::{SHARED_LIBRARY, Samples, sum};
 
 /// With less of the time than this in the JIT's code and its helpers, no pass can gain much.
 const LEAST_SHARE: f64 = 0.25;
@@ -21,9 +22,14 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     if !comparison.reference.status.success() {
         return "give the program arguments with which it succeeds, after `--`".to_owned();
     }
-    let Ok(samples) = &comparison.samples else {
-        return "give the program a workload of a second or more, and read `--dump DIR` for its hot functions"
-            .to_owned();
+    let samples = match &comparison.samples {
+        Ok(samples) => samples,
+        Err(cause) if cause.to_string() == TOO_SHORT => {
+            return "give the program a workload of a second or more".to_owned();
+        }
+        Err(_) => {
+            return "read what the passes say of the functions that you know to be hot, in `--dump DIR`".to_owned();
+        }
     };
     let [own, helpers, elsewhere] =
         [sum(&samples.functions), sum(&samples.helpers), sum(&samples.elsewhere)].map(|count| samples.share(count));
@@ -52,6 +58,10 @@ fn for_helpers(samples: &Samples, has_file: bool) -> Option<String> {
     let (helper, share) = samples.hottest(&samples.helpers).into_iter().next()?;
     let (name, percent) = (&helper.name, 100.0 * share);
     Some(match (helper.is_imported, has_file) {
+        _ if name == SHARED_LIBRARY => format!(
+            "make fewer calls of a shared library, such as Cranelift's own of `memmove`: they have {percent:.0}% of the \
+             time, and --profile counts them by name"
+        ),
         (true, false) => format!(
             "write a helpers file with a fast path for %{name}, which has {percent:.0}% of the time (--helpers FILE)"
         ),

@@ -1,8 +1,10 @@
 //! Whether the program's output is the same with the passes, and how much of it could be compared.
 
 use crate::run::Run;
+use regex::bytes::Regex;
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::LazyLock;
 
 /// A time with so many digits does not come out the same twice.
 const DIGITS_OF_RESULT: usize = 6;
@@ -17,8 +19,39 @@ pub enum Agreement {
     Differs(String),
 }
 
-fn lines(run: &Run) -> Vec<&[u8]> {
-    run.stdout.split_inclusive(|&byte| byte == b'\n').collect()
+/// What stands for a number with a unit of time. One that is rounded may be the same in every run of one side.
+const TIMING: &str = "(a time)";
+
+static TIMES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b[0-9]+(\.[0-9]+)? ?([nuµm]?s|secs?|seconds?)\b").expect("the pattern is valid"));
+
+fn lines(run: &Run) -> Vec<Vec<u8>> {
+    let lines = run.stdout.split_inclusive(|&byte| byte == b'\n');
+    lines.map(|line| TIMES.replace_all(line, TIMING.as_bytes()).into_owned()).collect()
+}
+
+/// The last lines, with each run of equal ones as one.
+fn last_lines(run: &Run, count: usize) -> Vec<Vec<u8>> {
+    let mut lines = lines(run);
+    lines.dedup();
+    lines.split_off(lines.len().saturating_sub(count))
+}
+
+/// If the runs have different numbers of lines, as reports of progress do, how many they share at their ends.
+fn common_end(stock: &[&Run]) -> Option<usize> {
+    let length = lines(stock[0]).len();
+    if stock.iter().all(|run| lines(run).len() == length) {
+        return None;
+    }
+    let first = last_lines(stock[0], usize::MAX);
+    let shared = |run: &&Run| {
+        first.iter().rev().zip(last_lines(run, usize::MAX).iter().rev()).take_while(|(a, b)| a == b).count()
+    };
+    stock.iter().map(shared).min()
+}
+
+fn is_only_timing(line: &[u8]) -> bool {
+    String::from_utf8_lossy(line).contains(TIMING) && !line.iter().any(u8::is_ascii_digit)
 }
 
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -33,15 +66,15 @@ enum Expected<'a> {
 }
 
 impl<'a> Expected<'a> {
-    fn at(stock: &[Vec<&'a [u8]>], index: usize) -> Self {
-        let first = stock[0].get(index).copied();
-        if stock.iter().all(|lines| lines.get(index).copied() == first) {
+    fn at(stock: &'a [Vec<Vec<u8>>], index: usize) -> Self {
+        let first = stock[0].get(index).map(Vec::as_slice);
+        if stock.iter().all(|lines| lines.get(index).map(Vec::as_slice) == first) {
             return Self::Whole(first);
         }
         let is_long = |word: &&[u8]| word.iter().filter(|byte| byte.is_ascii_digit()).count() >= DIGITS_OF_RESULT;
         let mut numbers = Vec::from_iter(words(first.unwrap_or_default()).filter(is_long));
         for lines in stock {
-            let others = BTreeSet::from_iter(words(lines.get(index).copied().unwrap_or_default()));
+            let others = BTreeSet::from_iter(words(lines.get(index).map(Vec::as_slice).unwrap_or_default()));
             numbers.retain(|number| others.contains(number));
         }
         Self::Numbers(numbers)
@@ -61,7 +94,9 @@ impl<'a> Expected<'a> {
 impl Agreement {
     /// `stock` has at least one run.
     pub fn of<'a>(stock: &[&Run], others: impl IntoIterator<Item = &'a Run>) -> Self {
-        let (status, stock) = (stock[0].status, Vec::from_iter(stock.iter().map(|run| lines(run))));
+        let (status, end) = (stock[0].status, common_end(stock));
+        let lines = |run: &Run| end.map_or_else(|| lines(run), |count| last_lines(run, count));
+        let stock = Vec::from_iter(stock.iter().map(|run| lines(run)));
         let longest = stock.iter().map(Vec::len).max().unwrap_or_default();
         // The last says that no more lines follow.
         let expected = Vec::from_iter((0..=longest).map(|index| Expected::at(&stock, index)));
@@ -70,21 +105,21 @@ impl Agreement {
                 return Self::Differs(format!("it ends with {}, not {status}{}", run.status, run.last_words()));
             }
             let found = lines(run);
-            if let Some(index) = (0..=longest).find(|&index| !expected[index].is_met_by(found.get(index).copied())) {
-                let text = |lines: &[&[u8]]| {
+            if let Some(index) =
+                (0..=longest).find(|&index| !expected[index].is_met_by(found.get(index).map(Vec::as_slice)))
+            {
+                let text = |lines: &[Vec<u8>]| {
                     String::from_utf8_lossy(lines.get(index).map_or(&[], |line| line.trim_ascii())).into_owned()
                 };
-                return Self::Differs(format!(
-                    "first on line {}, `{:.80}` for `{:.80}`",
-                    index + 1,
-                    text(&found),
-                    text(&stock[0])
-                ));
+                let place =
+                    if end.is_some() { "near its end".to_owned() } else { format!("first on line {}", index + 1) };
+                return Self::Differs(format!("{place}, `{:.80}` for `{:.80}`", text(&found), text(&stock[0])));
             }
         }
-        let (mut compared, mut in_part, mut left_out) = (0, 0, 0);
+        let (mut compared, mut in_part, mut left_out) = (0, 0, usize::from(end.is_some()));
         for line in expected {
             match line {
+                Expected::Whole(Some(line)) if is_only_timing(line) => left_out += 1,
                 Expected::Whole(line) => compared += usize::from(!line.unwrap_or_default().trim_ascii().is_empty()),
                 Expected::Numbers(numbers) if numbers.is_empty() => left_out += 1,
                 Expected::Numbers(_) => in_part += 1,
@@ -118,7 +153,7 @@ impl fmt::Display for Agreement {
                 if in_part > 0 {
                     write!(f, ", and in the long numbers of {in_part}")?;
                 }
-                f.write_str("; the rest varies without the passes too")
+                f.write_str("; the rest is timings, or varies without the passes too")
             }
             Self::Differs(ref how) => write!(f, "the output DIFFERS: {how}"),
         }
@@ -139,14 +174,29 @@ mod tests {
         assert_eq!(compare(["7\n1 ms\n", "7\n2 ms\n"], "7\n3 ms\n").is_same(), Some(true));
         assert_eq!(compare(["7\n1 ms\n", "7\n2 ms\n"], "8\n3 ms\n").is_same(), Some(false));
         assert_eq!(compare(["7\n", "7\n"], "7\n\n").is_same(), Some(false));
-        let unknown = compare(["\n7 in 1 ms\n", "\n7 in 2 ms\n"], "\n8 in 3 ms\n");
+        let unknown = compare(["\n7 at 1\n", "\n7 at 2\n"], "\n8 at 3\n");
         assert!(unknown.is_same().is_none() && !unknown.to_string().contains("agrees"));
     }
 
     #[test]
     fn a_long_number_beside_a_timing_is_compared() {
-        let stock = ["e=-0.169075 in 0.123456 s\n", "e=-0.169075 in 0.123999 s\n"];
-        assert_eq!(compare(stock, "e=-0.169075 in 90.12345 ms\n").is_same(), Some(true));
-        assert_eq!(compare(stock, "e=-0.169076 in 0.123456 s\n").is_same(), Some(false));
+        let stock = ["e=-0.169075 elapsed: 0.123456\n", "e=-0.169075 elapsed: 0.123999\n"];
+        assert_eq!(compare(stock, "e=-0.169075 elapsed: 0.09\n").is_same(), Some(true));
+        assert_eq!(compare(stock, "e=-0.169076 elapsed: 0.123456\n").is_same(), Some(false));
+    }
+
+    #[test]
+    fn a_time_with_its_unit_is_left_out_and_the_rest_of_its_line_is_not() {
+        assert_eq!(compare(["7 in 0.00 s\n"; 2], "7 in 12.5µs\n").is_same(), Some(true));
+        assert_eq!(compare(["7 in 1 ms\n", "7 in 2 ms\n"], "8 in 1 ms\n").is_same(), Some(false));
+        assert_eq!(compare(["took 0.00 s\n"; 2], "took 0.01 s\n").is_same(), None);
+    }
+
+    #[test]
+    fn the_end_is_compared_if_the_number_of_lines_varies() {
+        let stock = ["step 1\nstep 2\n7\n", "step 1\nstep 2\nstep 3\n7\n"];
+        assert_eq!(compare(stock, "step 1\n7\n").is_same(), Some(true));
+        assert_eq!(compare(stock, "step 1\nstep 2\n8\n").is_same(), Some(false));
+        assert_eq!(compare([".\n.\n7\n", ".\n.\n.\n7\n"], ".\n7\n").is_same(), Some(true));
     }
 }

@@ -4,12 +4,13 @@ use crate::profiling::ProfileFlags;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clif_fold::{Pass, Profile};
+use regex::Regex;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// Build a project that uses cranelift-jit or cranelift-object, and run it without and with clif-fold.
 ///
-/// The project is built from a copy. Exits with 1 if the output differs or anything fails.
+/// The project is built from a copy. Exits with 1 if the output differs, or if it cannot be built and compared.
 #[derive(Parser)]
 #[command(name = "try", bin_name = "try")]
 pub struct Arguments {
@@ -87,8 +88,26 @@ impl Arguments {
             let has_folder = std::path::absolute(path)?.parent().is_some_and(|folder| folder.is_dir());
             ensure!(has_folder && !path.is_dir(), "{}: cannot write a file there", path.display());
         }
-        for folder in self.dump.iter().flat_map(|folder| ["before", "after"].map(|stage| folder.join(stage))) {
+        for folder in self.dump_folders() {
             std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    fn dump_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.dump.iter().flat_map(|folder| ["before", "after"].map(|stage| folder.join(stage)))
+    }
+
+    /// Only files that are named as dumps are.
+    pub fn remove_old_dumps(&self) -> Result<()> {
+        let name_of_dump = Regex::new(r"^[0-9]{4,}-\w+\.clif$")?;
+        for folder in self.dump_folders() {
+            for entry in std::fs::read_dir(folder)? {
+                let entry = entry?;
+                if name_of_dump.is_match(&entry.file_name().to_string_lossy()) {
+                    std::fs::remove_file(entry.path())?;
+                }
+            }
         }
         Ok(())
     }

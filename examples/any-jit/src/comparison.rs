@@ -65,8 +65,13 @@ impl Comparison<'_> {
         self.runs.contains_key(&Side::Profiled)
     }
 
-    pub fn compiles_in_background(&self) -> bool {
+    pub fn has_steady_state(&self) -> bool {
+        !self.compiles_in_background() || !self.benchmarks().is_empty()
+    }
+
+    fn compiles_in_background(&self) -> bool {
         self.samples.as_ref().is_ok_and(Samples::compiles_in_background)
+            || self.runs.values().flatten().any(|run| run.compile_seconds >= run.seconds)
     }
 
     /// Those of Criterion's that every run has finished.
@@ -76,15 +81,14 @@ impl Comparison<'_> {
     }
 
     pub fn times(&self, side: Side, measure: Measure<'_>) -> Vec<f64> {
-        const SHORTEST: f64 = 1e-6;
-        let benchmarks = self.benchmarks();
+        let (benchmarks, is_in_background) = (self.benchmarks(), self.compiles_in_background());
         let time = |run: &Run| match measure {
             Measure::Compiling => run.compile_seconds,
             Measure::Benchmark(name) => run.benchmarks[name],
             _ if !benchmarks.is_empty() => {
                 (benchmarks.iter().map(|&name| run.benchmarks[name].ln()).sum::<f64>() / benchmarks.len() as f64).exp()
             }
-            Measure::Steady if !self.compiles_in_background() => (run.seconds - run.compile_seconds).max(SHORTEST),
+            Measure::Steady if !is_in_background => run.seconds - run.compile_seconds,
             Measure::Whole | Measure::Steady => run.seconds,
         };
         self.runs[&side].iter().map(time).collect()

@@ -1,6 +1,7 @@
 //! The report for programs. Its version is 1, and keys may be added without raising that.
 
 use crate::advice::next_step;
+use crate::agreement::Agreement;
 use crate::comparison::{Comparison, Measure, Side};
 use crate::noise::{Groups, Speedup};
 use crate::ratio::median;
@@ -19,6 +20,9 @@ pub fn report(comparison: &Comparison<'_>) -> Value {
     report["functions"] = comparison.reference.functions.into();
     report["same"] = json!(agreement.is_same());
     report["agreement"] = agreement.to_string().into();
+    if let Agreement::Same { compared, in_part, left_out } = agreement {
+        report["lines"] = json!({ "compared": compared, "in_part": in_part, "left_out": left_out });
+    }
     report["exit_code"] = json!(comparison.reference.status.code());
     report["rounds"] = comparison.runs[&Side::Stock].len().into();
     report["stock"] = times(comparison, Side::Stock);
@@ -57,7 +61,7 @@ fn speedup(speedup: &Speedup) -> Value {
 
 fn gains(comparison: &Comparison<'_>, side: Side) -> Value {
     let mut gains = speedup(&comparison.speedup(side, Measure::Whole));
-    gains["steady"] = speedup(&comparison.speedup(side, Measure::Steady));
+    gains["steady"] = json!(comparison.has_steady_state().then(|| speedup(&comparison.speedup(side, Measure::Steady))));
     gains["compile_ratio"] = comparison.compile_ratio(side).median.into();
     for name in comparison.benchmarks() {
         gains["benchmarks"][name] = speedup(&comparison.speedup(side, Measure::Benchmark(name)));
@@ -71,7 +75,7 @@ fn times(comparison: &Comparison<'_>, side: Side) -> Value {
     json!({
         "run_seconds": time(Measure::Whole),
         "compile_seconds": time(Measure::Compiling),
-        "steady_seconds": time(Measure::Steady),
+        "steady_seconds": comparison.has_steady_state().then(|| time(Measure::Steady)),
         "groups": groups.map(|groups| groups.0.map(|(runs, seconds)| json!({ "runs": runs, "seconds": seconds }))),
     })
 }

@@ -67,7 +67,6 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let backends = patch::backends(&dependencies)?;
     let runner = Runner { executable: build(&project, &backends, arguments)?, project: &project, arguments };
 
-    // A program that fails without the passes has nothing to say about them.
     eprintln!("running it once on each side, untimed");
     let reference = runner.run(Mode::Stock, 0)?;
     let ending = format!("and ended with {}{}", reference.status, reference.last_words());
@@ -85,6 +84,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         training = Some(runner.train(&path)?);
         profile = Some(path);
     }
+    arguments.remove_old_dumps()?;
     let explained = runner.run(Mode::Explained(profile.as_deref()), 0)?;
     eprintln!("sampling");
     let samples = match backends[0].name {
@@ -99,7 +99,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         arguments,
         cranelift: backends[0].version.to_string(),
         has_passes: dependencies.iter().flat_map(|package| &package.targets).any(|target| target.name == "clif_fold"),
-        runs: time(&runner, &modes)?,
+        runs: time(&runner, &modes, &reference)?,
         reference,
         explained,
         training,
@@ -145,7 +145,7 @@ fn build(project: &Project<'_>, backends: &[Backend], arguments: &Arguments) -> 
     project.build(&patches)
 }
 
-fn time(runner: &Runner<'_>, modes: &[(Side, Mode<'_>)]) -> Result<BTreeMap<Side, Vec<Run>>> {
+fn time(runner: &Runner<'_>, modes: &[(Side, Mode<'_>)], reference: &Run) -> Result<BTreeMap<Side, Vec<Run>>> {
     let (rounds, mut runs) = (runner.arguments.rounds, BTreeMap::<Side, Vec<Run>>::new());
     let (start, mut last_word) = (Instant::now(), None::<Instant>);
     for round in 0..rounds.unwrap_or(MOST_ROUNDS) {
@@ -158,7 +158,15 @@ fn time(runner: &Runner<'_>, modes: &[(Side, Mode<'_>)]) -> Result<BTreeMap<Side
         }
         // Each side goes first in turn.
         for (side, mode) in (0..modes.len()).map(|step| modes[(round as usize + step) % modes.len()]) {
-            runs.entry(side).or_default().push(runner.run(mode, round)?);
+            let run = runner.run(mode, round)?;
+            ensure!(
+                side != Side::Stock || run.status == reference.status,
+                "the program must do the same each time, but without the passes it ends with {} and then with {}{}",
+                reference.status,
+                run.status,
+                run.last_words()
+            );
+            runs.entry(side).or_default().push(run);
         }
     }
     Ok(runs)

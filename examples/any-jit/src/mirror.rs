@@ -49,30 +49,42 @@ impl Mirror {
         original.ancestors().find_map(|folder| self.is_copied.get(folder)) == Some(&true)
     }
 
-    /// Copies the workspace and those of the packages that it names by path, each with the rest of its git repository.
+    /// Copies the workspace, its settings, and the packages that those name by path.
     pub fn add_workspace(&mut self, workspace: &Path) -> Result<()> {
-        let mut pending = vec![workspace.to_owned()];
-        while let Some(folder) = pending.pop() {
-            let is_repository =
-                |above: &&Path| above.join(".git").exists() && Some(*above) != std::env::home_dir().as_deref();
-            let mut manifests = self.add_tree(folder.ancestors().find(is_repository).unwrap_or(&folder))?;
-            // It may lie among what has been built there.
-            manifests.extend(self.add_tree(&folder)?);
-            for manifest in manifests {
-                for dependency in self.redirect_paths(&manifest)? {
-                    if !self.has(&dependency) {
-                        pending.push(cargo::workspace_of(&dependency.join("Cargo.toml")).unwrap_or(dependency));
-                    }
-                }
-            }
-        }
+        self.add_packages(vec![workspace.to_owned()])?;
         // Cargo reads the configuration in its own home wherever it runs.
         let is_home = |folder: &Path| Some(folder) == std::env::home_dir().as_deref();
         for folder in workspace.ancestors() {
             for name in SETTINGS.iter().filter(|name| !(is_home(folder) && name.starts_with(".cargo"))) {
-                if folder.join(name).is_file() && !self.has(folder) {
-                    self.add_file(&folder.join(name))?;
+                let file = folder.join(name);
+                if file.is_file() {
+                    if !self.has(folder) {
+                        self.add_file(&file)?;
+                    }
+                    let patches = self.redirect_paths(&file, folder)?;
+                    self.add_packages(patches)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies each with its workspace and the rest of its git repository, and then those that they name.
+    fn add_packages(&mut self, mut pending: Vec<PathBuf>) -> Result<()> {
+        while let Some(package) = pending.pop() {
+            if self.has(&package) {
+                continue;
+            }
+            let is_repository =
+                |above: &&Path| above.join(".git").exists() && Some(*above) != std::env::home_dir().as_deref();
+            let mut manifests = self.add_tree(package.ancestors().find(is_repository).unwrap_or(&package))?;
+            // It may lie among what has been built there.
+            manifests.extend(self.add_tree(&package)?);
+            for manifest in manifests {
+                pending.extend(self.redirect_paths(&manifest, folder_of(&manifest))?);
+            }
+            if package.join("Cargo.toml").exists() {
+                pending.extend(cargo::workspace_of(&package.join("Cargo.toml")));
             }
         }
         Ok(())
@@ -129,8 +141,9 @@ impl Mirror {
         Ok(())
     }
 
-    /// Has the copy of a manifest name the copies of the packages that it names by path. Returns their originals.
-    fn redirect_paths(&self, manifest: &Path) -> Result<Vec<PathBuf>> {
+    /// Has the copy of a manifest or of settings name the copies of the packages that it names by path, from `base`. Returns
+    /// their originals.
+    fn redirect_paths(&self, manifest: &Path, base: &Path) -> Result<Vec<PathBuf>> {
         // A project may hold broken manifests, for its tests.
         let Ok(mut table) = fs::read_to_string(manifest).unwrap_or_default().parse::<toml::Table>() else {
             return Ok(Vec::new());
@@ -141,14 +154,20 @@ impl Mirror {
                 match value {
                     toml::Value::Table(inner) => pending.push(inner),
                     toml::Value::String(path) if key == "path" => {
-                        let Ok(package) = folder_of(manifest).join(&*path).canonicalize() else { continue };
+                        let Ok(package) = base.join(&*path).canonicalize() else { continue };
                         if !package.join("Cargo.toml").exists() {
                             continue;
                         }
-                        if Path::new(path).is_absolute() || without_dots(&folder_of(manifest).join(&*path)) != package {
+                        if Path::new(path).is_absolute() || without_dots(&base.join(&*path)) != package {
                             (*path, has_changed) = (self.copy_of(&package).to_string_lossy().into_owned(), true);
                         }
                         packages.push(package);
+                    }
+                    toml::Value::Array(members) if key == "members" => {
+                        for pattern in members.iter().filter_map(toml::Value::as_str) {
+                            let folders = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[']));
+                            packages.extend(base.join(PathBuf::from_iter(folders)).canonicalize());
+                        }
                     }
                     _ => {}
                 }
@@ -178,9 +197,13 @@ impl Mirror {
             self.add_link(&link).with_context(|| format!("cannot copy {}", link.display()))?;
         }
         for gone in self.earlier.keys() {
+            // The folder of a package that has gone would still match a pattern of members.
+            let folders = Path::new(gone).ancestors().skip(1);
+            let folder = folders.take_while(|folder| folder.symlink_metadata().is_err()).last();
+            let copy = self.copy_of(folder.unwrap_or(Path::new(gone)));
             // A folder on its way may have become a link since, which must not be followed.
-            let copy = self.copy_of(Path::new(gone));
-            if folder_of(&copy).canonicalize().is_ok_and(|folder| folder == folder_of(&copy)) && !copy.is_dir() {
+            let is_plain = folder_of(&copy).canonicalize().is_ok_and(|above| above == folder_of(&copy));
+            if is_plain && (folder.is_some() || !copy.is_dir()) {
                 remove(&copy)?;
             }
         }

@@ -11,7 +11,7 @@ use serde_json::json;
 use std::ffi::OsString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The minor version of the oldest Rust that builds the passes.
@@ -166,5 +166,10 @@ fn check_toolchain(config: &Config, arguments: &Arguments) -> Result<Option<Stri
         "the project is built for {}, which cannot run here; try --target {host}",
         targets.join(" and ")
     );
+    if let Some(target) = runnable.filter(|target| *target != "host-tuple") {
+        let mut rustc = Command::from(config.rustc());
+        let library = cargo::output(rustc.args(["--print=target-libdir", "--target", target]))?;
+        ensure!(Path::new(library.trim_end()).is_dir(), "{target} is not installed; `rustup target add` adds it");
+    }
     Ok(runnable.cloned())
 }

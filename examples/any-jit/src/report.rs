@@ -14,7 +14,7 @@ const NAMED_ELSEWHERE: usize = 3;
 
 pub fn report(comparison: &Comparison<'_>) -> String {
     let (functions, rounds) = (comparison.reference.functions, comparison.runs[&Side::Stock].len());
-    let mut lines = vec![format!("{functions} functions, on Cranelift {}; {rounds} rounds", comparison.cranelift)];
+    let mut lines = vec![format!("Cranelift {}; functions: {functions}; rounds: {rounds}", comparison.cranelift)];
     lines.push("\nDid it help?".to_owned());
     lines.extend(table(comparison).into_iter().chain(verdicts(comparison)).chain(caveats(comparison)).map(indented));
     match &comparison.samples {
@@ -40,7 +40,7 @@ fn table(comparison: &Comparison<'_>) -> Vec<String> {
     let mut rows = Vec::from_iter(benchmarks.iter().map(|&name| (name, Measure::Benchmark(name))));
     if benchmarks.is_empty() {
         rows.push(("whole run", Measure::Whole));
-        rows.extend((!comparison.compiles_in_background()).then_some(("steady state", Measure::Steady)));
+        rows.extend(comparison.has_steady_state().then_some(("steady state", Measure::Steady)));
     }
     rows.push(("compiling", Measure::Compiling));
     let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
@@ -65,7 +65,7 @@ fn verdicts(comparison: &Comparison<'_>) -> Vec<String> {
         if comparison.benchmarks().is_empty() {
             lines.push(format!("  whole run      {}", comparison.speedup(side, Measure::Whole)));
         }
-        if !comparison.compiles_in_background() || !comparison.benchmarks().is_empty() {
+        if comparison.has_steady_state() {
             lines.push(format!("  steady state   {}", comparison.speedup(side, Measure::Steady)));
         }
         lines.push(format!("  compiling      takes {:.2}x as long", comparison.compile_ratio(side).median));
@@ -95,8 +95,8 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
     if lines.len() > before {
         lines.push("so alignment or the machine's state decides much, and one median hides that".to_owned());
     }
-    if comparison.compiles_in_background() {
-        lines.push("it compiles on a thread of its own, so its steady state cannot be timed apart".to_owned());
+    if !comparison.has_steady_state() {
+        lines.push("it compiles beside other threads, so its steady state cannot be timed apart".to_owned());
     }
     if comparison.arguments.bench.is_some() && benchmarks.is_empty() {
         lines.push(

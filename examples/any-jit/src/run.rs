@@ -19,6 +19,7 @@ use wait_timeout::ChildExt;
 const ENOUGH_SAMPLES: usize = 1000;
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
 const FEWEST_SAMPLES: usize = 30;
+pub const TOO_SHORT: &str = "the program is too short";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode<'a> {
@@ -198,7 +199,7 @@ impl Runner<'_> {
             }
             round += 1;
         }
-        ensure!(samples.total() >= FEWEST_SAMPLES, "the program is too short, or has a profiling timer of its own");
+        ensure!(samples.total() >= FEWEST_SAMPLES, TOO_SHORT);
         Ok(samples)
     }
 }
@@ -229,11 +230,11 @@ impl Run {
         Ok(())
     }
 
-    /// The end of standard error, on lines of its own.
+    /// The end of standard error before any backtrace, on lines of its own.
     pub fn last_words(&self) -> String {
         const LINES: usize = 5;
         let text = String::from_utf8_lossy(&self.stderr);
-        let lines: Vec<&str> = text.lines().collect();
+        let lines: Vec<&str> = text.lines().take_while(|&line| line != "stack backtrace:").collect();
         lines[lines.len().saturating_sub(LINES)..].iter().map(|line| format!("\n  {line}")).collect()
     }
 }

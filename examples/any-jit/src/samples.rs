@@ -6,6 +6,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+pub const SHARED_LIBRARY: &str = "(a shared library)";
+
 /// A function's symbol, and its size as it was written.
 pub type Label = (String, usize);
 
@@ -23,7 +25,7 @@ pub struct Samples {
     /// Each with all that it calls, up to the next function of the JIT.
     pub helpers: BTreeMap<Helper, usize>,
     pub compiling: usize,
-    /// Those of them on a thread that ran none of the JIT's code.
+    /// Those of them in a process where several threads compiled or ran the JIT's code.
     pub compiling_aside: usize,
     /// The rest, by the function that was running.
     pub elsewhere: BTreeMap<String, usize>,
@@ -63,7 +65,7 @@ impl Process<'_> {
         match self.symbols.0.get(&start.wrapping_sub(self.entry)) {
             Some(symbol) => format!("{:#}", rustc_demangle::demangle(symbol)),
             None if start == 0 => "(other generated code)".to_owned(),
-            None => "(a shared library)".to_owned(),
+            None => SHARED_LIBRARY.to_owned(),
         }
     }
 }
@@ -75,7 +77,7 @@ fn number(field: &str) -> Result<u64> {
 impl Samples {
     pub fn add_process(&mut self, text: &str, symbols: &Symbols) -> Result<()> {
         let mut process = Process { symbols, entry: 0, code: BTreeMap::new(), imports: BTreeMap::new() };
-        let (mut compilers, mut runners) = (Vec::new(), BTreeSet::new());
+        let (mut compiling, mut threads) = (0, BTreeSet::new());
         // A process that was stopped may have left half a line.
         for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
             match Vec::from_iter(line.split('\t'))[..] {
@@ -87,19 +89,23 @@ impl Samples {
                     process.code.extract_if(start..end, |_, _| true).for_each(drop);
                     process.code.insert(start, (end, (symbol.to_owned(), written.parse()?)));
                 }
-                ["compiling", thread] => compilers.push(thread),
+                ["compiling", thread] => {
+                    compiling += 1;
+                    threads.insert(thread);
+                }
+                ["replaced"] => anyhow::bail!("the program has a `SIGPROF` handler of its own"),
                 ["stack", thread, ref frames @ ..] => {
                     let numbers = frames.iter().map(|field| number(field)).collect::<Result<Vec<_>>>()?;
                     if self.add_stack(&process, numbers.as_chunks().0) {
-                        runners.insert(thread);
+                        threads.insert(thread);
                     }
                 }
                 _ => anyhow::bail!("the samples have a strange line: {line}"),
             }
         }
-        self.compiling += compilers.len();
-        if !runners.is_empty() {
-            self.compiling_aside += compilers.iter().filter(|thread| !runners.contains(*thread)).count();
+        self.compiling += compiling;
+        if threads.len() > 1 {
+            self.compiling_aside += compiling;
         }
         Ok(())
     }

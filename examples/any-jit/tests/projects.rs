@@ -152,6 +152,25 @@ fn what_cannot_work_is_refused_before_the_build() {
 }
 
 #[test]
+fn the_copy_has_every_package_that_cargo_reads_and_no_other() {
+    const NO_JIT: &str = "does not use Cranelift";
+    let project = Project::new("members", "");
+    let package = |folder: &str, name: &str, more: &str| {
+        project
+            .write(&format!("{folder}/Cargo.toml"), &format!("[package]\nname = {name:?}\nedition = \"2024\"\n{more}"));
+        project.write(&format!("{folder}/src/lib.rs"), "");
+    };
+    project.write("space/Cargo.toml", &WORKSPACE.replace("\"app\",", "\"crates/*\", \"../outer\","));
+    project.write("space/.cargo/config.toml", "[patch.crates-io]\nitoa = { path = \"../side\" }");
+    package("outer", "outer", "workspace = \"../space\"");
+    package("side", "itoa", "version = \"1.99.0\"");
+    package("space/crates/old", "inner", "[dependencies]\nitoa = \"1.99\"");
+    project.refuses(". --bin tool", NO_JIT);
+    fs::rename(project.0.join("space/crates/old"), project.0.join("space/crates/new")).unwrap();
+    project.refuses("../outer --bin tool", NO_JIT);
+}
+
+#[test]
 fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let passes = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../versions/131");
     let project = Project::new("workspace", &format!("clif-fold-131 = {{ path = {passes:?} }}\n{BENCH}"));
