@@ -1,5 +1,7 @@
 //! Profiles: their file, finding a function again, and what the passes make of the counts.
 
+#[path = "support/folder.rs"]
+mod folder;
 mod support;
 
 use clif_fold::cranelift_codegen::Context;
@@ -9,10 +11,10 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use fastrand::Rng;
+use folder::Folder;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use support::folder::Folder;
 
 const MIXED: &str = include_str!("profiles/mixed.clif");
 const SIDE_EXIT: &str = include_str!("profiles/side_exit.clif");

@@ -1,8 +1,9 @@
 //! Each remedy that `--explain` or docs/front-ends.md gives, followed as a user would: the obstacle is there before, and not after.
 
-mod support;
+#[path = "support/folder.rs"]
+mod folder;
 
-use support::folder::Folder;
+use folder::Folder;
 
 /// `%f(pointer, count, start)` runs `body` in a loop. That takes `v4`, and leaves its next value in `v9`. `v3` counts down.
 fn looping(declarations: &str, body: &str) -> String {

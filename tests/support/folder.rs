@@ -1,4 +1,5 @@
 //! A folder to run the command in.
+#![allow(dead_code, reason = "each test uses a part")]
 
 use std::fs;
 use std::process::Command;

@@ -8,8 +8,6 @@ mod disturbances;
 #[cfg(feature = "cli")]
 pub mod emulated;
 mod filetest;
-#[cfg(feature = "cli")]
-pub mod folder;
 pub mod generator;
 pub mod heap;
 #[path = "../../src/bin/clif-fold/filetest/link.rs"]
