@@ -69,8 +69,8 @@ fn for_helpers(samples: &Samples, has_file: bool) -> Option<String> {
             format!("give %{name} a fast path in the helpers file, or a wider one: it has {percent:.0}% of the time")
         }
         (false, _) => format!(
-            "`{name}` has {percent:.0}% of the time, and is reached by its address or by a jump from another helper; a helpers \
-             file can describe it once it is imported by a symbol"
+            "`{name}` has {percent:.0}% of the time, and is reached by its address or by a jump from another helper; write a \
+             helpers file for the symbol that leads to it, which --profile lists, or import it by one"
         ),
     })
 }
