@@ -25,6 +25,8 @@ fn looping(declarations: &str, body: &str) -> String {
 
 const DOUBLE: &str = "function %double(i64) -> i64 {\nblock0(v0: i64):\nv1 = iadd v0, v0\nreturn v1\n}\n";
 const ADD_FLOAT: &str = "v20 = bitcast.f64 v4\nv21 = fadd v20, v20\nv9 = bitcast.i64 v21";
+const CALL_IN_AN_ARM: &str =
+    "v7 = icmp ult v3, v0\nbrif v7, block3, block4\nblock3:\nv8 = call fn0(v3)\njump block4\nblock4:";
 
 fn opt(clif: &str, flags: &str) -> String {
     Folder::with(&[("a.clif", clif)]).output(&format!("opt a.clif --target x86_64{flags}"))
@@ -87,9 +89,7 @@ fn a_callee_can_be_described_once_it_has_a_symbol() {
 
 #[test]
 fn a_cold_mark_or_a_profile_takes_a_rare_call_off_the_usual_path() {
-    let body = format!(
-        "{ADD_FLOAT}\nv7 = icmp ult v3, v0\nbrif v7, block3, block4\nblock3:\nv8 = call fn0(v3)\njump block4\nblock4:"
-    );
+    let body = format!("{ADD_FLOAT}\n{CALL_IN_AN_ARM}");
     let clif = looping("fn0 = colocated %double(i64) -> i64", &body) + "; print: %f(0, 1000, 0)\n" + DOUBLE;
     has(&summary(&clif, ""), &["if the call of %double is rare, mark block3 cold or use a profile"], &[]);
     has(&summary(&clif, ""), &["assumes: rare: %double in block3"], &[]);
@@ -100,9 +100,7 @@ fn a_cold_mark_or_a_profile_takes_a_rare_call_off_the_usual_path() {
 
 #[test]
 fn no_block_of_the_caller_is_named_for_a_call_that_was_inlined_with_its_body() {
-    let body = format!(
-        "{ADD_FLOAT}\nv7 = icmp ult v3, v0\nbrif v7, block3, block4\nblock3:\nv8 = call fn0(v3)\njump block4\nblock4:"
-    );
+    let body = format!("{ADD_FLOAT}\n{CALL_IN_AN_ARM}");
     let callee = looping("fn0 = %other(i64) -> i64", &body).replace("%f(", "%g(");
     let caller = looping("fn0 = colocated %g(i64, i64, i64) -> i64", "v9 = call fn0(v0, v1, v4)");
     has(&summary(&(caller + &callee), " --inline"), &["inlined calls", "%other is rare, use a profile"], &["mark"]);

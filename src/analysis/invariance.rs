@@ -97,22 +97,28 @@ pub(crate) fn hoisted_divisions(ir: &Ir<'_>) -> EntitySet<Inst> {
 pub(crate) fn may_be_hoisted(ir: &Ir<'_>, inst: Inst) -> bool {
     let Some(header) = ir.loops().innermost(ir.block_of(inst)) else { return false };
     let may_float = |inst| ir.floats_freely(inst) || Access::of(ir, inst).is_some();
-    is_made_outside(ir, header, ir.result(inst), may_float).unwrap_or(true)
+    is_made_outside(ir, ir.loops(), header, ir.result(inst), may_float).unwrap_or(true)
 }
 
 /// Whether `value` is the same in every iteration of a loop. A large expression is taken to vary.
 pub(crate) fn is_invariant(ir: &Ir<'_>, header: Block, value: Value) -> bool {
-    is_made_outside(ir, header, value, |inst| ir.floats_freely(inst)).unwrap_or(false)
+    is_made_outside(ir, ir.loops(), header, value, |inst| ir.floats_freely(inst)).unwrap_or(false)
 }
 
 /// Whether the loop makes `value` only by such instructions, from values that it does not make. `None` if it takes too many.
-pub(crate) fn is_made_outside(ir: &Ir<'_>, header: Block, value: Value, floats: impl Fn(Inst) -> bool) -> Option<bool> {
+pub(crate) fn is_made_outside(
+    func: &impl Inspect,
+    loops: &Loops,
+    header: Block,
+    value: Value,
+    floats: impl Fn(Inst) -> bool,
+) -> Option<bool> {
     let mut pending = SmallVec::<[Value; EXPRESSION_LIMIT]>::from_slice(&[value]);
     for next in 0..EXPRESSION_LIMIT {
         let Some(&value) = pending.get(next) else { return Some(true) };
-        if ir.loops().contains(header, ir.def_block(value)) {
-            match ir.def(value) {
-                Some(inst) if floats(inst) => pending.extend(ir.args(inst)),
+        if loops.contains(header, func.def_block(value)) {
+            match func.def(value) {
+                Some(inst) if floats(inst) => pending.extend(func.args(inst)),
                 _ => return Some(false),
             }
         }

@@ -233,6 +233,11 @@ impl Ir<'_> {
         self.priors[block].guess
     }
 
+    /// Whether nothing but a guess says that the block's call is often avoided.
+    pub fn is_guessed_avoidable(&self, block: Block) -> bool {
+        self.guess(block) == Some(Guess::AvoidableCall) && self.count(block).is_none()
+    }
+
     #[inline]
     pub fn is_fallback(&self, block: Block) -> bool {
         self.priors[block].is_fallback

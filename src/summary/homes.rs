@@ -32,8 +32,8 @@ impl<'a> Homes<'a> {
 
     /// The block of the input that has the call, unless the call is a callee's, or its region always makes it.
     pub(super) fn arm_with(&self, ir: &Ir<'_>, call: Inst) -> Option<Block> {
-        let block = self.input.layout.inst_block(ir.original_inst(call))?;
-        (self.starts.get(&block)? != &block).then_some(block)
+        let (original, start) = self.original(ir, call)?;
+        self.input.layout.inst_block(original).filter(|&block| block != start)
     }
 
     /// For each region, how many of its instructions were counted.

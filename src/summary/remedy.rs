@@ -1,7 +1,7 @@
 //! The one thing that a user could try next on a region. `tests/remedies.rs` follows each.
 
 use super::Context;
-use super::survey::{Callee, Calls, Remains};
+use super::survey::{Arm, Callee, Calls, Remains};
 use crate::{Pass, ProfileMatch};
 
 /// What the notes say of a region.
@@ -33,11 +33,13 @@ pub(super) fn choose(remains: &Remains, signs: &Signs, context: &Context<'_>) ->
 fn for_calls(calls: &Calls, context: &Context<'_>) -> Option<String> {
     let (name, is_counted, is_inlining) = (&calls.name, context.profile.is_some(), context.is_inlining);
     let runs = |pass: Pass| context.passes.iter().any(|report| report.name == pass.name());
-    if let Some(block) = calls.arm {
-        return Some(format!("if the call of {name} is rare, mark {block} cold or use a profile"));
+    if let Some(arm) = calls.arm {
+        return Some(match arm {
+            Arm::Written(block) => format!("if the call of {name} is rare, mark {block} cold or use a profile"),
+            Arm::New => format!("if the call of {name} is rare, use a profile"),
+        });
     }
     match calls.callee {
-        _ if calls.is_avoidable => Some(format!("if the call of {name} is rare, use a profile")),
         Callee::Library => Some(format!("turn on the processor's features, so that {name} is an instruction")),
         Callee::Own if !is_inlining => Some(format!("if {name} is small and called often, turn on inlining")),
         Callee::Helper | Callee::Unnamed if !runs(Pass::Helpers) => None,

@@ -1,18 +1,19 @@
 //! Weighs each region of the input by what has become of it, and finds the calls and slots that are left there.
 
 use super::{Context, Homes};
+use crate::analysis::invariance::is_made_outside;
 use crate::analysis::observed::slot_accesses;
 use crate::bodies::has_plain_signature;
 use crate::helpers::passes_struct;
 use crate::hints::Base;
 use crate::host::version::SlotAddress;
 use crate::host::{Inspect, Map, is_call, may_be_library_call};
-use crate::ir::{Guess, Ir};
+use crate::ir::Ir;
 use crate::profile::spelt;
 use crate::symbols::Symbols;
 use crate::unit::is_own_name;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, Opcode, StackSlot, ValueDef};
+use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, Opcode, StackSlot};
 use std::collections::BTreeMap;
 
 /// What runs in less than this share of its region's runs is not mentioned.
@@ -43,10 +44,16 @@ pub(super) struct Calls {
     pub name: String,
     /// In one run of the function.
     pub frequency: f64,
-    /// Whether its loop can go round one of them.
-    pub is_avoidable: bool,
-    /// The block of the input that has that one.
-    pub arm: Option<Block>,
+    /// Where one of them is that its loop can go round.
+    pub arm: Option<Arm>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Arm {
+    /// A block of the input, which the user can mark.
+    Written(Block),
+    /// One that came with an inlined body, or that a pass has made.
+    New,
 }
 
 /// What runs of one region, if the guesses are right. The figures are for one run of the function.
@@ -78,11 +85,8 @@ fn is_repeated_call(ir: &Ir<'_>, inst: Inst, block: Block, context: &Context<'_>
         return !is_remembered;
     }
     let is_hoisted = |header| {
-        func.dfg.inst_args(inst).iter().all(|&operand| match func.dfg.value_def(operand) {
-            ValueDef::Result(def, _) => func.layout.inst_block(def).is_some_and(|at| !ir.loops().contains(header, at)),
-            ValueDef::Param(at, _) => !ir.loops().contains(header, at),
-            ValueDef::Union(..) => false,
-        })
+        let is_invariant = |value| is_made_outside(func, ir.loops(), header, value, |inst| func.floats_freely(inst));
+        func.only_result(inst).and_then(is_invariant).unwrap_or(false)
     };
     context.target.clobbers_registers(func, inst) && !ir.loops().innermost(block).is_some_and(is_hoisted)
 }
@@ -110,21 +114,21 @@ impl Survey {
                         (kind_of_callee(func, inst, context), callee_name(func, inst, &context.options.symbols));
                     let (total, avoidable) = calls.entry((home, callee, name)).or_default();
                     *total += frequency;
-                    if ir.guess(block) == Some(Guess::AvoidableCall) && ir.count(block).is_none() {
+                    if ir.is_guessed_avoidable(block) {
                         avoidable.get_or_insert(inst);
                     }
                 }
             }
         }
+        for remains in regions.values_mut().filter(|remains| remains.frequency == 0.0) {
+            remains.frequency = remains.peak;
+        }
         for ((home, callee, name), (frequency, avoidable)) in calls {
             let remains = regions.get_mut(&home).expect("it has a block");
-            if remains.frequency == 0.0 {
-                remains.frequency = remains.peak;
-            }
             if frequency > NOTABLE_SHARE * remains.frequency {
                 let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.peak);
-                let arm = avoidable.and_then(|call| homes.arm_with(ir, call));
-                remains.calls.push(Calls { callee, name, frequency, is_avoidable: avoidable.is_some(), arm });
+                let arm = avoidable.map(|call| homes.arm_with(ir, call).map_or(Arm::New, Arm::Written));
+                remains.calls.push(Calls { callee, name, frequency, arm });
             }
         }
         for remains in regions.values_mut() {

@@ -1,7 +1,7 @@
 //! The one next step, from where the time goes.
 
 use crate::comparison::Comparison;
-use crate::run::TOO_SHORT;
+use crate::run::TooShort;
 use crate::samples::{SHARED_LIBRARY, Samples, sum};
 
 /// With less of the time than this in the JIT's code and its helpers, no pass can gain much.
@@ -24,7 +24,7 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     }
     let samples = match &comparison.samples {
         Ok(samples) => samples,
-        Err(cause) if cause.to_string() == TOO_SHORT => {
+        Err(cause) if cause.is::<TooShort>() => {
             return "give the program a workload of a second or more".to_owned();
         }
         Err(_) => {

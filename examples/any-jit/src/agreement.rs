@@ -25,27 +25,28 @@ const TIMING: &str = "(a time)";
 static TIMES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b[0-9]+(\.[0-9]+)? ?([nuµm]?s|secs?|seconds?)\b").expect("the pattern is valid"));
 
-fn lines(run: &Run) -> Vec<Vec<u8>> {
+type Lines = Vec<Vec<u8>>;
+
+fn lines(run: &Run) -> Lines {
     let lines = run.stdout.split_inclusive(|&byte| byte == b'\n');
     lines.map(|line| TIMES.replace_all(line, TIMING.as_bytes()).into_owned()).collect()
 }
 
-/// The last lines, with each run of equal ones as one.
-fn last_lines(run: &Run, count: usize) -> Vec<Vec<u8>> {
-    let mut lines = lines(run);
+/// The last lines, with each run of equal ones as one. With no count, all of them as they are.
+fn last_lines(mut lines: Lines, count: Option<usize>) -> Lines {
+    let Some(count) = count else { return lines };
     lines.dedup();
     lines.split_off(lines.len().saturating_sub(count))
 }
 
 /// If the runs have different numbers of lines, as reports of progress do, how many they share at their ends.
-fn common_end(stock: &[&Run]) -> Option<usize> {
-    let length = lines(stock[0]).len();
-    if stock.iter().all(|run| lines(run).len() == length) {
+fn common_end(stock: &[Lines]) -> Option<usize> {
+    if stock.iter().all(|lines| lines.len() == stock[0].len()) {
         return None;
     }
-    let first = last_lines(stock[0], usize::MAX);
-    let shared = |run: &&Run| {
-        first.iter().rev().zip(last_lines(run, usize::MAX).iter().rev()).take_while(|(a, b)| a == b).count()
+    let shared = |lines: &Lines| {
+        let [first, other] = [&stock[0], lines].map(|lines| lines.chunk_by(PartialEq::eq).rev());
+        first.zip(other).take_while(|(a, b)| a[0] == b[0]).count()
     };
     stock.iter().map(shared).min()
 }
@@ -66,7 +67,7 @@ enum Expected<'a> {
 }
 
 impl<'a> Expected<'a> {
-    fn at(stock: &'a [Vec<Vec<u8>>], index: usize) -> Self {
+    fn at(stock: &'a [Lines], index: usize) -> Self {
         let first = stock[0].get(index).map(Vec::as_slice);
         if stock.iter().all(|lines| lines.get(index).map(Vec::as_slice) == first) {
             return Self::Whole(first);
@@ -94,9 +95,10 @@ impl<'a> Expected<'a> {
 impl Agreement {
     /// `stock` has at least one run.
     pub fn of<'a>(stock: &[&Run], others: impl IntoIterator<Item = &'a Run>) -> Self {
-        let (status, end) = (stock[0].status, common_end(stock));
-        let lines = |run: &Run| end.map_or_else(|| lines(run), |count| last_lines(run, count));
+        let status = stock[0].status;
         let stock = Vec::from_iter(stock.iter().map(|run| lines(run)));
+        let end = common_end(&stock);
+        let stock = Vec::from_iter(stock.into_iter().map(|lines| last_lines(lines, end)));
         let longest = stock.iter().map(Vec::len).max().unwrap_or_default();
         // The last says that no more lines follow.
         let expected = Vec::from_iter((0..=longest).map(|index| Expected::at(&stock, index)));
@@ -104,7 +106,7 @@ impl Agreement {
             if run.status != status {
                 return Self::Differs(format!("it ends with {}, not {status}{}", run.status, run.last_words()));
             }
-            let found = lines(run);
+            let found = last_lines(lines(run), end);
             if let Some(index) =
                 (0..=longest).find(|&index| !expected[index].is_met_by(found.get(index).map(Vec::as_slice)))
             {

@@ -9,17 +9,26 @@ use crate::samples::{Label, Samples, Symbols};
 use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
+use std::{fmt, fs};
 use wait_timeout::ChildExt;
 
 /// Sampling goes on until it has so many samples, or has taken so long.
 const ENOUGH_SAMPLES: usize = 1000;
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
 const FEWEST_SAMPLES: usize = 30;
-pub const TOO_SHORT: &str = "the program is too short";
+
+/// The error of a program that gives too few samples.
+#[derive(Debug)]
+pub struct TooShort;
+
+impl fmt::Display for TooShort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the program is too short")
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode<'a> {
@@ -199,7 +208,7 @@ impl Runner<'_> {
             }
             round += 1;
         }
-        ensure!(samples.total() >= FEWEST_SAMPLES, TOO_SHORT);
+        ensure!(samples.total() >= FEWEST_SAMPLES, TooShort);
         Ok(samples)
     }
 }

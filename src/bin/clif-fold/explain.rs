@@ -6,23 +6,32 @@ use serde_json::{Value, json};
 
 const REGIONS_IN_FULL: usize = 10;
 
+struct Entry<'a> {
+    name: &'a str,
+    has_changed: bool,
+    /// Whether it is the hottest of its function.
+    is_first: bool,
+    region: &'a RegionSummary,
+}
+
 /// Each report comes with its function's name.
 pub fn print<'a>(reports: impl Iterator<Item = (&'a str, &'a Report)>) {
-    let (mut regions, mut rest) = (Vec::new(), Vec::new());
+    let mut regions = Vec::new();
     for (name, report) in reports {
-        // A function that has changed since it was counted may be the hottest, and its guess says nothing beside counts.
-        let list = if report.profile() == Some(ProfileMatch::Changed) { &mut regions } else { &mut rest };
-        list.extend(report.regions().iter().enumerate().map(|(rank, region)| (name, rank, region)));
+        let has_changed = report.profile() == Some(ProfileMatch::Changed);
+        for (rank, region) in report.regions().iter().enumerate() {
+            regions.push(Entry { name, has_changed, is_first: rank == 0, region });
+        }
     }
-    for list in [&mut regions, &mut rest] {
-        list.sort_by(|(.., a), (.., b)| b.instructions.total_cmp(&a.instructions));
-    }
-    regions.append(&mut rest);
+    // A function that has changed since it was counted may be the hottest, and its guess says nothing beside counts.
+    regions.sort_by(|a, b| {
+        b.has_changed.cmp(&a.has_changed).then(b.region.instructions.total_cmp(&a.region.instructions))
+    });
     let (hottest, others) = regions.split_at(regions.len().min(REGIONS_IN_FULL));
-    for (name, _, region) in hottest {
+    for Entry { name, region, .. } in hottest {
         output::note(format_args!("{name}: {region}"));
     }
-    for (name, _, region) in others.iter().filter(|(_, rank, _)| *rank == 0) {
+    for Entry { name, region, .. } in others.iter().filter(|entry| entry.is_first) {
         let done = region.done.first().map_or("nothing is done", String::as_str);
         let next = region.remedy.iter().chain(&region.left).next().map(|next| format!("; {next}"));
         output::note(format_args!("{name}: {}: {done}{}", region.heading, next.unwrap_or_default()));

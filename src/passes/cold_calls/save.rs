@@ -3,7 +3,7 @@
 use super::choose::Saved;
 use super::frame::{Cell, Frame};
 use crate::host::{Inspect, Map};
-use crate::ir::{Guess, Ir, Use};
+use crate::ir::{Ir, Use};
 use crate::machine::Bank;
 use crate::rule::Rule;
 use crate::summary;
@@ -108,7 +108,7 @@ fn note_call(unit: &mut Unit<'_>, call: Inst) {
     let (ir, block) = (&unit.ir, unit.ir.block_of(call));
     let mut spot = unit.journal.at(block);
     spot.credit(Rule::SaveAcrossCall, 1);
-    if ir.guess(block) == Some(Guess::AvoidableCall) && ir.count(block).is_none() {
+    if ir.is_guessed_avoidable(block) {
         spot.note(|| summary::Kind::Rare(Some(summary::callee_name(ir, call, &unit.options.symbols))));
     }
 }

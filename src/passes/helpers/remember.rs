@@ -40,7 +40,8 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         let block = ir.block_of(call);
         let floats = |inst| ir.floats_freely(inst) || fixed.contains(inst);
         let is_left = |&header: &Block| {
-            loops.is_natural(header) && ir.args(call).all(|arg| is_made_outside(ir, header, arg, floats) == Some(true))
+            loops.is_natural(header)
+                && ir.args(call).all(|arg| is_made_outside(ir, loops, header, arg, floats) == Some(true))
         };
         let Some(header) = loops.nest(block).take(HOIST_LIMIT).take_while(is_left).last() else { continue };
         fixed.insert(call);

@@ -154,8 +154,9 @@ impl Plan {
             return false;
         }
         let is_hoisted = |inst| ir.floats_freely(inst) || Access::of(ir, inst).is_some();
-        let is_of_header =
-            |value| !ir.is_literal(value) && is_made_outside(ir, self.start, value, is_hoisted) == Some(true);
+        let is_of_header = |value| {
+            !ir.is_literal(value) && is_made_outside(ir, ir.loops(), self.start, value, is_hoisted) == Some(true)
+        };
         let condition = ir.unextended(ir.arg(branch, 0));
         let tests = ir.def_by(condition, Opcode::Band).map_or(vec![condition], |both| ir.args(both).collect());
         tests.into_iter().any(|test| ir.def_by(test, Opcode::Icmp).is_some_and(|test| ir.args(test).any(is_of_header)))
