@@ -315,3 +315,9 @@ fn opt_writes_the_stack_map_of_a_stack_switch() {
         succeed(&["opt", "--passes", "none", "-"], &text).contains("stack_switch v0, v1, v0, stack_map=[i64 @ ss0+0]")
     );
 }
+
+#[test]
+fn a_panic_that_the_passes_catch_is_not_shown() {
+    let (code, _, stderr) = run(&["test", "filetests/safeguards/still_compiles.clif"], "");
+    assert!(code == 0 && !stderr.contains("panicked"), "{stderr}");
+}

@@ -383,3 +383,50 @@ fn every_function_gets_a_line_and_the_full_list_needs_its_flag() {
     assert!(report["version"] == 1 && function["remarks"][0]["pass"].is_string());
     assert_eq!(function["regions"][0]["start"], "block1");
 }
+
+#[test]
+fn a_call_that_answers_a_failed_check_is_among_the_assumptions() {
+    let check =
+        "v7 = load.i64 v0\nbrif v7, block4, block3\nblock3:\nv8 = call fn0(v0)\nbrif v8, block4, block2\nblock4:";
+    let clif = looping("fn0 = %refill(i64) -> i64", &format!("{ADD_FLOAT}\n{check}"));
+    has(&summary(&clif, ""), &["assumes: rare: %refill in block3", "use a profile"], &[]);
+}
+
+#[test]
+fn a_call_that_only_the_loops_exit_avoids_is_not_taken_for_rare() {
+    let body = format!("{ADD_FLOAT}\nbrif v4, block3, block2\nblock3:\nv8 = call fn0(v3)");
+    has(&summary(&looping("fn0 = %other(i64) -> i64", &body), " --everywhere"), &["calls in each"], &["rare"]);
+}
+
+#[test]
+fn an_interpreters_handlers_are_listed_though_each_is_slight() {
+    let handlers = 10..22;
+    let declarations: String = handlers.clone().map(|at| format!("fn{} = %op{at}(i64)\n", at - 10)).collect();
+    let table = Vec::from_iter(handlers.clone().map(|at| format!("block{at}"))).join(", ");
+    let arms: String = handlers.map(|at| format!("block{at}:\ncall fn{}(v4)\njump block3\n", at - 10)).collect();
+    let body = format!("v7 = uload8.i32 v4\nbr_table v7, block3, [{table}]\n{arms}block3:\nv9 = iadd v4, v0");
+    has(&summary(&looping(&declarations, &body), ""), &["calls in each iteration: %op10", "and 9 more"], &[]);
+}
+
+#[test]
+fn a_function_that_is_shown_in_full_keeps_the_assumptions_of_its_cooler_loop() {
+    let chain = |end| (40..end).map(|value| format!("v{} = imul v{value}, v40\n", value + 1)).collect::<String>();
+    let hotter =
+        format!("block2:\njump block9(v9)\nblock9(v40: i64):\n{}brif v55, block9(v55), block10\nblock10:", chain(55));
+    let other = |number| {
+        looping("", &format!("v40 = bxor v3, v4\n{}v9 -> v50", chain(50))).replace("%f(", &format!("%g{number}("))
+    };
+    let clif = boxed_sum().replace("block2:", &hotter) + &(0..9).map(other).collect::<String>();
+    let text = opt(&clif, " -o b.clif --explain --everywhere");
+    assert!(text.find("%g8: ") < text.find("%f: the loop at block1"), "{text}");
+    has(&text, &["%f: the loop at block9", "v4 is a float"], &["elsewhere in the function"]);
+}
+
+#[test]
+fn a_loop_that_carries_a_vector_is_not_said_to_carry_a_float() {
+    has(
+        &opt(include_str!("../benches/kernels/scalarized_add.clif"), " -o b.clif --explain"),
+        &[],
+        &["carries a float"],
+    );
+}

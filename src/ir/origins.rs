@@ -49,6 +49,11 @@ impl Ir<'_> {
         self.origins.first_inlined.is_some_and(|first| self.original_inst(inst) >= first)
     }
 
+    /// What the summary of a region calls one of its loops, whose header may be no block of the input.
+    pub fn loop_in_summary(&self, header: Block) -> &'static str {
+        if self.may_be_inlined(self.terminator(header)) { "a loop with inlined code" } else { "the loop" }
+    }
+
     /// Whether the instruction is a copy, or has ever had one.
     pub fn was_copied(&self, inst: Inst) -> bool {
         self.origins.copied.contains(self.original_inst(inst))

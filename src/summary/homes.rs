@@ -10,6 +10,7 @@ pub(crate) struct Homes<'a> {
     input: &'a Ir<'a>,
     pub entry: Block,
     pub values: usize,
+    pub slots: usize,
     /// For each block of the input, the start of its region.
     starts: Map<Block, Block>,
 }
@@ -17,7 +18,13 @@ pub(crate) struct Homes<'a> {
 impl<'a> Homes<'a> {
     pub fn new(input: &'a Ir<'a>) -> Self {
         let starts = input.blocks().iter().map(|&block| (block, input.region_of(block))).collect();
-        Self { input, entry: input.entry(), values: input.dfg.num_values(), starts }
+        Self {
+            input,
+            entry: input.entry(),
+            values: input.dfg.num_values(),
+            slots: input.sized_stack_slots.len(),
+            starts,
+        }
     }
 
     pub fn of(&self, ir: &Ir<'_>, block: Block) -> Block {

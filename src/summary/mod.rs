@@ -90,7 +90,7 @@ pub(crate) fn summarize(ir: &Ir<'_>, homes: &Homes<'_>, notes: &[Note], context:
             instructions: remains.instructions * ir.calls(),
             done,
             assumed: at_most(MOST_LISTED, assumptions),
-            left: at_most(MOST_LISTED, left(&own, &remains, is_loop, context)),
+            left: at_most(MOST_LISTED, left(homes, &own, &remains, is_loop, context)),
             remedy: remedy::choose(&remains, &signs, context),
         });
     }
@@ -212,7 +212,7 @@ fn why_not_inlined(notes: &[&Note], callee: &str) -> String {
     cause.unwrap_or_default()
 }
 
-fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>) -> Vec<String> {
+fn left(homes: &Homes<'_>, notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>) -> Vec<String> {
     use crate::rule::Rule::*;
     let mut lines = Vec::new();
     if !remains.calls.is_empty() {
@@ -232,7 +232,8 @@ fn left(notes: &[&Note], remains: &Remains, is_loop: bool, context: &Context<'_>
     }
     let mut slots = BTreeMap::<&str, Vec<String>>::new();
     for (slot, reason) in &remains.slots {
-        slots.entry(reason).or_default().push(slot.to_string());
+        let name = if slot.index() < homes.slots { slot.to_string() } else { format!("the new {slot}") };
+        slots.entry(reason).or_default().push(name);
     }
     for (reason, slots) in slots {
         lines.push(format!("{} stays in memory: {reason}", each(&slots)));

@@ -69,6 +69,18 @@ pub(super) struct Remains {
     pub slots: BTreeMap<StackSlot, &'static str>,
 }
 
+impl Remains {
+    /// Leaves out the slight ones, unless they add up, as an interpreter's handlers do.
+    fn rank_calls(&mut self) {
+        self.calls.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
+        let least = NOTABLE_SHARE * self.frequency;
+        let notable = self.calls.partition_point(|calls| calls.frequency > least);
+        if self.calls[notable..].iter().map(|calls| calls.frequency).sum::<f64>() <= least {
+            self.calls.truncate(notable);
+        }
+    }
+}
+
 pub(super) struct Survey {
     pub regions: BTreeMap<Block, Remains>,
 }
@@ -125,15 +137,11 @@ impl Survey {
         }
         for ((home, callee, name), (frequency, avoidable)) in calls {
             let remains = regions.get_mut(&home).expect("it has a block");
-            if frequency > NOTABLE_SHARE * remains.frequency {
-                let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.peak);
-                let arm = avoidable.map(|call| homes.arm_with(ir, call).map_or(Arm::New, Arm::Written));
-                remains.calls.push(Calls { callee, name, frequency, arm });
-            }
+            let avoidable = avoidable.filter(|_| frequency <= ARM_SHARE * remains.peak);
+            let arm = avoidable.map(|call| homes.arm_with(ir, call).map_or(Arm::New, Arm::Written));
+            remains.calls.push(Calls { callee, name, frequency, arm });
         }
-        for remains in regions.values_mut() {
-            remains.calls.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
-        }
+        regions.values_mut().for_each(Remains::rank_calls);
         Self { regions }
     }
 

@@ -174,9 +174,10 @@ pub(crate) fn is_worthwhile(ir: &Ir<'_>, usage: Option<Usage>, journal: &mut Jou
     }
     for region in regions {
         let (savings, size) = (walk.tallies[region.start].savings(), region.size);
+        let calls = if walk.tallies[region.start].sure_calls > 0 { ", which is little beside its calls" } else { "" };
         journal.at(region.start).declined(
             if savings > 0 { Obstacle::Triage } else { Obstacle::Always },
-            format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions"),
+            format_args!("no pass runs on {region}: they might save {savings} of its {size} instructions{calls}"),
         );
     }
     false

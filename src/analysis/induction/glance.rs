@@ -4,7 +4,7 @@
 
 use crate::host::{Access, Inspect, is_call, is_scalar};
 use crate::ir::{Edge, Ir};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value, ValueDef};
 
 /// Enough for a base that is loaded from a header, plus an extended and scaled index.
 const DEPTH: u32 = 8;
@@ -51,8 +51,17 @@ const REMAINDER: &str = "it seems to finish a loop that has vectors already";
 pub(crate) const GATHER: &str = "an address depends on data";
 pub(crate) const FIXED_PLACE: &str = "it stores to one place in every iteration, or loads from one that may change";
 pub(crate) const STRIDED: &str = "an access moves by more than its own size";
-pub(crate) const FLOAT_SUM: &str =
-    "it carries a float from one iteration to the next, and the order of a float sum must stay";
+
+/// For a variable that no lane's integer can hold.
+pub(crate) fn why_not_carried(ty: Type) -> &'static str {
+    if ty.is_float() {
+        "it carries a float from one iteration to the next, and the order of float operations must stay"
+    } else if ty.is_vector() {
+        VECTORS
+    } else {
+        "it carries an integer that is wider than a lane"
+    }
+}
 
 impl<'a, 'u> Glance<'a, 'u> {
     pub fn new(ir: &'a Ir<'u>, header: Block, arg_of: ArgOf) -> Self {
@@ -103,8 +112,8 @@ impl<'a, 'u> Glance<'a, 'u> {
             }
         }
         let mut floats = func.dfg.block_params(self.header).iter().filter(|&&param| !func.ty(param).is_int());
-        if floats.any(|&param| self.motion(param, 1) == Motion::ByData) {
-            return Err(FLOAT_SUM);
+        if let Some(&param) = floats.find(|&&param| self.motion(param, 1) == Motion::ByData) {
+            return Err(why_not_carried(func.ty(param)));
         }
         if self.ir.count(self.header).is_none() && self.is_remainder() { Err(REMAINDER) } else { Ok(accesses) }
     }

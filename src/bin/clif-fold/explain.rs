@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 const REGIONS_IN_FULL: usize = 10;
 
 struct Entry<'a> {
+    /// Its position among all, since names may repeat.
+    function: usize,
     name: &'a str,
     has_changed: bool,
     /// Whether it is the hottest of its function.
@@ -17,10 +19,10 @@ struct Entry<'a> {
 /// Each report comes with its function's name.
 pub fn print<'a>(reports: impl Iterator<Item = (&'a str, &'a Report)>) {
     let mut regions = Vec::new();
-    for (name, report) in reports {
+    for (function, (name, report)) in reports.enumerate() {
         let has_changed = report.profile() == Some(ProfileMatch::Changed);
         for (rank, region) in report.regions().iter().enumerate() {
-            regions.push(Entry { name, has_changed, is_first: rank == 0, region });
+            regions.push(Entry { function, name, has_changed, is_first: rank == 0, region });
         }
     }
     // A function that has changed since it was counted may be the hottest, and its guess says nothing beside counts.
@@ -28,7 +30,11 @@ pub fn print<'a>(reports: impl Iterator<Item = (&'a str, &'a Report)>) {
         b.has_changed.cmp(&a.has_changed).then(b.region.instructions.total_cmp(&a.region.instructions))
     });
     let (hottest, others) = regions.split_at(regions.len().min(REGIONS_IN_FULL));
-    for Entry { name, region, .. } in hottest {
+    // A function that is shown in full keeps all its assumptions.
+    let is_owed = |entry: &&Entry<'_>| {
+        !entry.region.assumed.is_empty() && hottest.iter().any(|hot| hot.function == entry.function)
+    };
+    for Entry { name, region, .. } in hottest.iter().chain(others.iter().filter(is_owed)) {
         output::note(format_args!("{name}: {region}"));
     }
     for Entry { name, region, .. } in others.iter().filter(|entry| entry.is_first) {

@@ -1,7 +1,7 @@
 //! The options that choose passes.
 
 use crate::input::{Section, Unit};
-use crate::output;
+use crate::{output, panics};
 use anyhow::{Result, bail};
 use clif_fold::cranelift_codegen::ir::{Function, UserFuncName};
 use clif_fold::cranelift_codegen::isa::OwnedTargetIsa;
@@ -122,10 +122,10 @@ pub fn fold(
     isa: &OwnedTargetIsa,
 ) -> Result<(Function, Report)> {
     let mut func = unit.func.clone();
-    let report = match inliner {
+    let report = panics::hide_caught(|| match inliner {
         Some(inliner) => manager.run_inlining(&mut func, &unit.hints, inliner),
         None => manager.run_with(&mut func, &unit.hints),
-    };
+    });
     if let Some(error) = report.helpers_error() {
         bail!("{error}, in {} at {}", func.name, unit.place);
     }

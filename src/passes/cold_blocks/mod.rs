@@ -26,7 +26,7 @@ pub(crate) use counted::follow_counts;
 
 use crate::analysis::slow_paths::{Evidence, Judge, passes_error_on};
 use crate::host::{Inspect, is_call};
-use crate::ir::Guess;
+use crate::ir::{Guess, Ir};
 use crate::rule::Rule;
 use crate::summary;
 use crate::unit::Unit;
@@ -39,6 +39,8 @@ const MOST_AVOIDABLE_CALLS: u32 = 2;
 #[derive(PartialEq)]
 enum Certainty {
     Sure,
+    /// It is treated as sure, but a user may know better.
+    Firm,
     Guessed,
 }
 
@@ -51,7 +53,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
                 mark(unit, block, Certainty::Guessed, "its call is behind a tag test or an overflow check")
             }
             Evidence::Poll => mark(unit, block, Certainty::Guessed, "its call answers a poll"),
-            Evidence::FailedCheck => mark(unit, block, Certainty::Sure, "its call answers a failed check"),
+            Evidence::FailedCheck => mark(unit, block, Certainty::Firm, "its call answers a failed check"),
             Evidence::Weak => avoidable.push(block),
         }
     }
@@ -66,12 +68,12 @@ fn mark(unit: &mut Unit<'_>, block: Block, certainty: Certainty, reason: &str) {
         return;
     }
     match certainty {
-        Certainty::Sure => unit.ir.set_cold(block),
+        Certainty::Sure | Certainty::Firm => unit.ir.set_cold(block),
         Certainty::Guessed => unit.ir.set_guess(block, Guess::SlowPath),
     }
     unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
     let func: &Function = &unit.ir;
-    if certainty == Certainty::Guessed && !unit.ir.is_relay(block) {
+    if certainty != Certainty::Sure && !unit.ir.is_relay(block) {
         unit.journal.at(block).note(|| {
             let mut calls = func.layout.block_insts(block).filter(|&inst| is_call(func.opcode(inst)));
             summary::Kind::Rare(calls.next().map(|call| summary::callee_name(func, call, &unit.options.symbols)))
@@ -145,6 +147,7 @@ fn note_avoidable_calls(unit: &mut Unit<'_>, calls: &[Inst], avoidable: &[Block]
             && warm_calls[header] <= MOST_AVOIDABLE_CALLS
             && unit.ir.count(block).is_none()
             && !unit.ir.is_out_of_line(block)
+            && can_go_round(&unit.ir, header, block)
         {
             unit.ir.set_guess(block, Guess::AvoidableCall);
             unit.journal.declined(format_args!(
@@ -152,4 +155,10 @@ fn note_avoidable_calls(unit: &mut Unit<'_>, calls: &[Inst], avoidable: &[Block]
             ));
         }
     }
+}
+
+/// Whether an iteration can miss the block and still be followed by another.
+fn can_go_round(ir: &Ir<'_>, header: Block, block: Block) -> bool {
+    let mut latches = ir.predecessors(header).filter(|&from| ir.loops().contains(header, from));
+    latches.any(|latch| !ir.dominators().dominates(block, latch))
 }

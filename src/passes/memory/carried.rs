@@ -140,9 +140,9 @@ pub(super) fn drop_unprofitable(
             room -= usize::from(!is_free());
             continue;
         };
-        unit.journal
-            .at(header)
-            .declined(Obstacle::Always, format_args!("the fields of the loop at {header} stay in memory: {reason}"));
+        unit.journal.declined(format_args!("the fields of the loop at {header} stay in memory: {reason}"));
+        let which = unit.ir.loop_in_summary(header);
+        unit.journal.at(header).left(Obstacle::Always, format_args!("the fields of {which} stay in memory: {reason}"));
         carried[header] = Carried::default();
         has_dropped = true;
     }

@@ -110,7 +110,9 @@ fn choose(unit: &mut Unit<'_>, scratch: &mut Scratch, extents: &Extents, allowan
             Ok(plan) if allowance.spend(ir, &plan.copies(ir)) => plans.push(plan),
             Ok(_) => unit.journal.limit(format_args!("{name} is not copied, for its size")),
             Err(reason) => {
-                unit.journal.at(extent.start).declined(Obstacle::NoCopy, format_args!("{name} is not copied: {reason}"))
+                unit.journal.declined(format_args!("{name} is not copied: {reason}"));
+                let which = if extent.is_loop { ir.loop_in_summary(extent.start) } else { "a stretch of code" };
+                unit.journal.at(extent.start).left(Obstacle::NoCopy, format_args!("{which} is not copied: {reason}"));
             }
         }
     }

@@ -45,7 +45,7 @@ pub(super) fn identity(opcode: Opcode, width: u32) -> u128 {
 impl Lanes<'_, '_> {
     pub fn reduction(&mut self, param: Value) -> Outcome<Reduction> {
         if !is_integer(self.ir.ty(param)) {
-            return Err(glance::FLOAT_SUM);
+            return Err(glance::why_not_carried(self.ir.ty(param)));
         }
         let (terms, width) = (self.terms(param).ok_or(CARRIED)?, self.ir.ty(param).bits());
         let kind_of = |term: &Term| if term.opcode == Opcode::Isub { Opcode::Iadd } else { term.opcode };

@@ -67,8 +67,7 @@ pub(crate) fn choose<T>(
             }
             Err(reason) => {
                 unit.journal.declined(format_args!("the loop at {header} is not {done}: {reason}"));
-                let which =
-                    if ir.may_be_inlined(ir.terminator(header)) { "a loop with inlined code" } else { "the loop" };
+                let which = ir.loop_in_summary(header);
                 unit.journal.at(header).left(Obstacle::NoVersion, format_args!("{which} is not {done}: {reason}"));
             }
         }

@@ -21,7 +21,6 @@ use crate::host::{Access, Inspect, Map, Set, is_call};
 use crate::ir::{Budget, Edge, Ir, Use};
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
-use crate::summary::Obstacle;
 use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
 use cranelift_codegen::entity::EntitySet;
@@ -76,10 +75,7 @@ pub(super) fn sink(unit: &mut Unit<'_>, allocations: &[Inst]) -> bool {
                 super::give_up(unit, block);
                 return false;
             }
-            Err(reason) => unit
-                .journal
-                .at(block)
-                .declined(Obstacle::Object, format_args!("the object in {block} is allocated: {reason}")),
+            Err(reason) => super::leave_allocated(unit, block, reason),
         }
     }
     if calls.is_empty() || unit.journal.has_stopped() {

@@ -12,6 +12,7 @@ mod uses;
 mod webs;
 
 use super::calls_with;
+use crate::summary::Obstacle;
 use crate::transform::remove_dead_code;
 use crate::unit::Unit;
 use cranelift_codegen::ir::Block;
@@ -40,6 +41,11 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         }
         remove_dead_code(unit);
     }
+}
+
+fn leave_allocated(unit: &mut Unit<'_>, block: Block, reason: &str) {
+    let written = unit.ir.original_block(block);
+    unit.journal.at(block).declined(Obstacle::Object, format_args!("the object in {written} is allocated: {reason}"));
 }
 
 /// Another turn would only spend the budget again.

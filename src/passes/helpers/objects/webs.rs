@@ -11,7 +11,6 @@ use crate::host::{Flags, Inspect, Map, Set};
 use crate::ir::{Budget, Edge, Ir};
 use crate::machine::{Bank, Registers};
 use crate::rule::Rule;
-use crate::summary::Obstacle;
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
 use std::collections::BTreeMap;
@@ -64,10 +63,7 @@ pub(super) fn remove(unit: &mut Unit<'_>, allocations: &[Inst]) {
                 unfinished = Some(block);
                 break;
             }
-            Err(reason) => unit
-                .journal
-                .at(block)
-                .declined(Obstacle::Object, format_args!("the object in {block} is allocated: {reason}")),
+            Err(reason) => super::leave_allocated(unit, block, reason),
         }
     }
     for (block, plans) in removable {
