@@ -45,9 +45,10 @@ extern "C" fn start() {
     if SAMPLES.set(file).is_err() || !is_first {
         return;
     }
+    let executable = std::env::current_exe().unwrap_or_default();
     // SAFETY: the structures are initialised, and the handler neither allocates nor takes a lock of its own.
     unsafe {
-        record(format!("entry\t{:x}\n", libc::getauxval(libc::AT_ENTRY)).as_bytes());
+        record(format!("entry\t{:x}\t{}\n", libc::getauxval(libc::AT_ENTRY), executable.display()).as_bytes());
         // The unwinder sets itself up on its first use, which must not be in a handler.
         _Unwind_Backtrace(visit, (&raw mut *Box::new(Stack::default())).cast());
         let mut action: libc::sigaction = std::mem::zeroed();

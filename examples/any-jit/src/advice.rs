@@ -22,6 +22,11 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     if !comparison.reference.status.success() {
         return "give the program arguments with which it succeeds, after `--`".to_owned();
     }
+    if comparison.writes_objects {
+        return "have the program link and run its objects and print their results, if it does not; then read what the \
+                passes say of the hot functions, in `--dump DIR`"
+            .to_owned();
+    }
     let samples = match &comparison.samples {
         Ok(samples) => samples,
         Err(cause) if cause.is::<TooShort>() => {
@@ -34,7 +39,9 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     let [own, helpers, elsewhere] =
         [sum(&samples.functions), sum(&samples.helpers), sum(&samples.elsewhere)].map(|count| samples.share(count));
     let compiling = samples.share(samples.compiling);
-    if own + helpers < LEAST_SHARE && compiling > elsewhere {
+    if comparison.benchmarks_compile() {
+        "choose benchmarks that compile before they are timed, by a filter after `--`".to_owned()
+    } else if own + helpers < LEAST_SHARE && compiling > elsewhere {
         format!("give the program a longer workload: it spends {:.0}% of its time compiling", 100.0 * compiling)
     } else if own + helpers < LEAST_SHARE {
         let outside = 100.0 * (1.0 - own);
@@ -45,6 +52,8 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
         && let Some(step) = for_helpers(samples, arguments.helpers.is_some())
     {
         step
+    } else if is_trained_elsewhere(comparison, samples) {
+        "train the profile on a workload like this one: the hottest function never ran in its training".to_owned()
     } else if let Some(step) = for_functions(comparison, samples) {
         step
     } else if !comparison.has_profile() {
@@ -52,6 +61,13 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     } else {
         "nothing is left that the passes know of".to_owned()
     }
+}
+
+/// The passes say nothing of a function that never ran.
+fn is_trained_elsewhere(comparison: &Comparison<'_>, samples: &Samples) -> bool {
+    let hottest = samples.hottest(&samples.functions).into_iter().next();
+    comparison.arguments.profiling.use_profile.is_some()
+        && hottest.is_some_and(|(label, _)| !comparison.explained.regions.contains_key(label))
 }
 
 fn for_helpers(samples: &Samples, has_file: bool) -> Option<String> {

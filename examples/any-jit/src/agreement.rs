@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 const DIGITS_OF_RESULT: usize = 6;
 
 pub enum Agreement {
-    /// Counts of the lines that are not blank. Of one that varies without the passes too, only its long numbers can be compared.
+    /// Counts of the lines that are not blank. One that has a time, or varies without the passes too, is compared in part.
     Same {
         compared: usize,
         in_part: usize,
@@ -51,8 +51,8 @@ fn common_end(stock: &[Lines]) -> Option<usize> {
     stock.iter().map(shared).min()
 }
 
-fn is_only_timing(line: &[u8]) -> bool {
-    String::from_utf8_lossy(line).contains(TIMING) && !line.iter().any(u8::is_ascii_digit)
+fn has_timing(line: &[u8]) -> bool {
+    String::from_utf8_lossy(line).contains(TIMING)
 }
 
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -121,7 +121,8 @@ impl Agreement {
         let (mut compared, mut in_part, mut left_out) = (0, 0, usize::from(end.is_some()));
         for line in expected {
             match line {
-                Expected::Whole(Some(line)) if is_only_timing(line) => left_out += 1,
+                Expected::Whole(Some(line)) if has_timing(line) && line.iter().any(u8::is_ascii_digit) => in_part += 1,
+                Expected::Whole(Some(line)) if has_timing(line) => left_out += 1,
                 Expected::Whole(line) => compared += usize::from(!line.unwrap_or_default().trim_ascii().is_empty()),
                 Expected::Numbers(numbers) if numbers.is_empty() => left_out += 1,
                 Expected::Numbers(_) => in_part += 1,
@@ -151,11 +152,9 @@ impl fmt::Display for Agreement {
             }
             Self::Same { in_part: 0, left_out: 0, .. } => f.write_str("the output agrees"),
             Self::Same { compared, in_part, left_out } => {
-                write!(f, "the output agrees in {compared} of its {} lines", compared + in_part + left_out)?;
-                if in_part > 0 {
-                    write!(f, ", and in the long numbers of {in_part}")?;
-                }
-                f.write_str("; the rest is timings, or varies without the passes too")
+                let all = compared + in_part + left_out;
+                write!(f, "the output agrees where it was compared: {compared} of {all} lines wholly, and {in_part} in part")?;
+                f.write_str("; the rest has a unit of time, or varies without the passes too")
             }
             Self::Differs(ref how) => write!(f, "the output DIFFERS: {how}"),
         }
@@ -191,6 +190,7 @@ mod tests {
     fn a_time_with_its_unit_is_left_out_and_the_rest_of_its_line_is_not() {
         assert_eq!(compare(["7 in 0.00 s\n"; 2], "7 in 12.5µs\n").is_same(), Some(true));
         assert_eq!(compare(["7 in 1 ms\n", "7 in 2 ms\n"], "8 in 1 ms\n").is_same(), Some(false));
+        assert!(compare(["swing 1: 2.5 s\n"; 2], "swing 1: 3.5 s\n").to_string().contains("0 of 1 lines wholly"));
         assert_eq!(compare(["took 0.00 s\n"; 2], "took 0.01 s\n").is_same(), None);
     }
 

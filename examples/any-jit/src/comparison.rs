@@ -22,6 +22,7 @@ pub struct Comparison<'a> {
     pub cranelift: String,
     /// Whether the project runs the passes itself.
     pub has_passes: bool,
+    pub writes_objects: bool,
     /// The untimed runs: without the passes, with remarks, and with counters.
     pub reference: Run,
     pub explained: Run,
@@ -66,7 +67,13 @@ impl Comparison<'_> {
     }
 
     pub fn has_steady_state(&self) -> bool {
-        !self.compiles_in_background() || !self.benchmarks().is_empty()
+        if self.benchmarks().is_empty() { !self.compiles_in_background() } else { !self.benchmarks_compile() }
+    }
+
+    /// Whether Criterion's timed loops seem to compile.
+    pub fn benchmarks_compile(&self) -> bool {
+        const LEAST_SHARE: f64 = 0.1;
+        !self.benchmarks().is_empty() && self.reference.compile_seconds > LEAST_SHARE * self.reference.seconds
     }
 
     fn compiles_in_background(&self) -> bool {
@@ -83,6 +90,10 @@ impl Comparison<'_> {
     pub fn times(&self, side: Side, measure: Measure<'_>) -> Vec<f64> {
         let (benchmarks, is_in_background) = (self.benchmarks(), self.compiles_in_background());
         let time = |run: &Run| match measure {
+            // In Criterion's fixed time, a slower side compiles fewer functions.
+            Measure::Compiling if !benchmarks.is_empty() => {
+                run.compile_seconds * self.reference.functions as f64 / run.functions.max(1) as f64
+            }
             Measure::Compiling => run.compile_seconds,
             Measure::Benchmark(name) => run.benchmarks[name],
             _ if !benchmarks.is_empty() => {

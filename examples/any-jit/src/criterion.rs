@@ -19,7 +19,8 @@ const BRIEF: [&[&str]; 5] = [
 /// Those of our flags that the user has not given.
 pub fn flags(given: &[OsString]) -> Vec<&'static str> {
     let is_given = |flag: &str| given.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
-    BRIEF.into_iter().filter(|words| !is_given(words[0])).flatten().copied().collect()
+    let clashes = |flag: &str| flag == "--sample-size" && is_given("--quick");
+    BRIEF.into_iter().filter(|words| !is_given(words[0]) && !clashes(words[0])).flatten().copied().collect()
 }
 
 /// The seconds that one iteration of each benchmark took. `home` is the run's `CRITERION_HOME`.

@@ -32,12 +32,11 @@ use clif_fold::Helpers;
 use comparison::{Comparison, Side};
 use patch::{Backend, JIT};
 use program::Kind;
-use project::Project;
+use project::{Built, Project};
 use run::{Mode, Run, Runner};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -45,6 +44,8 @@ use std::time::{Duration, Instant};
 const LEAST_ROUNDS: u32 = 12;
 const MOST_ROUNDS: u32 = 100;
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A run is taken to hang when it has exceeded that by so many times the first run.
+const LONGEST_RUN: f64 = 20.0;
 const SILENCE: Duration = Duration::from_secs(3);
 
 fn main() -> ExitCode {
@@ -65,7 +66,8 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let project = Project::open(arguments)?;
     let dependencies = project.dependencies()?;
     let backends = patch::backends(&dependencies)?;
-    let runner = Runner { executable: build(&project, &backends, arguments)?, project: &project, arguments };
+    let mut runner =
+        Runner { built: build(&project, &backends, arguments)?, limit: None, project: &project, arguments };
 
     eprintln!("running it once on each side, untimed");
     let reference = runner.run(Mode::Stock, 0)?;
@@ -75,6 +77,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         project.program.kind != Kind::Criterion || !reference.benchmarks.is_empty(),
         "Criterion timed nothing, {ending}"
     );
+    runner.limit = Some(PATIENCE + Duration::from_secs_f64(LONGEST_RUN * reference.seconds));
     let mut training = None;
     let mut profile = arguments.profiling.use_profile.as_ref().map(std::path::absolute).transpose()?;
     if arguments.profiling.trains() {
@@ -86,10 +89,14 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     }
     arguments.remove_old_dumps()?;
     let explained = runner.run(Mode::Explained(profile.as_deref()), 0)?;
+    ensure!(
+        explained.functions > 0 || explained.status != reference.status,
+        "the program compiled nothing in its second run, so the passes cannot be compared; turn off its cache"
+    );
     eprintln!("sampling");
     let samples = match backends[0].name {
         JIT => runner.sample(Mode::Folded(profile.as_deref()), &explained),
-        _ => Err(anyhow!("the program writes object files, and does not run them")),
+        _ => Err(anyhow!("only a JIT's code can be sampled")),
     };
 
     let mut modes = vec![(Side::Stock, Mode::Stock), (Side::Folded, Mode::Folded(None))];
@@ -98,6 +105,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let comparison = Comparison {
         arguments,
         cranelift: backends[0].version.to_string(),
+        writes_objects: backends[0].name != JIT,
         has_passes: dependencies.iter().flat_map(|package| &package.targets).any(|target| target.name == "clif_fold"),
         runs: time(&runner, &modes, &reference)?,
         reference,
@@ -122,7 +130,7 @@ fn wait_for_turn() -> Result<File> {
     Ok(file)
 }
 
-fn build(project: &Project<'_>, backends: &[Backend], arguments: &Arguments) -> Result<PathBuf> {
+fn build(project: &Project<'_>, backends: &[Backend], arguments: &Arguments) -> Result<Built> {
     ensure!(
         backends[0].name == JIT || !arguments.profiling.trains(),
         "only a JIT can be trained: an object file would hold this process's counters"
@@ -153,7 +161,8 @@ fn time(runner: &Runner<'_>, modes: &[(Side, Mode<'_>)], reference: &Run) -> Res
             break;
         }
         if last_word.is_none_or(|last| last.elapsed() > SILENCE) {
-            eprintln!("timing, round {}", round + 1);
+            let seconds = reference.seconds * modes.len() as f64;
+            eprintln!("timing, round {}; each takes about {:.1?}", round + 1, Duration::from_secs_f64(seconds));
             last_word = Some(Instant::now());
         }
         // Each side goes first in turn.

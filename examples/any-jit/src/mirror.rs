@@ -77,7 +77,9 @@ impl Mirror {
             }
             let is_repository =
                 |above: &&Path| above.join(".git").exists() && Some(*above) != std::env::home_dir().as_deref();
-            let mut manifests = self.add_tree(package.ancestors().find(is_repository).unwrap_or(&package))?;
+            let repository = package.ancestors().find(is_repository).unwrap_or(&package);
+            let mut manifests = self.add_tree(repository)?;
+            self.add_git_data(repository)?;
             // It may lie among what has been built there.
             manifests.extend(self.add_tree(&package)?);
             for manifest in manifests {
@@ -143,7 +145,7 @@ impl Mirror {
 
     /// Has the copy of a manifest or of settings name the copies of the packages that it names by path, from `base`. Returns
     /// their originals.
-    fn redirect_paths(&self, manifest: &Path, base: &Path) -> Result<Vec<PathBuf>> {
+    fn redirect_paths(&mut self, manifest: &Path, base: &Path) -> Result<Vec<PathBuf>> {
         // A project may hold broken manifests, for its tests.
         let Ok(mut table) = fs::read_to_string(manifest).unwrap_or_default().parse::<toml::Table>() else {
             return Ok(Vec::new());
@@ -174,9 +176,35 @@ impl Mirror {
             }
         }
         if has_changed {
-            cargo::write_if_changed(&self.copy_of(manifest), &table.to_string())?;
+            self.replace(manifest, &table.to_string())?;
         }
         Ok(packages)
+    }
+
+    /// Gives a file's copy another text. A link on the way there would lead to the original, so it goes.
+    fn replace(&mut self, original: &Path, text: &str) -> Result<()> {
+        for above in Vec::from_iter(original.ancestors()).into_iter().rev() {
+            if self.copy_of(above).is_symlink() {
+                fs::remove_file(self.copy_of(above))?;
+            }
+            if let Some(position) = self.links.iter().position(|link| link == above) {
+                self.links.remove(position);
+                self.stamp(above, &above.symlink_metadata()?);
+            }
+        }
+        cargo::write_if_changed(&self.copy_of(original), text)
+    }
+
+    /// A worktree or a submodule keeps its git data elsewhere. A build script that runs git reads and writes there.
+    fn add_git_data(&mut self, repository: &Path) -> Result<()> {
+        let pointer = repository.join(".git");
+        let text = fs::read_to_string(&pointer).unwrap_or_default();
+        let Some(Ok(own)) = text.strip_prefix("gitdir:").map(|path| repository.join(path.trim()).canonicalize()) else {
+            return Ok(());
+        };
+        let shared = fs::read_to_string(own.join("commondir")).unwrap_or_default();
+        self.add_tree(&own.join(shared.trim()).canonicalize()?)?;
+        self.replace(&pointer, &format!("gitdir: {}\n", self.copy_of(&own).display()))
     }
 
     /// A link leads to the copy of its target. If that is outside the trees, there is none, and it leads to the original.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// The chance that the true median lies outside of the interval.
-const DOUBT: f64 = 0.02;
+pub const DOUBT: f64 = 0.02;
 /// With fewer rounds, even the least and the greatest ratio make no such interval.
 pub const FEWEST_ROUNDS: usize = 7;
 /// A smaller difference may come from the order of the runs, or from the size of their environments.

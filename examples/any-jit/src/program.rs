@@ -1,8 +1,8 @@
 //! Chooses the program to build, as `cargo run`, `cargo bench` or `cargo test` would.
 
 use crate::arguments::Arguments;
-use anyhow::{Context, Result, bail};
-use cargo_metadata::{Metadata, Package, Target, TargetKind};
+use anyhow::{Context, Result, bail, ensure};
+use cargo_metadata::{CrateType, Metadata, Package, Target, TargetKind};
 use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +44,10 @@ fn targets<'a>(packages: &[&'a Package], kind: &TargetKind) -> Vec<(&'a Package,
     all.filter(|(_, target)| target.kind.contains(kind)).collect()
 }
 
+fn is_named(package: &Package, name: &str) -> bool {
+    package.name == name || format!("{}@{}", package.name, package.version) == name
+}
+
 /// What the user could ask for.
 fn choices(packages: &[&Package]) -> String {
     const MOST_NAMED: usize = 12;
@@ -63,7 +67,7 @@ impl Program {
     pub fn choose(workspace: &Metadata, manifest: &Path, arguments: &Arguments) -> Result<Self> {
         let members = workspace.workspace_packages();
         let nearest = match &arguments.package {
-            Some(name) => vec![*members.iter().find(|member| member.name == name).with_context(|| {
+            Some(name) => vec![*members.iter().find(|member| is_named(member, name)).with_context(|| {
                 let names = Vec::from_iter(members.iter().map(|member| member.name.as_str()));
                 format!("the workspace has no package `{name}`, but has {}", names.join(", "))
             })?],
@@ -101,6 +105,7 @@ impl Program {
             (_, None) => bail!("the project has several binaries; choose one of{}", choices(all)),
         }
         let (package, target) = found.remove(0);
+        ensure!(target.crate_types.contains(&CrateType::Bin), "`{} {}` is a library", kind.flag(), target.name);
         let is_criterion = *kind == Kind::Benchmark
             && package.dependencies.iter().any(|dependency| dependency.name.contains("criterion"))
             && std::fs::read_to_string(&target.src_path)?.to_lowercase().contains("criterion");

@@ -10,15 +10,15 @@ use cargo_metadata::{Message, Metadata, MetadataCommand, Package};
 use serde_json::json;
 use std::ffi::OsString;
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The minor version of the oldest Rust that builds the passes.
 const OLDEST_RUST: u32 = 95;
+const LIBRARY_PATH: &str = if cfg!(target_os = "macos") { "DYLD_FALLBACK_LIBRARY_PATH" } else { "LD_LIBRARY_PATH" };
 
 pub struct Project<'a> {
-    /// This project's own part of [`work`].
+    /// The part of [`work`] that is the latest project's.
     pub scratch: PathBuf,
     pub program: Program,
     pub lock_file: PathBuf,
@@ -32,6 +32,12 @@ pub struct Project<'a> {
     arguments: &'a Arguments,
 }
 
+pub struct Built {
+    pub executable: PathBuf,
+    /// Where build scripts have made libraries.
+    pub library_folders: Vec<PathBuf>,
+}
+
 impl<'a> Project<'a> {
     pub fn open(arguments: &'a Arguments) -> Result<Self> {
         let given = &arguments.project;
@@ -41,9 +47,7 @@ impl<'a> Project<'a> {
         let original_config = Config::load_with_cwd(folder_of(&manifest))?;
         let target = check_toolchain(&original_config, arguments)?;
 
-        let mut hasher = DefaultHasher::new();
-        root.hash(&mut hasher);
-        let scratch = work().canonicalize()?.join("projects").join(format!("{:016x}", hasher.finish()));
+        let scratch = take_scratch(&root)?;
         let mut mirror = Mirror::open(scratch.join("copy"))?;
         mirror.add_workspace(&root)?;
         let mut settings = vec![format!("build.build-dir={}", json!(work().join("target")))];
@@ -100,8 +104,8 @@ impl<'a> Project<'a> {
         Ok(packages)
     }
 
-    /// Builds with these further `--config` settings, and returns the executable.
-    pub fn build(&self, settings: &[String]) -> Result<PathBuf> {
+    /// Builds with these further `--config` settings.
+    pub fn build(&self, settings: &[String]) -> Result<Built> {
         let Program { kind, package, target } = &self.program;
         let profile = if kind.flag() == "--bench" { "bench" } else { "release" };
         let mut cargo = self.cargo("build");
@@ -115,12 +119,22 @@ impl<'a> Project<'a> {
         cargo.args(["--config", &format!("profile.{profile}.strip=\"debuginfo\"")]);
 
         let messages = cargo::output(&mut cargo).context("the project does not build")?;
+        let mut library_folders = Vec::new();
         for message in Message::parse_stream(messages.as_bytes()) {
-            if let Message::CompilerArtifact(artifact) = message?
-                && (&artifact.target.name, &artifact.target.kind) == (&target.name, &target.kind)
-                && let Some(executable) = artifact.executable
-            {
-                return Ok(executable.into());
+            match message? {
+                Message::BuildScriptExecuted(script) => {
+                    // Each may start with a kind, such as `native=`.
+                    let folders = script.linked_paths.iter().filter_map(|path| path.as_str().rsplit('=').next());
+                    library_folders.extend(folders.map(PathBuf::from).filter(|folder| folder.starts_with(work())));
+                }
+                Message::CompilerArtifact(artifact)
+                    if (&artifact.target.name, &artifact.target.kind) == (&target.name, &target.kind) =>
+                {
+                    if let Some(executable) = artifact.executable {
+                        return Ok(Built { executable: executable.into(), library_folders });
+                    }
+                }
+                _ => {}
             }
         }
         bail!("`{} {}` is no executable", kind.flag(), target.name)
@@ -131,15 +145,32 @@ impl<'a> Project<'a> {
     }
 
     /// The variables that Cargo would run the program with.
-    pub fn environment(&self) -> Vec<(String, OsString)> {
+    pub fn environment(&self, built: &Built) -> Result<Vec<(String, OsString)>> {
         let mut variables = vec![("CARGO_MANIFEST_DIR".to_owned(), self.package_folder().into())];
+        if !built.library_folders.is_empty() {
+            let given = std::env::var_os(LIBRARY_PATH);
+            let folders = built.library_folders.iter().cloned().chain(given.iter().flat_map(std::env::split_paths));
+            variables.push((LIBRARY_PATH.to_owned(), std::env::join_paths(folders)?));
+        }
         for (name, variable) in &self.config.env {
             if variable.force || std::env::var_os(name).is_none() {
                 variables.push((name.clone(), variable.value.clone()));
             }
         }
-        variables
+        Ok(variables)
     }
+}
+
+/// Projects share a target folder, where Cargo takes two checkouts of a package for one, and goes by the age of their files.
+/// So a change of project starts from a new copy.
+fn take_scratch(root: &Path) -> Result<PathBuf> {
+    let scratch = work().canonicalize()?.join("project");
+    let (owner, name) = (scratch.join("root"), root.as_os_str().as_encoded_bytes());
+    if fs::read(&owner).ok().as_deref() != Some(name) {
+        cargo::empty_folder(&scratch)?;
+        fs::write(owner, name)?;
+    }
+    Ok(scratch)
 }
 
 fn replacement_of_crates_io(config: &Config) -> &str {

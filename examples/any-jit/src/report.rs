@@ -2,7 +2,7 @@
 
 use crate::advice::next_step;
 use crate::comparison::{Comparison, Measure, Side};
-use crate::noise::Groups;
+use crate::noise::{DOUBT, Groups};
 use crate::profiling::describe_matches;
 use crate::ratio::median;
 use crate::samples::{Samples, sum};
@@ -11,6 +11,9 @@ use std::time::Duration;
 /// A function with this share of the time gets all that the passes say of it.
 const EXPLAINED_SHARE: f64 = 0.05;
 const NAMED_ELSEWHERE: usize = 3;
+const GROUPS_SHOWN: usize = 4;
+/// Among so many, a false verdict is likely enough to warn of.
+const MANY_BENCHMARKS: usize = 5;
 
 pub fn report(comparison: &Comparison<'_>) -> String {
     let (functions, rounds) = (comparison.reference.functions, comparison.runs[&Side::Stock].len());
@@ -62,10 +65,10 @@ fn verdicts(comparison: &Comparison<'_>) -> Vec<String> {
     let mut lines = Vec::new();
     for &side in comparison.runs.keys().skip(1) {
         lines.extend([String::new(), comparison.heading(side).to_owned()]);
-        if comparison.benchmarks().is_empty() {
-            lines.push(format!("  whole run      {}", comparison.speedup(side, Measure::Whole)));
-        }
-        if comparison.has_steady_state() {
+        let is_criterion = !comparison.benchmarks().is_empty();
+        let whole = if is_criterion { "geometric mean" } else { "whole run" };
+        lines.push(format!("  {whole:14} {}", comparison.speedup(side, Measure::Whole)));
+        if comparison.has_steady_state() && !is_criterion {
             lines.push(format!("  steady state   {}", comparison.speedup(side, Measure::Steady)));
         }
         lines.push(format!("  compiling      takes {:.2}x as long", comparison.compile_ratio(side).median));
@@ -84,19 +87,35 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
     if benchmarks.is_empty() {
         measures.push((String::new(), Measure::Whole));
     }
-    let before = lines.len();
+    let mut split = Vec::new();
     for (name, measure) in measures {
         for &side in comparison.runs.keys() {
             if let Some(groups) = Groups::find(&comparison.times(side, measure)) {
-                lines.push(format!("the runs{name} under `{}` fall into {groups}", comparison.heading(side)));
+                split.push(format!("the runs{name} under `{}` fall into {groups}", comparison.heading(side)));
             }
         }
     }
-    if lines.len() > before {
+    if !split.is_empty() {
+        let others = split.len().saturating_sub(GROUPS_SHOWN);
+        lines.extend(split.into_iter().take(GROUPS_SHOWN));
+        lines.extend((others > 0).then(|| format!("and so do {others} more")));
         lines.push("so alignment or the machine's state decides much, and one median hides that".to_owned());
     }
-    if !comparison.has_steady_state() {
+    if benchmarks.len() >= MANY_BENCHMARKS {
+        lines.push(format!(
+            "up to one benchmark in {:.0} is called faster or slower by chance; run it again alone",
+            1.0 / DOUBT
+        ));
+    }
+    if comparison.benchmarks_compile() {
+        lines.push("the benchmarks seem to compile as they are timed, so those are no steady states".to_owned());
+    } else if !comparison.has_steady_state() {
         lines.push("it compiles beside other threads, so its steady state cannot be timed apart".to_owned());
+    }
+    if comparison.writes_objects {
+        lines.push(
+            "this is the compiler's run: its objects are NOT TIMED OR CHECKED, unless it runs them itself".to_owned(),
+        );
     }
     if comparison.arguments.bench.is_some() && benchmarks.is_empty() {
         lines.push(

@@ -4,15 +4,16 @@ use crate::arguments::Arguments;
 use crate::call_table::CallTable;
 use crate::cargo::empty_folder;
 use crate::program::Kind;
-use crate::project::Project;
-use crate::samples::{Label, Samples, Symbols};
+use crate::project::{Built, Project};
+use crate::samples::{Label, Samples};
 use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{fmt, fs};
 use wait_timeout::ChildExt;
 
 /// Sampling goes on until it has so many samples, or has taken so long.
@@ -44,7 +45,9 @@ pub enum Mode<'a> {
 }
 
 pub struct Runner<'a> {
-    pub executable: PathBuf,
+    pub built: Built,
+    /// A run that takes longer is stopped.
+    pub limit: Option<Duration>,
     pub project: &'a Project<'a>,
     pub arguments: &'a Arguments,
 }
@@ -87,8 +90,8 @@ impl Runner<'_> {
     /// The program with its own arguments, as Cargo would start it.
     fn plain_command(&self) -> Result<Command> {
         let (words, kind) = (&self.arguments.words, self.project.program.kind);
-        let mut command = Command::new(&self.executable);
-        command.envs(self.project.environment()).stdin(Stdio::null());
+        let mut command = Command::new(&self.built.executable);
+        command.envs(self.project.environment(&self.built)?).stdin(Stdio::null());
         if !matches!(kind, Kind::Binary | Kind::Example) {
             command.current_dir(self.project.package_folder());
         }
@@ -138,18 +141,35 @@ impl Runner<'_> {
         Ok(command)
     }
 
+    /// `None` if it has to be stopped.
+    fn wait_for(&self, mut command: Command) -> Result<Option<Run>> {
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.project.scratch.join(name));
+        command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
+        let start = Instant::now();
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.built.executable.display()))?;
+        let status = match self.limit {
+            Some(limit) => child.wait_timeout(limit)?,
+            None => Some(child.wait()?),
+        };
+        let seconds = start.elapsed().as_secs_f64();
+        let Some(status) = status else {
+            child.kill()?;
+            child.wait()?;
+            return Ok(None);
+        };
+        Ok(Some(Run { seconds, status, stdout: fs::read(stdout)?, stderr: fs::read(stderr)?, ..Run::default() }))
+    }
+
     /// The `round` decides where the code is placed.
     pub fn run(&self, mode: Mode<'_>, round: u32) -> Result<Run> {
-        let mut command = self.command(mode, round)?;
-        let start = Instant::now();
-        let output = command.output().with_context(|| format!("cannot run {}", self.executable.display()))?;
-        let mut run = Run {
-            seconds: start.elapsed().as_secs_f64(),
-            status: output.status,
-            stdout: output.stdout,
-            stderr: output.stderr,
-            ..Run::default()
-        };
+        let mut run = self.wait_for(self.command(mode, round)?)?.with_context(|| {
+            let side = if mode == Mode::Stock { "without" } else { "with" };
+            format!(
+                "{side} the passes, the program has not ended after {:.0?}, which is many times its first run; --without \
+                 leaves out passes, and a helpers file may be at fault",
+                self.limit.unwrap_or_default()
+            )
+        })?;
         match self.project.program.kind {
             Kind::Criterion => {
                 run.benchmarks = criterion::estimates(&self.criterion_home())?;
@@ -182,6 +202,14 @@ impl Runner<'_> {
             "the program left no profile, which it writes in `exit`; it ended with {}",
             run.status
         );
+        let is_kept = self.arguments.profiling.save_profile.is_some() && path.exists();
+        ensure!(
+            run.status.success() || !is_kept,
+            "the training run ended with {}, so {} is left as it is{}",
+            run.status,
+            path.display(),
+            run.last_words()
+        );
         whole_file::write(path, &text).with_context(|| format!("{}: cannot write", path.display()))?;
         Ok(run)
     }
@@ -189,22 +217,17 @@ impl Runner<'_> {
     /// Runs it with the sampler. `model` is a run of that mode without.
     pub fn sample(&self, mode: Mode<'_>, model: &Run) -> Result<Samples> {
         ensure!(cfg!(target_os = "linux"), "sampling needs Linux");
-        let (symbols, folder) = (Symbols::read(&self.executable)?, self.project.scratch.join("samples"));
+        let folder = self.project.scratch.join("samples");
         let (start, mut samples, mut round) = (Instant::now(), Samples::default(), 0);
         while round == 0 || samples.total() < ENOUGH_SAMPLES && start.elapsed() < SAMPLING_TIME {
             empty_folder(&folder)?;
             let mut command = self.command(mode, round)?;
-            command.env("CLIF_FOLD_TRY_SAMPLES", &folder).stdout(Stdio::null()).stderr(Stdio::null());
-            let mut child = command.spawn()?;
+            command.env("CLIF_FOLD_TRY_SAMPLES", &folder);
             // The unwinder has a lock, which the program may hold when a sample is due.
-            let Some(status) = child.wait_timeout(SAMPLING_TIME + Duration::from_secs_f64(4.0 * model.seconds))? else {
-                child.kill()?;
-                child.wait()?;
-                bail!("the program hangs when it is sampled");
-            };
+            let Run { status, .. } = self.wait_for(command)?.context("the program hangs when it is sampled")?;
             ensure!(status == model.status, "the program ends with {status} when it is sampled");
             for entry in fs::read_dir(&folder)? {
-                samples.add_process(&fs::read_to_string(entry?.path())?, &symbols)?;
+                samples.add_process(&fs::read_to_string(entry?.path())?)?;
             }
             round += 1;
         }

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use object::{Object, ObjectSymbol};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 
 pub const SHARED_LIBRARY: &str = "(a shared library)";
 
@@ -25,17 +26,20 @@ pub struct Samples {
     /// Each with all that it calls, up to the next function of the JIT.
     pub helpers: BTreeMap<Helper, usize>,
     pub compiling: usize,
-    /// Those of them in a process where several threads compiled or ran the JIT's code.
+    /// Those of them on a thread that worked beside another.
     pub compiling_aside: usize,
     /// The rest, by the function that was running.
     pub elsewhere: BTreeMap<String, usize>,
+    /// By their paths. A test may start other programs of its package.
+    executables: BTreeMap<String, Rc<Symbols>>,
 }
 
 /// The executable's functions, by their distance from its entry point.
-pub struct Symbols(BTreeMap<u64, String>);
+#[derive(Default)]
+struct Symbols(BTreeMap<u64, String>);
 
 impl Symbols {
-    pub fn read(executable: &Path) -> Result<Self> {
+    fn read(executable: &Path) -> Result<Self> {
         let bytes = std::fs::read(executable)?;
         let file = object::File::parse(&*bytes)?;
         let mut symbols = BTreeMap::new();
@@ -47,15 +51,16 @@ impl Symbols {
 }
 
 /// What one process has said so far.
-struct Process<'a> {
-    symbols: &'a Symbols,
+#[derive(Default)]
+struct Process {
+    symbols: Rc<Symbols>,
     entry: u64,
     /// By their starts, with their ends.
     code: BTreeMap<u64, (u64, Label)>,
     imports: BTreeMap<u64, String>,
 }
 
-impl Process<'_> {
+impl Process {
     fn function_at(&self, address: u64) -> Option<&Label> {
         let (_, (end, label)) = self.code.range(..=address).next_back()?;
         (address < *end).then_some(label)
@@ -70,18 +75,39 @@ impl Process<'_> {
     }
 }
 
+/// One that has compiled, or run the JIT's code.
+#[derive(Default)]
+struct Thread {
+    /// The lines of its first and last such samples.
+    first: Option<usize>,
+    last: Option<usize>,
+    compiling: usize,
+    has_run_code: bool,
+}
+
+impl Thread {
+    fn seen_at(&mut self, time: usize) -> &mut Self {
+        (self.first, self.last) = (self.first.or(Some(time)), Some(time));
+        self
+    }
+
+    /// Whether it compiles for the other, or at the same time. Tests that run in turn have a thread each, and do neither.
+    fn is_beside(&self, other: &Self) -> bool {
+        !self.has_run_code || self.first < other.last && other.first < self.last
+    }
+}
+
 fn number(field: &str) -> Result<u64> {
     u64::from_str_radix(field, 16).with_context(|| format!("the samples have a strange number: {field}"))
 }
 
 impl Samples {
-    pub fn add_process(&mut self, text: &str, symbols: &Symbols) -> Result<()> {
-        let mut process = Process { symbols, entry: 0, code: BTreeMap::new(), imports: BTreeMap::new() };
-        let (mut compiling, mut threads) = (0, BTreeSet::new());
+    pub fn add_process(&mut self, text: &str) -> Result<()> {
+        let (mut process, mut threads) = (Process::default(), BTreeMap::<&str, Thread>::new());
         // A process that was stopped may have left half a line.
-        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+        for (time, line) in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).enumerate() {
             match Vec::from_iter(line.split('\t'))[..] {
-                ["entry", address] => process.entry = number(address)?,
+                ["entry", address, path] => (process.entry, process.symbols) = (number(address)?, self.symbols(path)?),
                 ["import", address, symbol] => _ = process.imports.insert(number(address)?, symbol.to_owned()),
                 ["code", start, size, symbol, written] => {
                     let (start, end) = (number(start)?, number(start)? + number(size)?);
@@ -89,29 +115,35 @@ impl Samples {
                     process.code.extract_if(start..end, |_, _| true).for_each(drop);
                     process.code.insert(start, (end, (symbol.to_owned(), written.parse()?)));
                 }
-                ["compiling", thread] => {
-                    compiling += 1;
-                    threads.insert(thread);
-                }
+                ["compiling", thread] => threads.entry(thread).or_default().seen_at(time).compiling += 1,
                 ["replaced"] => anyhow::bail!("the program has a `SIGPROF` handler of its own"),
                 ["stack", thread, ref frames @ ..] => {
                     let numbers = frames.iter().map(|field| number(field)).collect::<Result<Vec<_>>>()?;
                     if self.add_stack(&process, numbers.as_chunks().0) {
-                        threads.insert(thread);
+                        threads.entry(thread).or_default().seen_at(time).has_run_code = true;
                     }
                 }
                 _ => anyhow::bail!("the samples have a strange line: {line}"),
             }
         }
-        self.compiling += compiling;
-        if threads.len() > 1 {
-            self.compiling_aside += compiling;
+        for (name, thread) in &threads {
+            self.compiling += thread.compiling;
+            if threads.iter().any(|(other_name, other)| other_name != name && thread.is_beside(other)) {
+                self.compiling_aside += thread.compiling;
+            }
         }
         Ok(())
     }
 
+    fn symbols(&mut self, executable: &str) -> Result<Rc<Symbols>> {
+        if !self.executables.contains_key(executable) {
+            self.executables.insert(executable.to_owned(), Symbols::read(Path::new(executable))?.into());
+        }
+        Ok(self.executables[executable].clone())
+    }
+
     /// Each frame is an address and its function's start, the innermost first. Says whether one is the JIT's.
-    fn add_stack(&mut self, process: &Process<'_>, frames: &[[u64; 2]]) -> bool {
+    fn add_stack(&mut self, process: &Process, frames: &[[u64; 2]]) -> bool {
         let innermost =
             frames.iter().enumerate().find_map(|(depth, frame)| Some((depth, process.function_at(frame[0])?)));
         match innermost {
@@ -162,4 +194,22 @@ impl Samples {
 
 pub fn sum<K>(counts: &BTreeMap<K, usize>) -> usize {
     counts.values().sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_in_background(lines: &[&str]) -> bool {
+        let mut samples = Samples::default();
+        samples.add_process(&format!("code 10 10 f 1\n{}\n", lines.join("\n")).replace(' ', "\t")).unwrap();
+        samples.compiles_in_background()
+    }
+
+    #[test]
+    fn threads_that_take_turns_do_not_compile_in_the_background() {
+        assert!(!is_in_background(&["compiling a", "stack a 11 0", "compiling b", "stack b 11 0"]));
+        assert!(is_in_background(&["compiling a", "compiling b", "stack a 11 0", "stack b 11 0"]));
+        assert!(is_in_background(&["compiling a", "stack b 11 0"]));
+    }
 }

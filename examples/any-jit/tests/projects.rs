@@ -62,6 +62,7 @@ const RUN: &str = r#"fn main() {
     if std::env::args().len() == 1 { println!("{total}"); }
     println!("{:?}", start.elapsed());
 }"#;
+const LIE: &str = "function %scramble(i64) -> i64 {\nblock0(v0: i64):\nreturn v0\n}";
 const TOTALS: &str = r#"
 fn bench(c: &mut criterion::Criterion) {
     let total = jit::compile();
@@ -171,6 +172,63 @@ fn the_copy_has_every_package_that_cargo_reads_and_no_other() {
 }
 
 #[test]
+fn linked_settings_and_a_worktrees_git_data_are_copied_and_not_written() {
+    let project = Project::new("linked", "");
+    project.write("side/Cargo.toml", "[package]\nname = \"itoa\"\nversion = \"1.99.0\"\nedition = \"2024\"");
+    project.write("side/src/lib.rs", "");
+    project
+        .write("settings/config.toml", &format!("[patch.crates-io]\nitoa = {{ path = {:?} }}", project.0.join("side")));
+    std::os::unix::fs::symlink("../settings", project.0.join("space/.cargo")).unwrap();
+    project.write("main.git/worktrees/space/commondir", "../..\n");
+    project.write("main.git/worktrees/space/index", "old");
+    project.write("space/.git", &format!("gitdir: {}\n", project.0.join("main.git/worktrees/space").display()));
+    // As `git describe --dirty` does.
+    let refresh = r#"let own = std::fs::read_to_string("../.git").unwrap()["gitdir: ".len()..].trim().to_owned();
+        std::fs::read(own.clone() + "/../../worktrees/space/index").unwrap();
+        std::fs::write(own + "/index", "new").unwrap();"#;
+    project.write("space/app/build.rs", &format!("fn main() {{ {refresh} }}"));
+    for _ in 0..2 {
+        assert_eq!(project.report(". --bin run --rounds 1")["same"], true);
+    }
+}
+
+#[test]
+fn two_checkouts_of_one_package_are_kept_apart() {
+    let checkouts = [("first", 3), ("second", 4)].map(|(name, code)| {
+        let project = Project::new(name, "");
+        project
+            .write("space/app/src/bin/run.rs", &format!("fn main() {{ jit::compile(); std::process::exit({code}) }}"));
+        (project, code)
+    });
+    for (project, code) in [&checkouts[0], &checkouts[1], &checkouts[0]] {
+        assert_eq!(project.report(". --bin run --rounds 1")["exit_code"], *code);
+    }
+}
+
+#[test]
+fn a_cache_a_hang_and_a_failed_training_are_reported() {
+    const MOODS: &str = r#"fn main() {
+        let (mood, cache) = (std::env::args().nth(1).unwrap(), std::env::args().nth(2).unwrap_or_default());
+        if mood == "cached" && std::fs::File::create_new(cache).is_err() { return; }
+        let total = jit::compile();
+        while mood == "waiting" && total(1, &mut 0) == 1 { std::thread::sleep(std::time::Duration::from_millis(10)); }
+        std::process::exit((mood == "failing").into());
+    }"#;
+    let (project, folder) = (Project::new("moods", ""), tempfile::tempdir().unwrap());
+    project.write("space/app/src/bin/run.rs", MOODS);
+    project.write("lie.clif", LIE);
+    let file = folder.path().join("file");
+    let fails = |line: String, cause| {
+        let (succeeds, _, stderr) = project.run(&format!(". --bin run {line}"));
+        assert!(!succeeds && stderr.contains(cause), "{stderr}");
+    };
+    fails(format!("-- cached {}", file.display()), "turn off its cache");
+    fails(format!("--save-profile {} -- failing", file.display()), "is left as it is");
+    assert!(fs::read(file).unwrap().is_empty());
+    fails("--helpers ../lie.clif -- waiting".to_owned(), "with the passes, the program has not ended");
+}
+
+#[test]
 fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let passes = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../versions/131");
     let project = Project::new("workspace", &format!("clif-fold-131 = {{ path = {passes:?} }}\n{BENCH}"));
@@ -197,11 +255,11 @@ fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let text = project.output(". --bin run --rounds 2 -- only-timings");
     assert!(text.contains("NOT COMPARED") && !text.contains("agrees") && text.contains("steady state"), "{text}");
     assert_eq!(project.report("app --test total --rounds 1")["same"], true);
-    let report = project.report(". --bench totals --no-default-features --rounds 1");
+    let report = project.report(". --bench totals --no-default-features --rounds 1 -- --quick");
     assert!(report["benchmarks"]["ten"]["speedup"].is_f64() && report["same"].is_null(), "{report}");
 
     // A helpers file that lies is caught, and an edit is seen.
-    project.write("lie.clif", "function %scramble(i64) -> i64 {\nblock0(v0: i64):\nreturn v0\n}");
+    project.write("lie.clif", LIE);
     project.write("space/app/Cargo.toml", &APP.replace("[features]", "default-run = \"run\"\n[features]"));
     let (succeeds, stdout, stderr) = project.run(". --helpers ../lie.clif --rounds 1");
     assert!(!succeeds && stdout.contains("DIFFERS: only with the helpers file"), "{stdout}{stderr}");
