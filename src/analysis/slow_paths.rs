@@ -111,7 +111,7 @@ impl<'a, 'u> Judge<'a, 'u> {
                 verdicts.push((detour.start, Evidence::FailedCheck));
             } else if is_poll && (!may_be_hook(ir, detour.entries[0]) || is_boxed()) {
                 verdicts.push((detour.start, Evidence::Poll));
-            } else {
+            } else if !self.is_loop_body(&detour) {
                 verdicts.push((ir.block_of(detour.call), Evidence::Weak));
             }
         }
@@ -151,7 +151,24 @@ impl<'a, 'u> Judge<'a, 'u> {
         if entries.is_empty() || !entries.iter().all(is_avoidable) {
             return None;
         }
-        Some(Detour { start, call, entries })
+        let detour = Detour { start, call, entries };
+        (!self.is_loop_body(&detour) || self.is_retry(&detour)).then_some(detour)
+    }
+
+    /// Whether only the end of its loop avoids the call.
+    fn is_loop_body(&self, detour: &Detour) -> bool {
+        let (ir, loops) = (self.ir, self.ir.loops());
+        let Some(header) = loops.innermost(detour.start) else { return false };
+        let is_exit = |&edge: &Edge| self.other_arm(edge).is_some_and(|other| !loops.contains(header, other));
+        let mut latches = ir.predecessors(header).take(MOST_ENTRIES).filter(|&from| loops.contains(header, from));
+        detour.entries.iter().all(is_exit) && latches.all(|latch| ir.dominators().dominates(detour.start, latch))
+    }
+
+    /// A slow path may convert the value that has failed a tag test, and go back to test it again.
+    fn is_retry(&self, detour: &Detour) -> bool {
+        let ir = self.ir;
+        let mut tests = detour.entries.iter().flat_map(|&edge| tag_tests(ir, ir.arg(ir[edge].branch, 0)));
+        tests.any(|test| self.is_handed_over(detour, test.subject))
     }
 
     fn other_arm(&self, edge: Edge) -> Option<Block> {

@@ -26,7 +26,7 @@ pub(crate) use counted::follow_counts;
 
 use crate::analysis::slow_paths::{Evidence, Judge, passes_error_on};
 use crate::host::{Inspect, is_call};
-use crate::ir::{Guess, Ir};
+use crate::ir::Guess;
 use crate::rule::Rule;
 use crate::summary;
 use crate::unit::Unit;
@@ -147,7 +147,6 @@ fn note_avoidable_calls(unit: &mut Unit<'_>, calls: &[Inst], avoidable: &[Block]
             && warm_calls[header] <= MOST_AVOIDABLE_CALLS
             && unit.ir.count(block).is_none()
             && !unit.ir.is_out_of_line(block)
-            && can_go_round(&unit.ir, header, block)
         {
             unit.ir.set_guess(block, Guess::AvoidableCall);
             unit.journal.declined(format_args!(
@@ -155,10 +154,4 @@ fn note_avoidable_calls(unit: &mut Unit<'_>, calls: &[Inst], avoidable: &[Block]
             ));
         }
     }
-}
-
-/// Whether an iteration can miss the block and still be followed by another.
-fn can_go_round(ir: &Ir<'_>, header: Block, block: Block) -> bool {
-    let mut latches = ir.predecessors(header).filter(|&from| ir.loops().contains(header, from));
-    latches.any(|latch| !ir.dominators().dominates(block, latch))
 }
