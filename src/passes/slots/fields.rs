@@ -80,7 +80,8 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
         if !supported || !in_order || is_part && ty.is_vector() && !is_lane {
             return Err("its accesses differ in type or byte order");
         }
-        if is_part && !ty.is_vector() {
+        // `retype` makes an integer a float where that pays, but leaves a float to be spilled round every call.
+        if (is_part || access.ty.is_int()) && !ty.is_vector() {
             ty = ty.as_int();
         }
     }
