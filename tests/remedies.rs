@@ -430,3 +430,10 @@ fn a_loop_that_carries_a_vector_is_not_said_to_carry_a_float() {
         &["carries a float"],
     );
 }
+
+#[test]
+fn a_hoisted_library_call_is_not_left_however_often_its_operands_are_shared() {
+    let squares: String = (20..25).map(|value| format!("v{} = fmul v{value}, v{value}\n", value + 1)).collect();
+    let body = format!("v20 = bitcast.f64 v0\n{squares}v26 = floor v25\nv27 = bitcast.i64 v26\nv9 = iadd v4, v27");
+    has(&summary(&looping("", &body), ""), &["the loop at block1"], &["calls in each"]);
+}

@@ -118,7 +118,13 @@ pub(crate) fn is_made_outside(
         let Some(&value) = pending.get(next) else { return Some(true) };
         if loops.contains(header, func.def_block(value)) {
             match func.def(value) {
-                Some(inst) if floats(inst) => pending.extend(func.args(inst)),
+                Some(inst) if floats(inst) => {
+                    for arg in func.args(inst) {
+                        if !pending.iter().take(EXPRESSION_LIMIT).any(|&seen| seen == arg) {
+                            pending.push(arg);
+                        }
+                    }
+                }
                 _ => return Some(false),
             }
         }

@@ -151,8 +151,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         if entries.is_empty() || !entries.iter().all(is_avoidable) {
             return None;
         }
-        let detour = Detour { start, call, entries };
-        (!self.is_loop_body(&detour) || self.is_retry(&detour)).then_some(detour)
+        Some(Detour { start, call, entries })
     }
 
     /// Whether only the end of its loop avoids the call.
@@ -162,13 +161,6 @@ impl<'a, 'u> Judge<'a, 'u> {
         let is_exit = |&edge: &Edge| self.other_arm(edge).is_some_and(|other| !loops.contains(header, other));
         let mut latches = ir.predecessors(header).take(MOST_ENTRIES).filter(|&from| loops.contains(header, from));
         detour.entries.iter().all(is_exit) && latches.all(|latch| ir.dominators().dominates(detour.start, latch))
-    }
-
-    /// A slow path may convert the value that has failed a tag test, and go back to test it again.
-    fn is_retry(&self, detour: &Detour) -> bool {
-        let ir = self.ir;
-        let mut tests = detour.entries.iter().flat_map(|&edge| tag_tests(ir, ir.arg(ir[edge].branch, 0)));
-        tests.any(|test| self.is_handed_over(detour, test.subject))
     }
 
     fn other_arm(&self, edge: Edge) -> Option<Block> {
@@ -185,7 +177,13 @@ impl<'a, 'u> Judge<'a, 'u> {
             }
             let own = tag_tests(ir, condition);
             if !own.is_empty() && self.fast_path_uses_payload(edge) && self.rejoins(detour) {
-                return if self.is_small(detour) { CLEAR_SIGN } else { NO_SIGN };
+                // A loop is a slow path only if it converts the value that has failed, to test it again.
+                let converts = || own.iter().any(|test| self.is_handed_over(detour, test.subject));
+                return if self.is_small(detour) && (!self.is_loop_body(detour) || converts()) {
+                    CLEAR_SIGN
+                } else {
+                    NO_SIGN
+                };
             }
             tests.extend(own);
         }

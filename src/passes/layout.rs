@@ -14,7 +14,7 @@
 //! It is sound because the condition and the destinations are both swapped. It costs one look at each block of a loop.
 
 use crate::analysis::invariance::leaves_loop_too_early;
-use crate::host::Inspect;
+use crate::host::{Inspect, is_call};
 use crate::ir::{Edge, Ir};
 use crate::machine::Tier;
 use crate::rule::Rule;
@@ -32,7 +32,9 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
         .iter()
         .copied()
         .filter(|&block| {
-            leaves_loop_too_early(ir, block) || puts_usual_arm_last(ir, block) || splits_fast_copy(ir, block)
+            leaves_loop_too_early(ir, block) && !may_retry(ir, block)
+                || puts_usual_arm_last(ir, block)
+                || splits_fast_copy(ir, block)
         })
         .collect();
     for block in blocks {
@@ -43,6 +45,17 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
             unit.journal.count(Rule::InvertBranch);
         }
     }
+}
+
+/// Whether an inner loop goes round only to make one call, as to collect garbage and allocate again. Its exit may well be the
+/// usual way, and turning it would spill the outer loop's floats there.
+fn may_retry(ir: &Ir<'_>, block: Block) -> bool {
+    let body = ir[ir.edge_from(block, 0)].to;
+    ir.loops().depth(block) > 1
+        && ir.count(block).is_none()
+        && ir.incoming(body).len() == 1
+        && ir.successors(body).any(|to| ir.loops().innermost(block) == Some(to))
+        && ir.insts(body).any(|inst| is_call(ir.opcode(inst)))
 }
 
 /// Whether a part of the fallback would follow the block, though the side exit to it is cold.

@@ -226,7 +226,9 @@ fn left(homes: &Homes<'_>, notes: &[&Note], remains: &Remains, is_loop: bool, co
                 Callee::Fixed => ", no plain call".to_owned(),
                 _ => String::new(),
             };
-            format!("{} ({:.1}{why})", calls.name, calls.frequency / remains.frequency)
+            let share = calls.frequency / remains.frequency;
+            let digits = if share < NOTABLE_SHARE { 2 } else { 1 };
+            format!("{} ({share:.digits$}{why})", calls.name)
         });
         lines.push(format!("calls in each {}: {}", if is_loop { "iteration" } else { "run" }, short_list(calls)));
     }

@@ -233,6 +233,6 @@ fn log(lines: &str) {
 impl Drop for Entry {
     fn drop(&mut self) {
         IS_COMPILING.set(false);
-        log(&format!("{}compiled\t{}\n", self.lines, self.start.elapsed().as_secs_f64()));
+        log(&format!("{}compiled\t{}\t{}\n", self.lines, self.start.elapsed().as_secs_f64(), env!("CARGO_PKG_NAME")));
     }
 }

@@ -22,7 +22,10 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     if !comparison.reference.status.success() {
         return "give the program arguments with which it succeeds, after `--`".to_owned();
     }
-    if comparison.writes_objects {
+    if comparison.functions_despite_cache().is_some() {
+        return "turn off the program's cache of compiled code".to_owned();
+    }
+    if comparison.reference.in_objects == comparison.reference.functions {
         return "have the program link and run its objects and print their results, if it does not; then read what the \
                 passes say of the hot functions, in `--dump DIR`"
             .to_owned();
@@ -39,9 +42,11 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     let [own, helpers, elsewhere] =
         [sum(&samples.functions), sum(&samples.helpers), sum(&samples.elsewhere)].map(|count| samples.share(count));
     let compiling = samples.share(samples.compiling);
-    if comparison.benchmarks_compile() {
-        "choose benchmarks that compile before they are timed, by a filter after `--`".to_owned()
-    } else if own + helpers < LEAST_SHARE && compiling > elsewhere {
+    let mostly_compiles = own + helpers < LEAST_SHARE && compiling > elsewhere;
+    if mostly_compiles && !comparison.benchmarks().is_empty() {
+        "choose benchmarks that compile before they are timed, and give them a longer `--measurement-time` after `--`"
+            .to_owned()
+    } else if mostly_compiles {
         format!("give the program a longer workload: it spends {:.0}% of its time compiling", 100.0 * compiling)
     } else if own + helpers < LEAST_SHARE {
         let outside = 100.0 * (1.0 - own);

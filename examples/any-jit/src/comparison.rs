@@ -70,10 +70,16 @@ impl Comparison<'_> {
         if self.benchmarks().is_empty() { !self.compiles_in_background() } else { !self.benchmarks_compile() }
     }
 
-    /// Whether Criterion's timed loops seem to compile.
+    /// Whether Criterion's process compiles so much that its timed loops may do so.
     pub fn benchmarks_compile(&self) -> bool {
         const LEAST_SHARE: f64 = 0.1;
         !self.benchmarks().is_empty() && self.reference.compile_seconds > LEAST_SHARE * self.reference.seconds
+    }
+
+    /// The most functions that a timed stock run has compiled, if that is far fewer than the first run did.
+    pub fn functions_despite_cache(&self) -> Option<usize> {
+        let most = self.runs[&Side::Stock].iter().map(|run| run.functions).max()?;
+        (2 * most <= self.reference.functions && self.benchmarks().is_empty()).then_some(most)
     }
 
     fn compiles_in_background(&self) -> bool {

@@ -89,14 +89,11 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     }
     arguments.remove_old_dumps()?;
     let explained = runner.run(Mode::Explained(profile.as_deref()), 0)?;
-    ensure!(
-        explained.functions > 0 || explained.status != reference.status,
-        "the program compiled nothing in its second run, so the passes cannot be compared; turn off its cache"
-    );
     eprintln!("sampling");
-    let samples = match backends[0].name {
-        JIT => runner.sample(Mode::Folded(profile.as_deref()), &explained),
-        _ => Err(anyhow!("only a JIT's code can be sampled")),
+    let samples = if reference.functions > reference.in_objects {
+        runner.sample(Mode::Folded(profile.as_deref()), &explained)
+    } else {
+        Err(anyhow!("only a JIT's code can be sampled"))
     };
 
     let mut modes = vec![(Side::Stock, Mode::Stock), (Side::Folded, Mode::Folded(None))];
@@ -105,7 +102,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let comparison = Comparison {
         arguments,
         cranelift: backends[0].version.to_string(),
-        writes_objects: backends[0].name != JIT,
+        writes_objects: reference.in_objects > 0,
         has_passes: dependencies.iter().flat_map(|package| &package.targets).any(|target| target.name == "clif_fold"),
         runs: time(&runner, &modes, &reference)?,
         reference,

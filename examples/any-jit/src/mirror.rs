@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 use walkdir::WalkDir;
 
 /// What Cargo and rustup look for in every folder above a project.
@@ -26,6 +27,8 @@ pub struct Mirror {
     stamps: Stamps,
     /// These are made last, when all the trees are known.
     links: Vec<PathBuf>,
+    /// The folders whose `.git` is a file.
+    worktrees: Vec<PathBuf>,
 }
 
 impl Mirror {
@@ -38,7 +41,14 @@ impl Mirror {
             None => cargo::empty_folder(&top)?,
         }
         let earlier = earlier.unwrap_or_default();
-        Ok(Self { top, is_copied: BTreeMap::new(), earlier, stamps: Stamps::new(), links: Vec::new() })
+        Ok(Self {
+            top,
+            is_copied: BTreeMap::new(),
+            earlier,
+            stamps: Stamps::new(),
+            links: Vec::new(),
+            worktrees: Vec::new(),
+        })
     }
 
     pub fn copy_of(&self, original: &Path) -> PathBuf {
@@ -77,9 +87,7 @@ impl Mirror {
             }
             let is_repository =
                 |above: &&Path| above.join(".git").exists() && Some(*above) != std::env::home_dir().as_deref();
-            let repository = package.ancestors().find(is_repository).unwrap_or(&package);
-            let mut manifests = self.add_tree(repository)?;
-            self.add_git_data(repository)?;
+            let mut manifests = self.add_tree(package.ancestors().find(is_repository).unwrap_or(&package))?;
             // It may lie among what has been built there.
             manifests.extend(self.add_tree(&package)?);
             for manifest in manifests {
@@ -120,6 +128,7 @@ impl Mirror {
             } else if entry.file_type().is_file() && fs::File::open(path).is_ok() {
                 self.add_file(path).with_context(|| format!("cannot copy {}", path.display()))?;
                 manifests.extend((entry.file_name() == "Cargo.toml").then(|| path.to_owned()));
+                self.worktrees.extend((entry.file_name() == ".git").then(|| folder_of(path).to_owned()));
             }
         }
         Ok(manifests)
@@ -139,6 +148,8 @@ impl Mirror {
             fs::create_dir_all(folder_of(&copy))?;
             fs::copy(original, &copy)?;
             fs::set_permissions(&copy, fs::Permissions::from_mode(metadata.mode() | OWNER_WRITES))?;
+            // Cargo goes by this time, and some systems keep the original's.
+            fs::File::open(&copy)?.set_modified(SystemTime::now())?;
         }
         Ok(())
     }
@@ -221,6 +232,9 @@ impl Mirror {
     }
 
     pub fn finish(&mut self) -> Result<()> {
+        while let Some(worktree) = self.worktrees.pop() {
+            self.add_git_data(&worktree)?;
+        }
         for link in std::mem::take(&mut self.links) {
             self.add_link(&link).with_context(|| format!("cannot copy {}", link.display()))?;
         }

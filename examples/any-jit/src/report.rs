@@ -108,9 +108,14 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
         ));
     }
     if comparison.benchmarks_compile() {
-        lines.push("the benchmarks seem to compile as they are timed, so those are no steady states".to_owned());
+        lines.push("much of the process is compiling; if the timed loops do that, their times include it".to_owned());
     } else if !comparison.has_steady_state() {
         lines.push("it compiles beside other threads, so its steady state cannot be timed apart".to_owned());
+    }
+    if let Some(later) = comparison.functions_despite_cache() {
+        let first = stock.functions;
+        lines
+            .push(format!("later runs compile {later} functions of the first's {first}: the others were NOT COMPARED"));
     }
     if comparison.writes_objects {
         lines.push(

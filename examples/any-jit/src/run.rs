@@ -3,17 +3,19 @@
 use crate::arguments::Arguments;
 use crate::call_table::CallTable;
 use crate::cargo::empty_folder;
+use crate::patch::JIT;
 use crate::program::Kind;
 use crate::project::{Built, Project};
 use crate::samples::{Label, Samples};
 use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{fmt, fs};
 use wait_timeout::ChildExt;
 
 /// Sampling goes on until it has so many samples, or has taken so long.
@@ -69,6 +71,8 @@ pub struct Run {
     /// The seconds for one iteration of each of Criterion's.
     pub benchmarks: BTreeMap<String, f64>,
     pub functions: usize,
+    /// Those of them that went into object files.
+    pub in_objects: usize,
     pub regions: BTreeMap<Label, Region>,
     pub refusals: Vec<String>,
     /// How many functions the profile had counts for, and so on.
@@ -143,30 +147,39 @@ impl Runner<'_> {
 
     /// `None` if it has to be stopped.
     fn wait_for(&self, mut command: Command) -> Result<Option<Run>> {
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.project.scratch.join(name));
-        command.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let start = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot run {}", self.built.executable.display()))?;
+        let (stdout, stderr) = (read_aside(child.stdout.take()), read_aside(child.stderr.take()));
         let status = match self.limit {
             Some(limit) => child.wait_timeout(limit)?,
             None => Some(child.wait()?),
         };
-        let seconds = start.elapsed().as_secs_f64();
         let Some(status) = status else {
             child.kill()?;
             child.wait()?;
             return Ok(None);
         };
-        Ok(Some(Run { seconds, status, stdout: fs::read(stdout)?, stderr: fs::read(stderr)?, ..Run::default() }))
+        let [stdout, stderr] = [stdout, stderr].map(|reader| reader.join().expect("reading does not panic"));
+        Ok(Some(Run {
+            seconds: start.elapsed().as_secs_f64(),
+            status,
+            stdout: stdout?,
+            stderr: stderr?,
+            ..Run::default()
+        }))
     }
 
     /// The `round` decides where the code is placed.
     pub fn run(&self, mode: Mode<'_>, round: u32) -> Result<Run> {
         let mut run = self.wait_for(self.command(mode, round)?)?.with_context(|| {
-            let side = if mode == Mode::Stock { "without" } else { "with" };
+            let (side, advice) = match mode {
+                Mode::Stock => ("without", ""),
+                _ => ("with", "; find the cause by leaving out passes with --without, and any helpers file"),
+            };
             format!(
-                "{side} the passes, the program has not ended after {:.0?}, which is many times its first run; --without \
-                 leaves out passes, and a helpers file may be at fault",
+                "{side} the passes, the program has not ended after {:.0?}, which is many times its first run. It has been \
+                 stopped, but not any processes that it started{advice}",
                 self.limit.unwrap_or_default()
             )
         })?;
@@ -184,6 +197,12 @@ impl Runner<'_> {
             _ => {}
         }
         fs::read_to_string(self.log())?.lines().try_for_each(|line| run.read_line(line))?;
+        // One of these is the second run.
+        let is_cached = matches!(mode, Mode::Training(_) | Mode::Explained(_)) && run.functions == 0;
+        ensure!(
+            !is_cached || !run.status.success(),
+            "the program compiled nothing in its second run, so the passes cannot be compared; turn off its cache"
+        );
         Ok(run)
     }
 
@@ -236,10 +255,16 @@ impl Runner<'_> {
     }
 }
 
+fn read_aside(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<io::Result<Vec<u8>>> {
+    let (mut pipe, mut bytes) = (pipe.expect("it is piped"), Vec::new());
+    thread::spawn(move || pipe.read_to_end(&mut bytes).map(|_| bytes))
+}
+
 impl Run {
     fn read_line(&mut self, line: &str) -> Result<()> {
         match Vec::from_iter(line.split('\t'))[..] {
-            ["compiled", seconds] => {
+            ["compiled", seconds, backend] => {
+                self.in_objects += usize::from(backend != JIT);
                 self.compile_seconds += seconds.parse::<f64>()?;
                 self.functions += 1;
             }

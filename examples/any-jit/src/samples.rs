@@ -93,7 +93,7 @@ impl Thread {
 
     /// Whether it compiles for the other, or at the same time. Tests that run in turn have a thread each, and do neither.
     fn is_beside(&self, other: &Self) -> bool {
-        !self.has_run_code || self.first < other.last && other.first < self.last
+        other.compiling == 0 && !self.has_run_code || self.first < other.last && other.first < self.last
     }
 }
 
@@ -210,6 +210,7 @@ mod tests {
     fn threads_that_take_turns_do_not_compile_in_the_background() {
         assert!(!is_in_background(&["compiling a", "stack a 11 0", "compiling b", "stack b 11 0"]));
         assert!(is_in_background(&["compiling a", "compiling b", "stack a 11 0", "stack b 11 0"]));
+        assert!(!is_in_background(&["compiling a", "compiling b"]));
         assert!(is_in_background(&["compiling a", "stack b 11 0"]));
     }
 }

@@ -73,7 +73,7 @@ fn mark(unit: &mut Unit<'_>, block: Block, certainty: Certainty, reason: &str) {
     }
     unit.journal.did(Rule::MarkCold, format_args!("{block} is taken for cold: {reason}"));
     let func: &Function = &unit.ir;
-    if certainty != Certainty::Sure && !unit.ir.is_relay(block) {
+    if certainty == Certainty::Firm || certainty == Certainty::Guessed && !unit.ir.is_relay(block) {
         unit.journal.at(block).note(|| {
             let mut calls = func.layout.block_insts(block).filter(|&inst| is_call(func.opcode(inst)));
             summary::Kind::Rare(calls.next().map(|call| summary::callee_name(func, call, &unit.options.symbols)))

@@ -80,8 +80,16 @@ fn field(unit: &mut Unit<'_>, cluster: &[Touch], end: u32) -> Result<Field, &'st
         if !supported || !in_order || is_part && ty.is_vector() && !is_lane {
             return Err("its accesses differ in type or byte order");
         }
-        // `retype` makes an integer a float where that pays, but leaves a float to be spilled round every call.
-        if (is_part || access.ty.is_int()) && !ty.is_vector() {
+        if is_part && !ty.is_vector() {
+            ty = ty.as_int();
+        }
+    }
+    // `retype` would leave a float as it is, to be spilled round every call.
+    if mixed && ty.is_float() {
+        let vote = |(touch, access): (&Touch, Access)| {
+            ir.heat().block(touch.block) * if access.ty.is_int() { 1.0 } else { -1.0 }
+        };
+        if accesses().map(vote).sum::<f64>() > 0.0 {
             ty = ty.as_int();
         }
     }
