@@ -209,7 +209,8 @@ fn two_checkouts_of_one_package_are_kept_apart() {
 fn a_cache_a_hang_and_a_failed_training_are_reported() {
     const MOODS: &str = r#"fn main() {
         let (mood, cache) = (std::env::args().nth(1).unwrap(), std::env::args().nth(2).unwrap_or_default());
-        if mood == "cached" && std::fs::File::create_new(cache).is_err() { return; }
+        if mood == "cached" && std::fs::File::create_new(&cache).is_err() { return; }
+        if mood == "partly" && std::fs::File::create_new(&cache).is_ok() { jit::compile(); }
         let total = jit::compile();
         while mood == "waiting" && total(1, &mut 0) == 1 { std::thread::sleep(std::time::Duration::from_millis(10)); }
         std::process::exit((mood == "failing").into());
@@ -225,7 +226,36 @@ fn a_cache_a_hang_and_a_failed_training_are_reported() {
     fails(format!("-- cached {}", file.display()), "turn off its cache");
     fails(format!("--save-profile {} -- failing", file.display()), "is left as it is");
     assert!(fs::read(file).unwrap().is_empty());
+    let text = project.output(&format!(". --bin run --rounds 1 -- partly {}", folder.path().join("other").display()));
+    assert!(text.contains("1 functions of the first's 2: the others were NOT COMPARED"), "{text}");
     fails("--helpers ../lie.clif -- waiting".to_owned(), "with the passes, the program has not ended");
+}
+
+#[test]
+fn objects_that_are_written_beside_a_jit_are_said_to_be_unchecked() {
+    const COMPILER: &str = r#"use cranelift_codegen::{ir::*, isa, settings};
+    use cranelift_module::Module;
+    fn main() {
+        jit::compile();
+        let isa = isa::lookup_by_name(env!("HOST")).unwrap().finish(settings::Flags::new(settings::builder())).unwrap();
+        let builder = cranelift_object::ObjectBuilder::new(isa, "a", cranelift_module::default_libcall_names());
+        let mut module = cranelift_object::ObjectModule::new(builder.unwrap());
+        let mut context = module.make_context();
+        let block = context.func.dfg.make_block();
+        context.func.layout.append_block(block);
+        let mut cursor = cranelift_codegen::cursor::FuncCursor::new(&mut context.func);
+        cranelift_codegen::cursor::Cursor::goto_bottom(&mut cursor, block);
+        cursor.ins().return_(&[]);
+        let id = module.declare_anonymous_function(&context.func.signature).unwrap();
+        module.define_function(id, &mut context).unwrap();
+    }"#;
+    let crates = ["codegen", "module", "object"].map(|name| format!("cranelift-{name} = \"0.131\"\n"));
+    let project = Project::new("objects", &crates.concat());
+    let script = r#"fn main() { println!("cargo::rustc-env=HOST={}", std::env::var("HOST").unwrap()); }"#;
+    project.write("space/app/build.rs", script);
+    project.write("space/app/src/bin/run.rs", COMPILER);
+    let text = project.output(". --bin run --rounds 1");
+    assert!(text.contains("functions: 2") && text.contains("NOT TIMED OR CHECKED"), "{text}");
 }
 
 #[test]
