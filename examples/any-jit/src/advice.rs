@@ -25,7 +25,7 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
     if comparison.functions_despite_cache().is_some() {
         return "turn off the program's cache of compiled code".to_owned();
     }
-    if comparison.reference.in_objects == comparison.reference.functions {
+    if !comparison.reference.has_jit_code() {
         return "have the program link and run its objects and print their results, if it does not; then read what the \
                 passes say of the hot functions, in `--dump DIR`"
             .to_owned();

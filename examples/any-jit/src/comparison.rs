@@ -22,7 +22,6 @@ pub struct Comparison<'a> {
     pub cranelift: String,
     /// Whether the project runs the passes itself.
     pub has_passes: bool,
-    pub writes_objects: bool,
     /// The untimed runs: without the passes, with remarks, and with counters.
     pub reference: Run,
     pub explained: Run,

@@ -29,7 +29,7 @@ pub fn report(comparison: &Comparison<'_>) -> Value {
     report["ours"] = times(comparison, Side::Folded);
     report["declined"] = reasons(&explained.refusals);
     report["has_passes"] = comparison.has_passes.into();
-    report["writes_objects"] = comparison.writes_objects.into();
+    report["writes_objects"] = comparison.reference.writes_objects().into();
     report["time"] = match &comparison.samples {
         Ok(samples) => shares(comparison, samples),
         Err(cause) => json!({ "not_sampled": format!("{cause:#}") }),

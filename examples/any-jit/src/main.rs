@@ -90,7 +90,7 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     arguments.remove_old_dumps()?;
     let explained = runner.run(Mode::Explained(profile.as_deref()), 0)?;
     eprintln!("sampling");
-    let samples = if reference.functions > reference.in_objects {
+    let samples = if reference.has_jit_code() {
         runner.sample(Mode::Folded(profile.as_deref()), &explained)
     } else {
         Err(anyhow!("only a JIT's code can be sampled"))
@@ -102,7 +102,6 @@ fn compare(arguments: &Arguments) -> Result<bool> {
     let comparison = Comparison {
         arguments,
         cranelift: backends[0].version.to_string(),
-        writes_objects: reference.in_objects > 0,
         has_passes: dependencies.iter().flat_map(|package| &package.targets).any(|target| target.name == "clif_fold"),
         runs: time(&runner, &modes, &reference)?,
         reference,

@@ -117,7 +117,7 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
         lines
             .push(format!("later runs compile {later} functions of the first's {first}: the others were NOT COMPARED"));
     }
-    if comparison.writes_objects {
+    if stock.writes_objects() {
         lines.push(
             "this is the compiler's run: its objects are NOT TIMED OR CHECKED, unless it runs them itself".to_owned(),
         );

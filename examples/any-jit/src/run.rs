@@ -261,6 +261,14 @@ fn read_aside(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<io::Result
 }
 
 impl Run {
+    pub fn writes_objects(&self) -> bool {
+        self.in_objects > 0
+    }
+
+    pub fn has_jit_code(&self) -> bool {
+        self.functions > self.in_objects
+    }
+
     fn read_line(&mut self, line: &str) -> Result<()> {
         match Vec::from_iter(line.split('\t'))[..] {
             ["compiled", seconds, backend] => {

@@ -285,8 +285,10 @@ fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let text = project.output(". --bin run --rounds 2 -- only-timings");
     assert!(text.contains("NOT COMPARED") && !text.contains("agrees") && text.contains("steady state"), "{text}");
     assert_eq!(project.report("app --test total --rounds 1")["same"], true);
-    let report = project.report(". --bench totals --no-default-features --rounds 1 -- --quick");
-    assert!(report["benchmarks"]["ten"]["speedup"].is_f64() && report["same"].is_null(), "{report}");
+    for words in ["", " -- --quick"] {
+        let report = project.report(&format!(". --bench totals --no-default-features --rounds 1{words}"));
+        assert!(report["benchmarks"]["ten"]["speedup"].is_f64() && report["same"].is_null(), "{report}");
+    }
 
     // A helpers file that lies is caught, and an edit is seen.
     project.write("lie.clif", LIE);
