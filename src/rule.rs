@@ -42,6 +42,7 @@ rules! {
     DeadStore "dead-store",
     SinkStore "sink-store",
     PeelForFields "peel-for-fields",
+    ShortLoopCopy "short-loop-copy",
     Checkpoint "checkpoint",
     PaceCheckpoint "pace-checkpoint",
     FoldConstant "fold-constant",

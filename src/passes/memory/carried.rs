@@ -25,6 +25,7 @@ const FEWEST_INVARIANTS: u32 = 3;
 const INSTRUCTIONS_PER_CHECKPOINT: usize = 2 * checkpoint::SIZE;
 /// So many trips repay what a loop's entry spends on fields and their checkpoint.
 const FEWEST_TRIPS: f64 = 8.0;
+const CHECKPOINT_REGISTERS: u32 = 1;
 const CHECKPOINTS_FLOOR: usize = 32;
 /// See [`may_lose_if_short`].
 const FEWEST_INNER_VARIABLES: u32 = 6;
@@ -161,7 +162,7 @@ pub(super) fn may_lose_if_short(ir: &Ir<'_>, header: Block, variables: u32) -> b
         && !insts().any(makes_float)
 }
 
-fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
+pub(super) fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
     ir.counted_trips(header).is_some_and(|trips| trips >= FEWEST_TRIPS)
 }
 
@@ -171,7 +172,7 @@ pub(super) fn room_in_loops(unit: &Unit<'_>) -> SecondaryMap<Block, Registers> {
     let mut room = SecondaryMap::with_default(resident);
     for region in ir.regions() {
         if ir.loops().depth(region.start) == 1 && !is_counted_long(ir, region.start) {
-            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES)
+            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES + CHECKPOINT_REGISTERS)
                 + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
             room[region.start].integer = free.min(resident.integer);
         }

@@ -141,6 +141,10 @@ impl Survey {
         if access.flags.notrap() {
             step.seen = overlapped & !step.own;
         }
+        // Its stores would be split from their loads, for the sake of the loop that it stands in for.
+        if super::short::is_in_copy(&unit.ir, inst) {
+            (step.seen, movable) = (step.seen | step.own, 0);
+        }
         if access.stored.is_some() {
             (step.changed, step.stored) = (overlapped, step.own & movable);
         }

@@ -2,12 +2,13 @@
 
 use super::carried::{loops_with_hoisted_loads, may_lose_if_short, room_in_loops};
 use super::fields::is_field;
+use super::short;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
 use crate::analysis::pressure::Pressure;
 use crate::analysis::waits::Waits;
 use crate::host::{Access, Inspect, Set};
-use crate::ir::{Ir, Kind, Region};
+use crate::ir::{Kind, Region};
 use crate::passes::Scratch;
 use crate::rule::Rule;
 use crate::transform::{self, Allowance, Copier, Copies, Peeled, checkpoint};
@@ -46,7 +47,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
                         && !ir.loops().contains(header, ir.def_block(access.address))
                         && stored.contains(&(header, location.base))
                     {
-                        loads.push((ir[entry].branch, access));
+                        loads.push((header, access));
                     }
                 }
                 Effect::None => {}
@@ -54,9 +55,14 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
             }
         }
     }
+    let crowded = loads.chunk_by(|a, b| a.0 == b.0).filter(|loads| loads.len() >= short::FEWEST_FIELDS);
+    short::keep_copies(unit, &crowded.map(|loads| loads[0].0).collect::<Vec<_>>());
+    let ir = &mut unit.ir;
+    let entry_of = |&(header, _): &(Block, Access)| ir[ir.only_entry(header).expect("it had one")].branch;
+    let jumps: Vec<Inst> = loads.iter().map(entry_of).collect();
     // One that turns out to be of no use is dead.
-    for (jump, access) in loads {
-        unit.ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
+    for (jump, (_, access)) in jumps.into_iter().zip(loads) {
+        ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
     }
 }
 
@@ -110,13 +116,8 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
     true
 }
 
-fn is_on_every_hot_path(ir: &Ir<'_>, header: Block, block: Block) -> bool {
-    let mut latches = ir.predecessors(header).filter(|&from| ir.loops().contains(header, from));
-    latches.all(|latch| ir.heat().is_cold(latch) || ir.dominators().dominates(block, latch))
-}
-
 /// `None` if there are too many, or if something else may write memory.
-fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location, Access)>> {
+pub(super) fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location, Access)>> {
     let mut accesses = Vec::new();
     for inst in blocks.iter().flat_map(|&block| unit.ir.insts(block)) {
         match Effect::of(&unit.ir, inst) {
@@ -131,7 +132,12 @@ fn accesses_of(unit: &Unit<'_>, blocks: &[Block]) -> Option<Vec<(Inst, Location,
 }
 
 /// How many loads every iteration makes of what the one before has stored.
-fn carried_fields(unit: &Unit<'_>, aliasing: &Aliasing, header: Block, accesses: &[(Inst, Location, Access)]) -> usize {
+pub(super) fn carried_fields(
+    unit: &Unit<'_>,
+    aliasing: &Aliasing,
+    header: Block,
+    accesses: &[(Inst, Location, Access)],
+) -> usize {
     let (ir, mut seen, mut carried) = (&unit.ir, Set::default(), 0);
     for &(inst, location, access) in accesses {
         if !seen.insert(location)
@@ -146,7 +152,7 @@ fn carried_fields(unit: &Unit<'_>, aliasing: &Aliasing, header: Block, accesses:
         let mut writers = writers.peekable();
         if writers.peek().is_some()
             && writers.all(|writer| writer.1 == location)
-            && is_on_every_hot_path(ir, header, ir.block_of(inst))
+            && ir.is_in_every_iteration(ir.block_of(inst))
         {
             carried += 1;
         }

@@ -14,7 +14,7 @@
 //!
 //! A field is a base value, a constant offset and a width. [`flow`] finds where every path has left one *known*, so that
 //! a load is needless, and where every path has a store *pending*, which can wait until something could see it.
-//! [`loops`] makes a field known on the way into a loop. The literature calls this register promotion, or load and store
+//! [`loops`] makes a field known on the way into a loop, unless that is [`short`]. The literature calls this register promotion, or load and store
 //! elimination with the scalar promotion of loop-invariant code motion (LICM).
 //!
 //! It is sound because a call, fence, atomic or store that may overlap ends what is known, and those, a load that may
@@ -30,6 +30,7 @@ mod overwritten;
 pub(crate) mod pace;
 mod promote;
 mod repeats;
+mod short;
 
 use crate::analysis::locations::Location;
 use crate::analysis::observed::Effect;

@@ -10,7 +10,7 @@ use crate::ir::Ir;
 use crate::summary::{self, Obstacle};
 use crate::transform::{Allowance, Copier, Copies};
 use crate::unit::Unit;
-use cranelift_codegen::ir::types;
+use cranelift_codegen::ir::{Block, types};
 
 /// In instructions, about what the way in spends on a guard, a limit, a division, a float's test, and all else.
 const GUARD_WORK: usize = 2;
@@ -77,11 +77,14 @@ pub(crate) fn choose<T>(
 
 /// Tells the summary when the version runs.
 pub(crate) fn note_terms(unit: &mut Unit<'_>, counted: &CountedLoop, terms: Terms) {
-    let mut spot = unit.journal.at(counted.trace.header);
-    spot.note(|| summary::Kind::Condition(format!("the loop makes {} or more iterations", terms.fewest)));
-    spot.note(|| {
+    note_fewest(unit, counted.trace.header, terms.fewest);
+    unit.journal.at(counted.trace.header).note(|| {
         summary::Kind::Condition("its checks pass, and its stores miss what else it reads or writes".to_owned())
     });
+}
+
+pub(crate) fn note_fewest(unit: &mut Unit<'_>, header: Block, fewest: u64) {
+    unit.journal.at(header).note(|| summary::Kind::Condition(format!("the loop makes {fewest} or more iterations")));
 }
 
 /// About how many instructions each entry into a version runs.

@@ -11,26 +11,26 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Value, types};
 use std::collections::BTreeMap;
 
-/// Whether the loop seems to have fewer iterations to go than the terms ask. This only chooses, so it can be rough.
-pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, terms: Terms) -> Value {
-    let mut is_short = is_near(at, replay, counted, terms, &counted.end.limit);
+/// Whether the loop seems to have fewer than `fewest` iterations to go. This only chooses, so it can be rough.
+pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, fewest: u64) -> Value {
+    let mut is_short = is_near(at, replay, counted, fewest, &counted.end.limit);
     for limit in &counted.other_ends {
-        let is_near = is_near(at, replay, counted, terms, limit);
+        let is_near = is_near(at, replay, counted, fewest, limit);
         is_short = at.binary(Opcode::Bor, is_short, is_near);
     }
     is_short
 }
 
-fn is_near(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, terms: Terms, limit: &Limit) -> Value {
+fn is_near(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, fewest: u64, limit: &Limit) -> Value {
     let span = limit.room.offset(1);
     let Some(stride) = limit.stride else {
         let span = replay.sum(at, &span);
         let span = at.resize(types::I64, span);
-        let part = at.binary_with(Opcode::Ushr, span, terms.fewest.next_power_of_two().ilog2().into());
+        let part = at.binary_with(Opcode::Ushr, span, fewest.next_power_of_two().ilog2().into());
         let stride = measured_stride(at, replay, counted, limit);
         return at.icmp(IntCC::UnsignedLessThan, part, stride);
     };
-    let least = u128::from(stride) * u128::from(terms.fewest - 1) + 1;
+    let least = u128::from(stride) * u128::from(fewest - 1) + 1;
     if let Some(difference) = float_difference(at, replay, &span) {
         let least = at.constant(types::F64, (least as f64 - span.constant as f64).to_bits().into());
         return at.fcmp(FloatCC::UnorderedOrLessThan, difference, least);

@@ -20,7 +20,7 @@ mod head;
 mod replay;
 mod scalar;
 
-pub(crate) use choose::{choose, entry_work, note_terms};
+pub(crate) use choose::{choose, entry_work, note_fewest, note_terms};
 pub(crate) use count::least;
 pub(crate) use replay::Replay;
 pub(crate) use scalar::Versions;
@@ -88,7 +88,7 @@ impl<'a> Version<'a> {
             short_way: Vec::new(),
         };
 
-        if has_front(ir, counted) {
+        if can_judge_length(ir, counted) {
             version.front = new_block(ir, header, header);
             let args = like_params(ir, version.front, header);
             version.enter_if_long(ir, version.front, &args, (header, &args));
@@ -103,7 +103,7 @@ impl<'a> Version<'a> {
             guards.split_at(if counted.end.limit.stride.is_some() { counted.end.guards } else { guards.len() });
         early.iter().for_each(|guard| version.make_guard(ir, guard));
         if version.front == gate {
-            let is_short = count::is_short(&mut version.at(ir), &mut version.replay, counted, terms);
+            let is_short = count::is_short(&mut version.at(ir), &mut version.replay, counted, terms.fewest);
             version.short_way.extend(blocks_since(ir, gate));
             version.leave_if(ir, is_short, header, &args);
         }
@@ -115,9 +115,8 @@ impl<'a> Version<'a> {
     }
 
     fn enter_if_long(&self, ir: &mut Ir<'_>, block: Block, args: &[Value], otherwise: (Block, &[Value])) {
-        let mut replay = Replay::first(ir, self.counted, args);
         let mut at = ir.at_end(block, self.origin);
-        let is_short = count::is_short(&mut at, &mut replay, self.counted, self.terms);
+        let is_short = seems_short(&mut at, self.counted, args, self.terms.fewest);
         at.brif(is_short, [otherwise, (self.gate, args)]);
     }
 
@@ -195,7 +194,7 @@ impl<'a> Version<'a> {
 }
 
 /// Whether the loop's count can be judged with nothing that may trap or needs a guard to be safe.
-fn has_front(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
+pub(crate) fn can_judge_length(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
     let invariants = &counted.evolution.invariants;
     let mut pending: Vec<Value> = counted.end.limit.room.terms.iter().map(|term| term.0).collect();
     let mut seen = Set::default();
@@ -207,6 +206,12 @@ fn has_front(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
         pending.extend(def.into_iter().flat_map(|def| ir.args(def)).filter(|&arg| seen.insert(arg)));
     }
     counted.end.limit.stride.is_some()
+}
+
+/// Whether a loop that starts with `args` seems to make fewer iterations. [`can_judge_length`] must allow the question.
+pub(crate) fn seems_short(at: &mut At<'_, '_>, counted: &CountedLoop, args: &[Value], fewest: u64) -> Value {
+    let mut replay = Replay::first(at.ir, counted, args);
+    count::is_short(at, &mut replay, counted, fewest)
 }
 
 /// The edges into the loop from outside, and from its checkpoint. A copy of an earlier loop may have added some.

@@ -17,11 +17,38 @@ impl Generator<'_> {
                 generator.update_field(has_regions, index);
             }
         };
-        match self.random.u8(..4) {
-            0 => self.counted_loop(accesses),
-            1 => self.while_loop(accesses),
+        match self.random.u8(..12) {
+            0..3 => self.counted_loop(accesses),
+            3..6 => self.while_loop(accesses),
+            6 => self.counters_loop(has_regions),
             _ => accesses(self, self.n),
         }
+    }
+
+    /// A loop that starts by updating several fields, and makes few trips or many.
+    fn counters_loop(&mut self, has_regions: bool) {
+        let [header, exit] = [(); 2].map(|()| self.b.create_block());
+        let left = self.b.append_block_param(header, I64);
+        let factor = self.pick(&[1, 3]);
+        let trips = self.b.ins().imul_imm_s(self.n, factor);
+        self.b.ins().jump(header, &[trips.into()]);
+        self.b.switch_to_block(header);
+        let region = has_regions.then(|| alias_region(self.b.func, 0));
+        let flags = MemFlagsData::new().with_notrap().with_alias_region(region);
+        let mut sum = left;
+        for offset in (STATE..).step_by(8).take(self.random.usize(3..=4)) {
+            let old = self.b.ins().load(I64, flags, self.buffer, offset);
+            sum = self.b.ins().iadd(sum, old);
+            self.b.ins().store(flags, sum, self.buffer, offset);
+        }
+        self.set(sum);
+        if self.one_in(3) {
+            self.update_field(has_regions, left);
+        }
+        let next = self.b.ins().iadd_imm_s(left, -1);
+        let goes_on = self.b.ins().icmp_imm_s(IntCC::SignedGreaterThan, next, 0);
+        self.b.ins().brif(goes_on, header, &[next.into()], exit, &[]);
+        self.b.switch_to_block(exit);
     }
 
     /// A loop that is tested at its top, and may not run at all.
