@@ -418,7 +418,8 @@ fn a_function_that_is_shown_in_full_keeps_the_assumptions_of_its_cooler_loop() {
     };
     let clif = boxed_sum().replace("block2:", &hotter) + &(0..9).map(other).collect::<String>();
     let text = opt(&clif, " -o b.clif --explain --everywhere");
-    assert!(text.find("%g8: ") < text.find("%f: the loop at block1"), "{text}");
+    let position = |part| text.find(part).expect(&text);
+    assert!(position("%g8: ") < position("%f: the loop at block1"), "{text}");
     has(&text, &["%f: the loop at block9", "v4 is a float"], &["elsewhere in the function"]);
 }
 

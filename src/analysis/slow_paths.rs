@@ -159,8 +159,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         let (ir, loops) = (self.ir, self.ir.loops());
         let Some(header) = loops.innermost(detour.start) else { return false };
         let is_exit = |&edge: &Edge| self.other_arm(edge).is_some_and(|other| !loops.contains(header, other));
-        let mut latches = ir.predecessors(header).take(MOST_ENTRIES).filter(|&from| loops.contains(header, from));
-        detour.entries.iter().all(is_exit) && latches.all(|latch| ir.dominators().dominates(detour.start, latch))
+        detour.entries.iter().all(is_exit) && ir.is_in_every_iteration(detour.start)
     }
 
     fn other_arm(&self, edge: Edge) -> Option<Block> {

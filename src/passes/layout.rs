@@ -47,7 +47,7 @@ pub(crate) fn run(unit: &mut Unit<'_>) {
     }
 }
 
-/// Whether an inner loop goes round only to make one call, as to collect garbage and allocate again. Its exit may well be the
+/// Whether an inner loop's body is one block with a call, as when it collects garbage and allocates again. Its exit may well be the
 /// usual way, and turning it would spill the outer loop's floats there.
 fn may_retry(ir: &Ir<'_>, block: Block) -> bool {
     let body = ir[ir.edge_from(block, 0)].to;

@@ -2,14 +2,14 @@
 
 use anyhow::{Result, anyhow};
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
     /// What the hook has kept back.
-    static LATEST: RefCell<String> = const { RefCell::new(String::new()) };
+    static LATEST: Cell<Option<(String, Backtrace)>> = const { Cell::new(None) };
 }
 
 pub fn install_hook() {
@@ -18,12 +18,7 @@ pub fn install_hook() {
         if !CATCHING.get() {
             return default(info);
         }
-        let trace = Backtrace::capture();
-        LATEST.set(if trace.status() == BacktraceStatus::Captured {
-            format!("{info}\n{trace}")
-        } else {
-            info.to_string()
-        });
+        LATEST.set(Some((info.to_string(), Backtrace::capture())));
     }));
 }
 
@@ -37,7 +32,12 @@ fn quietly<T>(work: impl FnOnce() -> T) -> thread::Result<T> {
 /// For the passes, which catch Cranelift's panics in their trials. Only one that gets out is shown.
 pub fn hide_caught<T>(work: impl FnOnce() -> T) -> T {
     quietly(work).unwrap_or_else(|payload| {
-        eprintln!("{}", LATEST.take());
+        if let Some((message, trace)) = LATEST.take() {
+            eprintln!("{message}");
+            if trace.status() == BacktraceStatus::Captured {
+                eprintln!("{trace}");
+            }
+        }
         panic::resume_unwind(payload)
     })
 }

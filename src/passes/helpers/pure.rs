@@ -150,7 +150,7 @@ fn peel_short_loops(unit: &mut Unit<'_>) {
     for call in pure_calls(ir) {
         let block = ir.block_of(call);
         let Some(header) = loops.innermost(block) else { continue };
-        if !is_in_every_iteration(ir, block) || !has_invariant_args(ir, header, call) {
+        if !ir.is_in_every_iteration(block) || !has_invariant_args(ir, header, call) {
             continue;
         }
         let body = loops.body(header);
@@ -181,11 +181,4 @@ fn peel_short_loops(unit: &mut Unit<'_>) {
     }
     copier.repair(&mut unit.ir);
     remove_dead_code(unit);
-}
-
-pub(super) fn is_in_every_iteration(ir: &Ir<'_>, block: Block) -> bool {
-    const MOST_EDGES: usize = 16;
-    let header = ir.region_of(block);
-    let is_after = |edge: Edge| ir.dominators().dominates(block, ir[edge].from) || ir.heat().is_cold(ir[edge].from);
-    ir.incoming(header).len() <= MOST_EDGES && ir.back_edges(header).into_iter().all(is_after)
 }

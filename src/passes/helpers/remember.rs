@@ -1,6 +1,6 @@
 //! Memoisation: a loop makes an invariant pure call once, where it stands, and remembers its results.
 
-use super::pure::{is_in_every_iteration, pure_calls};
+use super::pure::pure_calls;
 use crate::analysis::invariance::{HOIST_LIMIT, is_made_outside};
 use crate::analysis::speculation::Guarded;
 use crate::host::{Flags, Inspect};
@@ -48,7 +48,7 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         let before = ir.dominators().idom(header).expect("the entry block heads no loop");
         let is_repeated = match ir.count(block) {
             Some(_) => ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before),
-            None => is_in_every_iteration(ir, block),
+            None => ir.is_in_every_iteration(block),
         };
         let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
         if is_repeated
