@@ -43,7 +43,7 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
         [sum(&samples.functions), sum(&samples.helpers), sum(&samples.elsewhere)].map(|count| samples.share(count));
     let compiling = samples.share(samples.compiling);
     let mostly_compiles = own + helpers < LEAST_SHARE && compiling > elsewhere;
-    if mostly_compiles && !comparison.benchmarks().is_empty() {
+    if mostly_compiles && comparison.is_criterion() {
         "choose benchmarks that compile before they are timed, and give them a longer `--measurement-time` after `--`"
             .to_owned()
     } else if mostly_compiles {

@@ -54,11 +54,15 @@ impl Comparison<'_> {
                 Agreement::Differs(format!("only with the helpers file, so check its promises and fast paths; {how}"))
             }
             // All that Criterion prints has been left out.
-            (_, Agreement::Same { .. }) if !self.reference.benchmarks.is_empty() => {
+            (_, Agreement::Same { .. }) if self.is_criterion() => {
                 Agreement::Same { compared: 0, in_part: 0, left_out: self.reference.benchmarks.len() }
             }
             (_, all) => all,
         }
+    }
+
+    pub fn is_criterion(&self) -> bool {
+        !self.reference.benchmarks.is_empty()
     }
 
     pub fn has_profile(&self) -> bool {
@@ -66,19 +70,19 @@ impl Comparison<'_> {
     }
 
     pub fn has_steady_state(&self) -> bool {
-        if self.benchmarks().is_empty() { !self.compiles_in_background() } else { !self.benchmarks_compile() }
+        if self.is_criterion() { !self.benchmarks_compile() } else { !self.compiles_in_background() }
     }
 
     /// Whether Criterion's process compiles so much that its timed loops may do so.
     pub fn benchmarks_compile(&self) -> bool {
         const LEAST_SHARE: f64 = 0.1;
-        !self.benchmarks().is_empty() && self.reference.compile_seconds > LEAST_SHARE * self.reference.seconds
+        self.is_criterion() && self.reference.compile_seconds > LEAST_SHARE * self.reference.seconds
     }
 
     /// The most functions that a timed stock run has compiled, if that is far fewer than the first run did.
     pub fn functions_despite_cache(&self) -> Option<usize> {
         let most = self.runs[&Side::Stock].iter().map(|run| run.functions).max()?;
-        (2 * most <= self.reference.functions && self.benchmarks().is_empty()).then_some(most)
+        (2 * most <= self.reference.functions && !self.is_criterion()).then_some(most)
     }
 
     fn compiles_in_background(&self) -> bool {

@@ -65,7 +65,7 @@ fn verdicts(comparison: &Comparison<'_>) -> Vec<String> {
     let mut lines = Vec::new();
     for &side in comparison.runs.keys().skip(1) {
         lines.extend([String::new(), comparison.heading(side).to_owned()]);
-        let is_criterion = !comparison.benchmarks().is_empty();
+        let is_criterion = comparison.is_criterion();
         let whole = if is_criterion { "geometric mean" } else { "whole run" };
         lines.push(format!("  {whole:14} {}", comparison.speedup(side, Measure::Whole)));
         if comparison.has_steady_state() && !is_criterion {

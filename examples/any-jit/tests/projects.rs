@@ -259,6 +259,29 @@ fn objects_that_are_written_beside_a_jit_are_said_to_be_unchecked() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "sampling needs Linux")]
+fn a_program_that_a_test_starts_finds_its_library_and_is_sampled_by_its_own_symbols() {
+    const SCRIPT: &str = r#"fn main() {
+        let folder = std::env::var("OUT_DIR").unwrap();
+        let mut rustc = std::process::Command::new(std::env::var("RUSTC").unwrap());
+        assert!(rustc.args(["--crate-type=cdylib", "runtime.rs", "--out-dir", &folder]).status().unwrap().success());
+        println!("cargo::rustc-link-search=native={folder}");
+    }"#;
+    const PROGRAM: &str = r#"#[link(name = "runtime")]
+    unsafe extern "C" { safe fn steps() -> u32; }
+    fn interpret(mut left: u32) { while left > 0 { left -= 1; } }
+    fn main() { jit::compile(); interpret(steps()); }"#;
+    const TEST: &str = r#"#[test] fn run() { assert!(std::process::Command::new(env!("CARGO_BIN_EXE_run")).status().unwrap().success()); }"#;
+    let project = Project::new("child", "");
+    project.write("space/app/build.rs", SCRIPT);
+    project.write("space/app/runtime.rs", r#"#[no_mangle] pub extern "C" fn steps() -> u32 { 200_000_000 }"#);
+    project.write("space/app/src/bin/run.rs", PROGRAM);
+    project.write("space/app/tests/total.rs", TEST);
+    let text = project.output(". --test total --rounds 1");
+    assert!(text.contains("run::interpret"), "{text}");
+}
+
+#[test]
 fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let passes = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../versions/131");
     let project = Project::new("workspace", &format!("clif-fold-131 = {{ path = {passes:?} }}\n{BENCH}"));
