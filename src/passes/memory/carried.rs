@@ -6,6 +6,7 @@
 
 use super::fields::{FieldSet, Survey, indices};
 use super::flow::States;
+use super::short;
 use crate::analysis::forwarding;
 use crate::analysis::invariance::{is_invariant, outermost_left};
 use crate::analysis::polls::may_be_poll;
@@ -16,7 +17,7 @@ use crate::summary::Obstacle;
 use crate::transform::checkpoint;
 use crate::unit::Unit;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Opcode};
+use cranelift_codegen::ir::{Block, Inst, Opcode};
 use std::cell::LazyCell;
 
 /// A checkpoint's counter costs as much as one load, and a register.
@@ -44,8 +45,10 @@ pub(super) struct Carried {
 /// By each loop's header.
 pub(super) fn choose(ir: &Ir<'_>, survey: &Survey) -> SecondaryMap<Block, Carried> {
     let mut carried = SecondaryMap::new();
-    for &header in ir.loops().headers.iter().filter(|&&header| checkpoint::can_have(ir, header)) {
-        carried[header] = of_loop(ir, survey, header);
+    for &header in &ir.loops().headers {
+        if checkpoint::can_have(ir, header) && !short::is_plain(ir, header) {
+            carried[header] = of_loop(ir, survey, header);
+        }
     }
     carried
 }
@@ -150,19 +153,25 @@ pub(super) fn drop_unprofitable(
     has_dropped
 }
 
-/// Each entry costs a checkpoint four instructions. With two trips, a tight inner loop on three integers ran at 0.7x for
-/// that. A float's trip through memory is so slow that one always repays it.
+/// Each entry costs a checkpoint four instructions. With two trips, a tight inner loop on three integers ran at 0.7x for that.
 pub(super) fn may_lose_if_short(ir: &Ir<'_>, header: Block, variables: u32) -> bool {
-    let insts = || ir.loops().body(header).iter().flat_map(|&block| ir.insts(block));
-    let makes_float = |inst| ir.results(inst).iter().any(|&result| !ir.ty(result).is_int());
     ir.loops().depth(header) > 1
         && !is_counted_long(ir, header)
         && variables < FEWEST_INNER_VARIABLES
-        && insts().nth(TIGHT_LOOP).is_none()
-        && !insts().any(makes_float)
+        && insts_of(ir, header).nth(TIGHT_LOOP).is_none()
+        && !makes_float(ir, header)
 }
 
-pub(super) fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
+/// A float's trip through memory is so slow that one always repays the way into its loop.
+pub(super) fn makes_float(ir: &Ir<'_>, header: Block) -> bool {
+    insts_of(ir, header).any(|inst| ir.results(inst).iter().any(|&result| !ir.ty(result).is_int()))
+}
+
+fn insts_of<'a>(ir: &'a Ir<'_>, header: Block) -> impl Iterator<Item = Inst> + 'a {
+    ir.loops().body(header).iter().flat_map(|&block| ir.insts(block))
+}
+
+fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
     ir.counted_trips(header).is_some_and(|trips| trips >= FEWEST_TRIPS)
 }
 

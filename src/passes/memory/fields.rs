@@ -1,5 +1,6 @@
 //! Chooses the fields to follow, and says what each instruction does to them.
 
+use super::short;
 use crate::analysis::locations::{Aliasing, Location};
 use crate::analysis::observed::Effect;
 use crate::analysis::slow_paths;
@@ -141,8 +142,8 @@ impl Survey {
         if access.flags.notrap() {
             step.seen = overlapped & !step.own;
         }
-        // Its stores would be split from their loads, for the sake of the loop that it stands in for.
-        if super::short::is_in_copy(&unit.ir, inst) {
+        // A store that waited would be parted from its load, which it shares an instruction with.
+        if short::is_plain(&unit.ir, unit.ir.block_of(inst)) {
             (step.seen, movable) = (step.seen | step.own, 0);
         }
         if access.stored.is_some() {

@@ -24,6 +24,29 @@ const ALLOWANCE_FLOOR: usize = 1000;
 
 /// A load that a loop is sure to make first, through a base that it stores to, can be made just before the loop too.
 pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
+    let mut loads = first_loads(unit);
+    let by_loop = loads.chunk_by(|a, b| a.header == b.header);
+    let crowded: Vec<Block> =
+        by_loop.filter(|own| own.len() >= short::FEWEST_FIELDS).map(|own| own[0].header).collect();
+    if !crowded.is_empty() {
+        short::keep_copies(unit, &crowded);
+        // An address from a loop that has been copied is another value now.
+        loads = first_loads(unit);
+    }
+    // One that turns out to be of no use is dead.
+    for FirstLoad { jump, access, .. } in loads {
+        unit.ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
+    }
+}
+
+struct FirstLoad {
+    header: Block,
+    /// The only way into the loop.
+    jump: Inst,
+    access: Access,
+}
+
+fn first_loads(unit: &Unit<'_>) -> Vec<FirstLoad> {
     let ir = &unit.ir;
     let mut stored = Set::default();
     for store in ir.unordered(Kind::FieldStore) {
@@ -36,7 +59,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
     let mut loads = Vec::new();
     for &header in &ir.loops().headers {
         let Some(entry) = ir.only_entry(header) else { continue };
-        if ir.opcode(ir[entry].branch) != Opcode::Jump {
+        if ir.opcode(ir[entry].branch) != Opcode::Jump || short::is_plain(ir, header) {
             continue;
         }
         for inst in ir.insts(header) {
@@ -47,7 +70,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
                         && !ir.loops().contains(header, ir.def_block(access.address))
                         && stored.contains(&(header, location.base))
                     {
-                        loads.push((header, access));
+                        loads.push(FirstLoad { header, jump: ir[entry].branch, access });
                     }
                 }
                 Effect::None => {}
@@ -55,15 +78,7 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
             }
         }
     }
-    let crowded = loads.chunk_by(|a, b| a.0 == b.0).filter(|loads| loads.len() >= short::FEWEST_FIELDS);
-    short::keep_copies(unit, &crowded.map(|loads| loads[0].0).collect::<Vec<_>>());
-    let ir = &mut unit.ir;
-    let entry_of = |&(header, _): &(Block, Access)| ir[ir.only_entry(header).expect("it had one")].branch;
-    let jumps: Vec<Inst> = loads.iter().map(entry_of).collect();
-    // One that turns out to be of no use is dead.
-    for (jump, (_, access)) in jumps.into_iter().zip(loads) {
-        ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
-    }
+    loads
 }
 
 /// Peels the loops that still carry a field through memory. The first iteration, and the one after each slow path,
@@ -79,7 +94,7 @@ pub(super) fn peel(unit: &mut Unit<'_>, scratch: &mut Scratch, regions: &[Region
     let (mut allowance, mut chosen) = (Allowance::new(ir, ALLOWANCE_FLOOR + ir.size()), Vec::new());
     for &Region { start: header, is_loop, .. } in regions {
         let body = ir.loops().body(header);
-        if !is_loop || !ir.loops().is_innermost(header) {
+        if !is_loop || !ir.loops().is_innermost(header) || short::is_plain(ir, header) {
             continue;
         }
         let hot: Vec<Block> = body.iter().copied().filter(|&block| !ir.heat().is_cold(block)).collect();

@@ -3,7 +3,7 @@
 //! To load five fields, set a checkpoint up and store them again takes three cycles, and such a call took only six.
 //!
 //! ```text
-//!                                         brif v1 < 8, block3(v1), block2
+//!                                         brif v1 < 5, block3(v1), block2
 //!     jump block1(v1)           =>    block2:
 //!                                         jump block1(v1)         ; its fields get registers
 //!                                     block3(v3):                 ; as the loop was
@@ -11,19 +11,21 @@
 //!
 //! It is sound because the test only chooses between two loops that do the same. It costs a copy of each such loop.
 
-use super::carried::is_counted_long;
+use super::carried::makes_float;
 use super::loops::{accesses_of, carried_fields};
 use crate::analysis::induction::{CountedLoop, Surroundings};
 use crate::host::Inspect;
 use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
+use crate::summary::Obstacle;
 use crate::transform::{Allowance, Copier, Copies, Route, version};
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Block, Inst, Value, types};
+use cranelift_codegen::ir::{Block, Value, types};
 
-/// With fewer fields the way in takes a cycle or two, and such loops are too common to copy.
-pub(super) const FEWEST_FIELDS: usize = 3;
-const FEWEST_TRIPS: u64 = 8;
+/// With fewer fields the way in takes a cycle or two, and so would the jumps round a copy.
+pub(super) const FEWEST_FIELDS: usize = 5;
+/// The way in is repaid at about so many trips.
+const EVEN_TRIPS: u64 = 4;
 /// A longer iteration hides the way in.
 const LARGEST_LOOP: usize = 96;
 
@@ -35,10 +37,21 @@ struct Plan {
     has_one_exit: bool,
 }
 
-/// Each of these loops is entered by one jump, and still is afterwards.
+/// Each of these loops is entered by one jump, and still is afterwards. One that is known to be short needs no copy.
 pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
-    let mut plans = choose(unit, headers);
-    plans.retain(|_| unit.journal.permits());
+    let mut plans = Vec::new();
+    for plan in choose(unit, headers) {
+        match version::known_trips(&unit.ir, &plan.counted) {
+            Some(trips) if trips <= EVEN_TRIPS as f64 => {
+                let header = plan.body[0];
+                unit.ir.set_versioned(header);
+                let why = format_args!("the fields of the loop at {header} stay in memory: it makes too few trips");
+                unit.journal.at(header).declined(Obstacle::Always, why);
+            }
+            None if unit.journal.permits() => plans.push(plan),
+            _ => {}
+        }
+    }
     if plans.is_empty() {
         return;
     }
@@ -47,16 +60,13 @@ pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
         add_copy(&mut unit.ir, &mut copier, plan);
         let header = plan.body[0];
         unit.journal.did(Rule::ShortLoopCopy, format_args!("the loop at {header} keeps a copy for few iterations"));
-        version::note_fewest(unit, header, FEWEST_TRIPS);
+        version::note_fewest(unit, header, EVEN_TRIPS + 1);
     }
     copier.repair(&mut unit.ir);
 }
 
 fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan) {
     copier.copy(ir, &plan.body, |_| Route::Copy);
-    for &block in &plan.body {
-        ir.set_fallback(copier.block(block));
-    }
     let short = copier.block(plan.body[0]);
     ir.set_versioned(short);
 
@@ -65,7 +75,7 @@ fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan) {
     let long = ir.block_of(jump);
     ir.erase(ir.terminator(front));
     let mut at = ir.at_end(front, jump);
-    let is_short = version::seems_short(&mut at, &plan.counted, &args, FEWEST_TRIPS);
+    let is_short = version::seems_short(&mut at, &plan.counted, &args, EVEN_TRIPS);
     at.brif(is_short, [(short, &args), (long, &[])]);
     // The copy then runs on into what follows. Any other exit might be laid out in the middle of the loop.
     if plan.has_one_exit {
@@ -75,9 +85,9 @@ fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan) {
     }
 }
 
-/// The other versions are made after the last field has been promoted.
-pub(super) fn is_in_copy(ir: &Ir<'_>, inst: Inst) -> bool {
-    ir.is_versioned(ir.region_of(ir.block_of(inst)))
+/// Whether the block is in a loop whose fields stay in memory. Other loops get their versions after the last promotion.
+pub(super) fn is_plain(ir: &Ir<'_>, block: Block) -> bool {
+    ir.is_versioned(ir.region_of(block))
 }
 
 fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
@@ -87,7 +97,7 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
     }
     let (surroundings, mut allowance) = (Surroundings::new(ir, &unit.noalias), Allowance::new(ir, ir.size()));
     for &header in headers {
-        if loops.depth(header) > 1 || is_counted_long(ir, header) || !ir.is_within(allowance.budget) {
+        if loops.depth(header) > 1 || !ir.is_within(allowance.budget) {
             continue;
         }
         let body = loops.body(header);
@@ -95,6 +105,7 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
         // A loop with a slow path is left for `specialize` to copy.
         if copies.instructions <= LARGEST_LOOP
             && loops.is_innermost(header)
+            && !makes_float(ir, header)
             && body.iter().all(|&block| !ir.heat().is_cold(block))
             && let Some(accesses) = accesses_of(unit, body)
             && carried_fields(unit, surroundings.aliasing(), header, &accesses) >= FEWEST_FIELDS

@@ -110,7 +110,7 @@ fn check_worth(ir: &Ir<'_>, counted: &CountedLoop, terms: Terms) -> Result<(), &
 }
 
 /// From a profile, or from constants.
-fn known_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<f64> {
+pub(crate) fn known_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<f64> {
     ir.counted_trips(counted.trace.header).or_else(|| Some(constant_trips(ir, counted)? as f64))
 }
 

@@ -35,9 +35,9 @@ impl Generator<'_> {
         self.b.switch_to_block(header);
         let region = has_regions.then(|| alias_region(self.b.func, 0));
         let flags = MemFlagsData::new().with_notrap().with_alias_region(region);
-        let mut sum = left;
-        for offset in (STATE..).step_by(8).take(self.random.usize(3..=4)) {
-            let old = self.b.ins().load(I64, flags, self.buffer, offset);
+        let mut sum = self.b.ins().ireduce(I32, left);
+        for offset in (STATE..).step_by(4).take(self.random.usize(5..=7)) {
+            let old = self.b.ins().load(I32, flags, self.buffer, offset);
             sum = self.b.ins().iadd(sum, old);
             self.b.ins().store(flags, sum, self.buffer, offset);
         }
