@@ -26,7 +26,6 @@ const FEWEST_INVARIANTS: u32 = 3;
 const INSTRUCTIONS_PER_CHECKPOINT: usize = 2 * checkpoint::SIZE;
 /// So many trips repay what a loop's entry spends on fields and their checkpoint.
 const FEWEST_TRIPS: f64 = 8.0;
-const CHECKPOINT_REGISTERS: u32 = 1;
 const CHECKPOINTS_FLOOR: usize = 32;
 /// See [`may_lose_if_short`].
 const FEWEST_INNER_VARIABLES: u32 = 6;
@@ -171,17 +170,22 @@ fn insts_of<'a>(ir: &'a Ir<'_>, header: Block) -> impl Iterator<Item = Inst> + '
     ir.loops().body(header).iter().flat_map(|&block| ir.insts(block))
 }
 
+/// A loop in no other may run once for each call.
+pub(super) fn may_run_once(ir: &Ir<'_>, header: Block) -> bool {
+    ir.loops().depth(header) == 1 && !is_counted_long(ir, header)
+}
+
 fn is_counted_long(ir: &Ir<'_>, header: Block) -> bool {
     ir.counted_trips(header).is_some_and(|trips| trips >= FEWEST_TRIPS)
 }
 
-/// A loop in no other may run once for each call. A field then saves nothing, and must not cost the prologue a register.
+/// In a loop that runs once, a field saves nothing, and must not cost the prologue a register.
 pub(super) fn room_in_loops(unit: &Unit<'_>) -> SecondaryMap<Block, Registers> {
     let (ir, resident) = (&unit.ir, unit.target.resident_registers());
     let mut room = SecondaryMap::with_default(resident);
     for region in ir.regions() {
-        if ir.loops().depth(region.start) == 1 && !is_counted_long(ir, region.start) {
-            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES + CHECKPOINT_REGISTERS)
+        if may_run_once(ir, region.start) {
+            let free = unit.target.scratch_registers(ir).integer.saturating_sub(TEMPORARIES)
                 + (region.size / INSTRUCTIONS_PER_SAVE) as u32;
             room[region.start].integer = free.min(resident.integer);
         }

@@ -258,7 +258,20 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &mut [(&Field, Plan)]) -> Vec
         let accesses = plan.events.iter().map(|&(inst, _)| ir.block_of(inst)).collect();
         promotions.push(Promotion { ty: field.ty, accesses, merges: ssa.merges(ir).collect() });
     }
-    let admitted = pressure::admit(unit, &promotions, &carried::room_in_loops(unit));
+    let mut room = carried::room_in_loops(unit);
+    let mut admitted = pressure::admit(unit, &promotions, &room);
+    // A field that stays in memory sets its loop's pace. One more there costs little, and spares the prologue the checkpoint's register.
+    let refused = work.iter().zip(&admitted).filter(|(_, admitted)| !**admitted);
+    let mut crowded: Vec<Block> = refused.flat_map(|((_, plan), _)| plan.loops.iter().copied()).collect();
+    crowded.retain(|&header| carried::may_run_once(&unit.ir, header));
+    crowded.sort_unstable();
+    crowded.dedup();
+    if !crowded.is_empty() {
+        for header in crowded {
+            room[header].integer = room[header].integer.saturating_sub(1);
+        }
+        admitted = pressure::admit(unit, &promotions, &room);
+    }
     for ((field, _), _) in work.iter().zip(&admitted).filter(|(_, admitted)| !**admitted) {
         unit.journal.declined(format_args!("{} stays in memory: there is no register for it", field.location));
     }

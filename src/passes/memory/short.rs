@@ -11,9 +11,10 @@
 //!
 //! It is sound because the test only chooses between two loops that do the same. It costs a copy of each such loop.
 
-use super::carried::makes_float;
+use super::carried::{loops_with_hoisted_loads, makes_float, may_run_once, room_in_loops};
 use super::loops::{accesses_of, carried_fields};
 use crate::analysis::induction::{CountedLoop, Surroundings};
+use crate::analysis::pressure::Pressure;
 use crate::host::Inspect;
 use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
@@ -21,9 +22,12 @@ use crate::summary::Obstacle;
 use crate::transform::{Allowance, Copier, Copies, Route, version};
 use crate::unit::Unit;
 use cranelift_codegen::ir::{Block, Value, types};
+use std::cell::LazyCell;
 
 /// With fewer fields the way in takes a cycle or two, and so would the jumps round a copy.
 pub(super) const FEWEST_FIELDS: usize = 5;
+/// With fewer to spare, most of the fields stay in memory in any case.
+const FEWEST_REGISTERS: u32 = 4;
 /// The way in is repaid at about so many trips.
 const EVEN_TRIPS: u64 = 4;
 /// A longer iteration hides the way in.
@@ -41,8 +45,8 @@ struct Plan {
 pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
     let mut plans = Vec::new();
     for plan in choose(unit, headers) {
-        match version::known_trips(&unit.ir, &plan.counted) {
-            Some(trips) if trips <= EVEN_TRIPS as f64 => {
+        match version::constant_trips(&unit.ir, &plan.counted) {
+            Some(trips) if trips <= EVEN_TRIPS => {
                 let header = plan.body[0];
                 unit.ir.set_versioned(header);
                 let why = format_args!("the fields of the loop at {header} stay in memory: it makes too few trips");
@@ -96,8 +100,10 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
         return chosen;
     }
     let (surroundings, mut allowance) = (Surroundings::new(ir, &unit.noalias), Allowance::new(ir, ir.size()));
+    let (pressure, room) = (Pressure::new(unit), room_in_loops(unit));
+    let hoisting = LazyCell::new(|| loops_with_hoisted_loads(ir));
     for &header in headers {
-        if loops.depth(header) > 1 || !ir.is_within(allowance.budget) {
+        if !may_run_once(ir, header) || !ir.is_within(allowance.budget) {
             continue;
         }
         let body = loops.body(header);
@@ -109,6 +115,8 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
             && body.iter().all(|&block| !ir.heat().is_cold(block))
             && let Some(accesses) = accesses_of(unit, body)
             && carried_fields(unit, surroundings.aliasing(), header, &accesses) >= FEWEST_FIELDS
+            && pressure.of(header).integer + FEWEST_REGISTERS <= room[header].integer
+            && !hoisting.contains(header)
             && Copier::can_copy_loop(ir, header)
             && let Some(entry) = ir.only_entry(header)
             && let Ok(counted) = CountedLoop::new(&surroundings, header)

@@ -110,11 +110,11 @@ fn check_worth(ir: &Ir<'_>, counted: &CountedLoop, terms: Terms) -> Result<(), &
 }
 
 /// From a profile, or from constants.
-pub(crate) fn known_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<f64> {
+fn known_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<f64> {
     ir.counted_trips(counted.trace.header).or_else(|| Some(constant_trips(ir, counted)? as f64))
 }
 
-fn constant_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<u64> {
+pub(crate) fn constant_trips(ir: &Ir<'_>, counted: &CountedLoop) -> Option<u64> {
     let (Limit { room, stride }, entry) = (&counted.end.limit, ir.only_entry(counted.trace.header)?);
     let mut total = room.constant;
     for &(term, factor) in &room.terms {

@@ -20,7 +20,7 @@ mod head;
 mod replay;
 mod scalar;
 
-pub(crate) use choose::{choose, entry_work, known_trips, note_fewest, note_terms};
+pub(crate) use choose::{choose, constant_trips, entry_work, note_fewest, note_terms};
 pub(crate) use count::least;
 pub(crate) use replay::Replay;
 pub(crate) use scalar::Versions;
