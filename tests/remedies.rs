@@ -424,6 +424,33 @@ fn a_function_that_is_shown_in_full_keeps_the_assumptions_of_its_cooler_loop() {
 }
 
 #[test]
+fn the_call_that_fetches_an_interpreters_next_operation_is_not_taken_for_rare() {
+    for count in [8, 70] {
+        let cases = Vec::from_iter((10..10 + count).map(|number| format!("block{number}")));
+        let mut clif = format!(
+            "function %f(i64, f64) -> f64 {{
+            fn0 = %fetch(i64) -> i32
+            block0(v0: i64, v1: f64):
+                jump block1(v0, v1)
+            block1(v2: i64, v3: f64):
+                brif v2, block2, block3
+            block3:
+                return v3
+            block2:
+                v4 = call fn0(v2)
+                v5 = iconst.i64 1
+                v6 = isub v2, v5
+                br_table v4, block10, [{}]\n",
+            cases.join(", ")
+        );
+        for (number, case) in (10..).zip(&cases) {
+            clif += &format!("{case}:\nv{number} = fadd.f64 v3, v3\njump block1(v6, v{number})\n");
+        }
+        has(&summary(&(clif + "}"), " --everywhere"), &["%fetch"], &["rare"]);
+    }
+}
+
+#[test]
 fn a_loop_that_carries_a_vector_is_not_said_to_carry_a_float() {
     has(
         &opt(include_str!("../benches/kernels/scalarized_add.clif"), " -o b.clif --explain"),

@@ -159,7 +159,7 @@ impl<'a, 'u> Judge<'a, 'u> {
         let (ir, loops) = (self.ir, self.ir.loops());
         let Some(header) = loops.innermost(detour.start) else { return false };
         let is_exit = |&edge: &Edge| self.other_arm(edge).is_some_and(|other| !loops.contains(header, other));
-        detour.entries.iter().all(is_exit) && ir.is_in_every_iteration(detour.start)
+        detour.entries.iter().all(is_exit) && ir.is_in_every_iteration(detour.start) != Some(false)
     }
 
     fn other_arm(&self, edge: Edge) -> Option<Block> {

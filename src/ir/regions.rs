@@ -24,13 +24,15 @@ impl Ir<'_> {
         self.loops().innermost(block).unwrap_or(self.blocks()[0])
     }
 
-    /// Whether every warm way round the block's region leads through it. That is not asked of a header with very many edges.
-    pub fn is_in_every_iteration(&self, block: Block) -> bool {
+    /// Whether every warm way round the block's region leads through it. `None` if the header has too many edges to tell.
+    pub fn is_in_every_iteration(&self, block: Block) -> Option<bool> {
         const MOST_EDGES: usize = 64;
         let header = self.region_of(block);
+        if self.incoming(header).len() > MOST_EDGES {
+            return None;
+        }
         let mut latches = self.predecessors(header).filter(|&from| self.loops().contains(header, from));
-        self.incoming(header).len() <= MOST_EDGES
-            && latches.all(|latch| self.dominators().dominates(block, latch) || self.heat().is_cold(latch))
+        Some(latches.all(|latch| self.dominators().dominates(block, latch) || self.heat().is_cold(latch)))
     }
 
     /// The regions that are not cold, hottest first.

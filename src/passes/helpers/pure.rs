@@ -150,7 +150,7 @@ fn peel_short_loops(unit: &mut Unit<'_>) {
     for call in pure_calls(ir) {
         let block = ir.block_of(call);
         let Some(header) = loops.innermost(block) else { continue };
-        if !ir.is_in_every_iteration(block) || !has_invariant_args(ir, header, call) {
+        if ir.is_in_every_iteration(block) != Some(true) || !has_invariant_args(ir, header, call) {
             continue;
         }
         let body = loops.body(header);

@@ -48,7 +48,7 @@ pub(super) fn run(unit: &mut Unit<'_>) {
         let before = ir.dominators().idom(header).expect("the entry block heads no loop");
         let is_repeated = match ir.count(block) {
             Some(_) => ir.heat().block(block) >= FEWEST_TRIPS * ir.heat().block(before),
-            None => ir.is_in_every_iteration(block),
+            None => ir.is_in_every_iteration(block) == Some(true),
         };
         let has_registers = ir.results(call).iter().all(|&result| Bank::of(ir.ty(result)).is_some());
         if is_repeated

@@ -34,15 +34,17 @@ pub(super) fn load_on_entry(unit: &mut Unit<'_>) {
         loads = first_loads(unit);
     }
     // One that turns out to be of no use is dead.
-    for FirstLoad { jump, access, .. } in loads {
-        unit.ir.before(jump).load(access.ty, access.flags, access.address, access.offset);
+    for FirstLoad { entry, access, .. } in loads {
+        if unit.ir.opcode(entry) == Opcode::Jump {
+            unit.ir.before(entry).load(access.ty, access.flags, access.address, access.offset);
+        }
     }
 }
 
 struct FirstLoad {
     header: Block,
     /// The only way into the loop.
-    jump: Inst,
+    entry: Inst,
     access: Access,
 }
 
@@ -59,7 +61,7 @@ fn first_loads(unit: &Unit<'_>) -> Vec<FirstLoad> {
     let mut loads = Vec::new();
     for &header in &ir.loops().headers {
         let Some(entry) = ir.only_entry(header) else { continue };
-        if ir.opcode(ir[entry].branch) != Opcode::Jump || short::is_plain(ir, header) {
+        if short::is_plain(ir, header) {
             continue;
         }
         for inst in ir.insts(header) {
@@ -70,7 +72,7 @@ fn first_loads(unit: &Unit<'_>) -> Vec<FirstLoad> {
                         && !ir.loops().contains(header, ir.def_block(access.address))
                         && stored.contains(&(header, location.base))
                     {
-                        loads.push(FirstLoad { header, jump: ir[entry].branch, access });
+                        loads.push(FirstLoad { header, entry: ir[entry].branch, access });
                     }
                 }
                 Effect::None => {}
@@ -167,7 +169,7 @@ pub(super) fn carried_fields(
         let mut writers = writers.peekable();
         if writers.peek().is_some()
             && writers.all(|writer| writer.1 == location)
-            && ir.is_in_every_iteration(ir.block_of(inst))
+            && ir.is_in_every_iteration(ir.block_of(inst)) == Some(true)
         {
             carried += 1;
         }

@@ -14,14 +14,16 @@
 use super::carried::{loops_with_hoisted_loads, makes_float, may_run_once, room_in_loops};
 use super::loops::{accesses_of, carried_fields};
 use crate::analysis::induction::{CountedLoop, Surroundings};
+use crate::analysis::locations::Location;
 use crate::analysis::pressure::Pressure;
-use crate::host::Inspect;
+use crate::host::{Access, Inspect};
 use crate::ir::{Edge, Ir};
 use crate::rule::Rule;
 use crate::summary::Obstacle;
-use crate::transform::{Allowance, Copier, Copies, Route, version};
+use crate::transform::version::{self, Span};
+use crate::transform::{Allowance, Copier, Copies, Route};
 use crate::unit::Unit;
-use cranelift_codegen::ir::{Block, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Value, types};
 use std::cell::LazyCell;
 
 /// With fewer fields the way in takes a cycle or two, and so would the jumps round a copy.
@@ -41,12 +43,13 @@ struct Plan {
     has_one_exit: bool,
 }
 
-/// Each of these loops is entered by one jump, and still is afterwards. One that is known to be short needs no copy.
+/// Each of these loops has one entry, which is a jump once it has a copy. One that is known to be short needs no copy.
 pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
     let mut plans = Vec::new();
     for plan in choose(unit, headers) {
         match version::constant_trips(&unit.ir, &plan.counted) {
-            Some(trips) if trips <= EVEN_TRIPS => {
+            // A counter with a longer step might pass its bound, and go round.
+            Some(trips) if trips <= EVEN_TRIPS && plan.counted.end.limit.stride == Some(1) => {
                 let header = plan.body[0];
                 unit.ir.set_versioned(header);
                 let why = format_args!("the fields of the loop at {header} stay in memory: it makes too few trips");
@@ -74,12 +77,15 @@ fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan) {
     let short = copier.block(plan.body[0]);
     ir.set_versioned(short);
 
-    let (front, args): (Block, Vec<Value>) = (ir[plan.entry].from, ir.edge_args(plan.entry).flatten().collect());
+    let (origin, args): (Inst, Vec<Value>) = (ir[plan.entry].branch, ir.edge_args(plan.entry).flatten().collect());
     let jump = ir.split_edge(plan.entry);
-    let long = ir.block_of(jump);
+    let front = ir.block_of(jump);
+    let into_long = ir.split_edge(ir.edge_from(front, 0));
+    let long = ir.block_of(into_long);
     ir.erase(ir.terminator(front));
-    let mut at = ir.at_end(front, jump);
-    let is_short = version::seems_short(&mut at, &plan.counted, &args, EVEN_TRIPS);
+    let mut at = ir.at_end(front, origin);
+    // A limit of all ones means none. To take a long loop for short would cost far more than the reverse.
+    let is_short = version::seems_short(&mut at, &plan.counted, &args, EVEN_TRIPS, Span::Unsigned);
     at.brif(is_short, [(short, &args), (long, &[])]);
     // The copy then runs on into what follows. Any other exit might be laid out in the middle of the loop.
     if plan.has_one_exit {
@@ -102,6 +108,9 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
     let (surroundings, mut allowance) = (Surroundings::new(ir, &unit.noalias), Allowance::new(ir, ir.size()));
     let (pressure, room) = (Pressure::new(unit), room_in_loops(unit));
     let hoisting = LazyCell::new(|| loops_with_hoisted_loads(ir));
+    let is_always_stored = |&(inst, _, access): &(Inst, Location, Access)| {
+        access.stored.is_some() && ir.is_in_every_iteration(ir.block_of(inst)) == Some(true)
+    };
     for &header in headers {
         if !may_run_once(ir, header) || !ir.is_within(allowance.budget) {
             continue;
@@ -115,6 +124,7 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
             && body.iter().all(|&block| !ir.heat().is_cold(block))
             && let Some(accesses) = accesses_of(unit, body)
             && carried_fields(unit, surroundings.aliasing(), header, &accesses) >= FEWEST_FIELDS
+            && accesses.iter().filter(|access| is_always_stored(access)).count() >= FEWEST_FIELDS
             && pressure.of(header).integer + FEWEST_REGISTERS <= room[header].integer
             && !hoisting.contains(header)
             && Copier::can_copy_loop(ir, header)

@@ -11,17 +11,38 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Value, types};
 use std::collections::BTreeMap;
 
+/// How the distance from a counter to its bound is read, where its top bit is set.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Span {
+    /// The counter has started beyond its bound, as in `i < length - 1`.
+    Signed,
+    Unsigned,
+}
+
 /// Whether the loop seems to have fewer than `fewest` iterations to go. This only chooses, so it can be rough.
-pub(super) fn is_short(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, fewest: u64) -> Value {
-    let mut is_short = is_near(at, replay, counted, fewest, &counted.end.limit);
+pub(super) fn is_short(
+    at: &mut At<'_, '_>,
+    replay: &mut Replay<'_>,
+    counted: &CountedLoop,
+    fewest: u64,
+    reading: Span,
+) -> Value {
+    let mut is_short = is_near(at, replay, counted, fewest, reading, &counted.end.limit);
     for limit in &counted.other_ends {
-        let is_near = is_near(at, replay, counted, fewest, limit);
+        let is_near = is_near(at, replay, counted, fewest, reading, limit);
         is_short = at.binary(Opcode::Bor, is_short, is_near);
     }
     is_short
 }
 
-fn is_near(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, fewest: u64, limit: &Limit) -> Value {
+fn is_near(
+    at: &mut At<'_, '_>,
+    replay: &mut Replay<'_>,
+    counted: &CountedLoop,
+    fewest: u64,
+    reading: Span,
+    limit: &Limit,
+) -> Value {
     let span = limit.room.offset(1);
     let Some(stride) = limit.stride else {
         let span = replay.sum(at, &span);
@@ -38,9 +59,9 @@ fn is_near(at: &mut At<'_, '_>, replay: &mut Replay<'_>, counted: &CountedLoop, 
     // A test at the bottom takes a step off the span. To add that to the constant saves an instruction.
     let lead = span.constant.min(0).unsigned_abs();
     let lead = if lead <= stride { lead } else { 0 };
-    // A counter may start beyond its bound, as in `i < length - 1`. Only a narrow one may really have half its range to go.
+    // A narrow counter may well have half its range to go.
     let (condition, most) = match span.ty.bits() {
-        bits @ ..32 => (IntCC::UnsignedLessThan, ones(bits)),
+        bits if bits < 32 || reading == Span::Unsigned => (IntCC::UnsignedLessThan, ones(bits)),
         bits => (IntCC::SignedLessThan, ones(bits - 1)),
     };
     let span = replay.sum(at, &span.offset(lead as i64));

@@ -21,7 +21,7 @@ mod replay;
 mod scalar;
 
 pub(crate) use choose::{choose, constant_trips, entry_work, note_fewest, note_terms};
-pub(crate) use count::least;
+pub(crate) use count::{Span, least};
 pub(crate) use replay::Replay;
 pub(crate) use scalar::Versions;
 
@@ -103,7 +103,8 @@ impl<'a> Version<'a> {
             guards.split_at(if counted.end.limit.stride.is_some() { counted.end.guards } else { guards.len() });
         early.iter().for_each(|guard| version.make_guard(ir, guard));
         if version.front == gate {
-            let is_short = count::is_short(&mut version.at(ir), &mut version.replay, counted, terms.fewest);
+            let is_short =
+                count::is_short(&mut version.at(ir), &mut version.replay, counted, terms.fewest, Span::Signed);
             version.short_way.extend(blocks_since(ir, gate));
             version.leave_if(ir, is_short, header, &args);
         }
@@ -116,7 +117,7 @@ impl<'a> Version<'a> {
 
     fn enter_if_long(&self, ir: &mut Ir<'_>, block: Block, args: &[Value], otherwise: (Block, &[Value])) {
         let mut at = ir.at_end(block, self.origin);
-        let is_short = seems_short(&mut at, self.counted, args, self.terms.fewest);
+        let is_short = seems_short(&mut at, self.counted, args, self.terms.fewest, Span::Signed);
         at.brif(is_short, [otherwise, (self.gate, args)]);
     }
 
@@ -209,9 +210,15 @@ pub(crate) fn can_judge_length(ir: &Ir<'_>, counted: &CountedLoop) -> bool {
 }
 
 /// Whether a loop that starts with `args` seems to make fewer iterations. [`can_judge_length`] must allow the question.
-pub(crate) fn seems_short(at: &mut At<'_, '_>, counted: &CountedLoop, args: &[Value], fewest: u64) -> Value {
+pub(crate) fn seems_short(
+    at: &mut At<'_, '_>,
+    counted: &CountedLoop,
+    args: &[Value],
+    fewest: u64,
+    reading: Span,
+) -> Value {
     let mut replay = Replay::first(at.ir, counted, args);
-    count::is_short(at, &mut replay, counted, fewest)
+    count::is_short(at, &mut replay, counted, fewest, reading)
 }
 
 /// The edges into the loop from outside, and from its checkpoint. A copy of an earlier loop may have added some.

@@ -31,7 +31,11 @@ impl Generator<'_> {
         let left = self.b.append_block_param(header, I64);
         let factor = self.pick(&[1, 3]);
         let trips = self.b.ins().imul_imm_s(self.n, factor);
-        self.b.ins().jump(header, &[trips.into()]);
+        if self.one_in(2) {
+            self.b.ins().jump(header, &[trips.into()]);
+        } else {
+            self.b.ins().brif(trips, header, &[trips.into()], exit, &[]);
+        }
         self.b.switch_to_block(header);
         let region = has_regions.then(|| alias_region(self.b.func, 0));
         let flags = MemFlagsData::new().with_notrap().with_alias_region(region);
