@@ -6,6 +6,8 @@ use cranelift_codegen::Context;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserFuncName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{DataId, FuncId, FuncOrDataId, ModuleDeclarations};
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -24,11 +26,17 @@ pub(super) struct Dump<'a> {
 impl<'a> Dump<'a> {
     /// `None` unless dumps are wanted.
     pub(super) fn of(id: FuncId, isa: &'a dyn TargetIsa, declarations: &'a ModuleDeclarations) -> Option<Self> {
-        // Modules may use one name, so each file also gets a number.
+        // Modules and processes may use one name, so each file also gets a number.
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let folder = std::env::var_os("CLIF_FOLD_TRY_DUMP")?.into();
+        let folder = PathBuf::from(std::env::var_os("CLIF_FOLD_TRY_DUMP")?);
         let name = spelt(declarations, FuncOrDataId::Func(id));
-        let file = format!("{:04}-{name:.LONGEST_FILE_NAME$}.clif", NEXT.fetch_add(1, Ordering::Relaxed));
+        let file = loop {
+            let file = format!("{:04}-{name:.LONGEST_FILE_NAME$}.clif", NEXT.fetch_add(1, Ordering::Relaxed));
+            let claim = File::create_new(folder.join("before").join(&file));
+            if !claim.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+                break file;
+            }
+        };
         Some(Self { folder, file, name, isa, declarations })
     }
 

@@ -11,6 +11,7 @@ use std::io::{Cursor, Write};
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::time::UNIX_EPOCH;
 
 /// The kernel rounds this up to its tick.
 const PERIOD: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 1000 };
@@ -90,6 +91,11 @@ fn thread() -> libc::c_long {
     unsafe { libc::syscall(libc::SYS_gettid) }
 }
 
+/// All the processes of a run share this clock.
+fn milliseconds() -> u128 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis()
+}
+
 /// Each frame is written as its address and its function's start, which is 0 for generated code.
 extern "C" fn sample(_: c_int) {
     let (mut line, mut stack) = (Cursor::new([0; LINE_BYTES]), Stack::default());
@@ -97,9 +103,9 @@ extern "C" fn sample(_: c_int) {
     unsafe {
         let errno = *libc::__errno_location();
         if IS_COMPILING.get() {
-            _ = write!(line, "compiling\t{:x}", thread());
+            _ = write!(line, "compiling\t{:x}\t{:x}", thread(), milliseconds());
         } else {
-            _ = write!(line, "stack\t{:x}", thread());
+            _ = write!(line, "stack\t{:x}\t{:x}", thread(), milliseconds());
             _Unwind_Backtrace(visit, (&raw mut stack).cast());
         }
         for &address in stack.addresses.iter().take(stack.depth) {

@@ -15,13 +15,20 @@ const FLAGS: [(&str, &str); 4] = [
 ];
 
 pub fn next_step(comparison: &Comparison<'_>) -> String {
-    let arguments = comparison.arguments;
     if comparison.agreement().is_same() == Some(false) {
         return "find what changes the output, by leaving out passes with --without, and any helpers file".to_owned();
     }
-    if !comparison.reference.status.success() {
-        return "give the program arguments with which it succeeds, after `--`".to_owned();
+    let (stock, succeed) = (&comparison.reference, "give the program arguments with which it succeeds, after `--`");
+    if stock.status.success() {
+        for_speed(comparison)
+    } else if stock.status.code().is_some() && stock.stderr.is_empty() {
+        format!("{succeed}; or if that status is its result, {}", for_speed(comparison))
+    } else {
+        succeed.to_owned()
     }
+}
+
+fn for_speed(comparison: &Comparison<'_>) -> String {
     if comparison.functions_despite_cache().is_some() {
         return "turn off the program's cache of compiled code".to_owned();
     }
@@ -54,7 +61,7 @@ pub fn next_step(comparison: &Comparison<'_>) -> String {
             "choose a workload that runs compiled code, or compile more of it: {outside:.0}% of the time is outside the JIT's code"
         )
     } else if helpers > own
-        && let Some(step) = for_helpers(samples, arguments.helpers.is_some())
+        && let Some(step) = for_helpers(samples, comparison.arguments.helpers.is_some())
     {
         step
     } else if is_trained_elsewhere(comparison, samples) {

@@ -145,7 +145,7 @@ impl fmt::Display for Agreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Same { compared: 0, in_part: 0, left_out: 0 } => {
-                f.write_str("the program prints nothing, so only its exit status was compared")
+                f.write_str("the program prints nothing on standard output, so only its exit status was compared")
             }
             Self::Same { compared: 0, in_part: 0, .. } => {
                 f.write_str("the output was NOT COMPARED, only the exit status: it is all timings, or varies without the passes too")

@@ -29,6 +29,8 @@ pub struct Mirror {
     links: Vec<PathBuf>,
     /// The folders whose `.git` is a file.
     worktrees: Vec<PathBuf>,
+    /// The copies.
+    build_scripts: Vec<PathBuf>,
 }
 
 impl Mirror {
@@ -48,6 +50,7 @@ impl Mirror {
             stamps: Stamps::new(),
             links: Vec::new(),
             worktrees: Vec::new(),
+            build_scripts: Vec::new(),
         })
     }
 
@@ -148,9 +151,10 @@ impl Mirror {
             fs::create_dir_all(folder_of(&copy))?;
             fs::copy(original, &copy)?;
             fs::set_permissions(&copy, fs::Permissions::from_mode(metadata.mode() | OWNER_WRITES))?;
-            // Cargo goes by this time, and some systems keep the original's.
-            fs::File::open(&copy)?.set_modified(SystemTime::now())?;
+            // Some systems keep the original's time.
+            touch(&copy)?;
         }
+        self.build_scripts.extend(copy.ends_with("build.rs").then_some(copy));
         Ok(())
     }
 
@@ -249,8 +253,17 @@ impl Mirror {
                 remove(&copy)?;
             }
         }
+        // What has gone may be a file that one of them writes.
+        if !self.earlier.is_empty() {
+            self.build_scripts.iter().try_for_each(|script| touch(script))?;
+        }
         Ok(fs::write(self.top.with_extension("json"), serde_json::to_string(&self.stamps)?)?)
     }
+}
+
+/// Cargo goes by the time of the last change.
+fn touch(file: &Path) -> std::io::Result<()> {
+    fs::File::open(file)?.set_modified(SystemTime::now())
 }
 
 fn remove(path: &Path) -> std::io::Result<()> {

@@ -74,6 +74,9 @@ impl fmt::Display for Speedup {
         let median = self.ratio.median;
         match (self.interval, self.verdict()) {
             (None, _) => write!(f, "too few rounds to tell {median:.2}x from noise; that takes {FEWEST_ROUNDS}"),
+            (Some([low, high]), Verdict::NoDifference) if low > 1.0 || high < 1.0 => {
+                write!(f, "no difference: {median:.2}x is too small to trust ({low:.2}-{high:.2})")
+            }
             (Some([low, high]), Verdict::NoDifference) => {
                 write!(f, "no difference: {median:.2}x is within the noise ({low:.2}-{high:.2})")
             }

@@ -62,6 +62,11 @@ fn choices(packages: &[&Package]) -> String {
     text
 }
 
+fn names_criterion(source: &str) -> bool {
+    let mut code = source.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
+    code.any(|line| line.to_lowercase().contains("criterion"))
+}
+
 impl Program {
     /// `workspace` has the members, and `manifest` is the one that the user named.
     pub fn choose(workspace: &Metadata, manifest: &Path, arguments: &Arguments) -> Result<Self> {
@@ -108,7 +113,7 @@ impl Program {
         ensure!(target.crate_types.contains(&CrateType::Bin), "`{} {}` is a library", kind.flag(), target.name);
         let is_criterion = *kind == Kind::Benchmark
             && package.dependencies.iter().any(|dependency| dependency.name.contains("criterion"))
-            && std::fs::read_to_string(&target.src_path)?.to_lowercase().contains("criterion");
+            && names_criterion(&std::fs::read_to_string(&target.src_path)?);
         Ok(Self { kind: if is_criterion { Kind::Criterion } else { *kind }, package, target })
     }
 }

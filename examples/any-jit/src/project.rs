@@ -144,9 +144,14 @@ impl<'a> Project<'a> {
         folder_of(self.program.package.manifest_path.as_ref()).to_owned()
     }
 
-    /// The variables that Cargo would run the program with.
+    /// The usual ones of the variables that Cargo would run the program with.
     pub fn environment(&self, built: &Built) -> Result<Vec<(String, OsString)>> {
-        let mut variables = vec![("CARGO_MANIFEST_DIR".to_owned(), self.package_folder().into())];
+        let Package { name, version, .. } = &self.program.package;
+        let mut variables = vec![
+            ("CARGO_MANIFEST_DIR".to_owned(), self.package_folder().into()),
+            ("CARGO_PKG_NAME".to_owned(), name.as_str().into()),
+            ("CARGO_PKG_VERSION".to_owned(), version.to_string().into()),
+        ];
         if !built.library_folders.is_empty() {
             let given = std::env::var_os(LIBRARY_PATH);
             let folders = built.library_folders.iter().cloned().chain(given.iter().flat_map(std::env::split_paths));

@@ -10,12 +10,10 @@ use crate::samples::{Label, Samples};
 use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{fmt, fs};
+use std::{fmt, fs, io};
 use wait_timeout::ChildExt;
 
 /// Sampling goes on until it has so many samples, or has taken so long.
@@ -147,10 +145,14 @@ impl Runner<'_> {
 
     /// `None` if it has to be stopped.
     fn wait_for(&self, mut command: Command) -> Result<Option<Run>> {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A pipe would stay open for as long as any process that the program has left behind.
+        let folder = self.project.scratch.join("output");
+        empty_folder(&folder)?;
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.join(name));
+        let create = |path| fs::File::options().create_new(true).append(true).open(path);
+        command.stdout(create(&stdout)?).stderr(create(&stderr)?);
         let start = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot run {}", self.built.executable.display()))?;
-        let (stdout, stderr) = (read_aside(child.stdout.take()), read_aside(child.stderr.take()));
         let status = match self.limit {
             Some(limit) => child.wait_timeout(limit)?,
             None => Some(child.wait()?),
@@ -160,12 +162,11 @@ impl Runner<'_> {
             child.wait()?;
             return Ok(None);
         };
-        let [stdout, stderr] = [stdout, stderr].map(|reader| reader.join().expect("reading does not panic"));
         Ok(Some(Run {
             seconds: start.elapsed().as_secs_f64(),
             status,
-            stdout: stdout?,
-            stderr: stderr?,
+            stdout: fs::read(stdout)?,
+            stderr: fs::read(stderr)?,
             ..Run::default()
         }))
     }
@@ -245,19 +246,13 @@ impl Runner<'_> {
             // The unwinder has a lock, which the program may hold when a sample is due.
             let Run { status, .. } = self.wait_for(command)?.context("the program hangs when it is sampled")?;
             ensure!(status == model.status, "the program ends with {status} when it is sampled");
-            for entry in fs::read_dir(&folder)? {
-                samples.add_process(&fs::read_to_string(entry?.path())?)?;
-            }
+            let texts = fs::read_dir(&folder)?.map(|entry| fs::read_to_string(entry?.path()));
+            samples.add_run(&texts.collect::<io::Result<Vec<_>>>()?)?;
             round += 1;
         }
         ensure!(samples.total() >= FEWEST_SAMPLES, TooShort);
         Ok(samples)
     }
-}
-
-fn read_aside(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<io::Result<Vec<u8>>> {
-    let (mut pipe, mut bytes) = (pipe.expect("it is piped"), Vec::new());
-    thread::spawn(move || pipe.read_to_end(&mut bytes).map(|_| bytes))
 }
 
 impl Run {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use object::{Object, ObjectSymbol};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -75,26 +75,25 @@ impl Process {
     }
 }
 
-/// One that has compiled, or run the JIT's code.
-#[derive(Default)]
-struct Thread {
-    /// The lines of its first and last such samples.
-    first: Option<usize>,
-    last: Option<usize>,
-    compiling: usize,
-    has_run_code: bool,
+/// When a sample was taken, in milliseconds, and of what.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Moment {
+    time: u64,
+    thread: u64,
+    is_compiling: bool,
 }
 
-impl Thread {
-    fn seen_at(&mut self, time: usize) -> &mut Self {
-        (self.first, self.last) = (self.first.or(Some(time)), Some(time));
-        self
-    }
-
-    /// Whether it compiles for the other, or at the same time. Tests that run in turn have a thread each, and do neither.
-    fn is_beside(&self, other: &Self) -> bool {
-        other.compiling == 0 && !self.has_run_code || self.first < other.last && other.first < self.last
-    }
+/// Whether one other thread, of any process, worked both just before this moment and just after it. Threads that take turns do not.
+fn is_beside_another(moments: &[Moment], index: usize) -> bool {
+    /// A few of the kernel's ticks.
+    const NEAR_MILLISECONDS: u64 = 25;
+    let own = &moments[index];
+    let is_near = |other: &&Moment| other.time.abs_diff(own.time) <= NEAR_MILLISECONDS;
+    let before = BTreeSet::from_iter(moments[..index].iter().rev().take_while(is_near).map(|other| other.thread));
+    moments[index..]
+        .iter()
+        .take_while(is_near)
+        .any(|other| other.thread != own.thread && before.contains(&other.thread))
 }
 
 fn number(field: &str) -> Result<u64> {
@@ -102,10 +101,24 @@ fn number(field: &str) -> Result<u64> {
 }
 
 impl Samples {
-    pub fn add_process(&mut self, text: &str) -> Result<()> {
-        let (mut process, mut threads) = (Process::default(), BTreeMap::<&str, Thread>::new());
+    /// Takes what each process of one run has recorded.
+    pub fn add_run(&mut self, texts: &[String]) -> Result<()> {
+        let mut moments = Vec::new();
+        for text in texts {
+            self.add_process(text, &mut moments)?;
+        }
+        moments.sort();
+        for (index, _) in moments.iter().enumerate().filter(|(_, moment)| moment.is_compiling) {
+            self.compiling += 1;
+            self.compiling_aside += usize::from(is_beside_another(&moments, index));
+        }
+        Ok(())
+    }
+
+    fn add_process(&mut self, text: &str, moments: &mut Vec<Moment>) -> Result<()> {
+        let mut process = Process::default();
         // A process that was stopped may have left half a line.
-        for (time, line) in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).enumerate() {
+        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
             match Vec::from_iter(line.split('\t'))[..] {
                 ["entry", address, path] => (process.entry, process.symbols) = (number(address)?, self.symbols(path)?),
                 ["import", address, symbol] => _ = process.imports.insert(number(address)?, symbol.to_owned()),
@@ -115,21 +128,16 @@ impl Samples {
                     process.code.extract_if(start..end, |_, _| true).for_each(drop);
                     process.code.insert(start, (end, (symbol.to_owned(), written.parse()?)));
                 }
-                ["compiling", thread] => threads.entry(thread).or_default().seen_at(time).compiling += 1,
+                ["compiling", thread, time] => {
+                    moments.push(Moment { time: number(time)?, thread: number(thread)?, is_compiling: true });
+                }
                 ["replaced"] => anyhow::bail!("the program has a `SIGPROF` handler of its own"),
-                ["stack", thread, ref frames @ ..] => {
+                ["stack", thread, time, ref frames @ ..] => {
+                    moments.push(Moment { time: number(time)?, thread: number(thread)?, is_compiling: false });
                     let numbers = frames.iter().map(|field| number(field)).collect::<Result<Vec<_>>>()?;
-                    if self.add_stack(&process, numbers.as_chunks().0) {
-                        threads.entry(thread).or_default().seen_at(time).has_run_code = true;
-                    }
+                    self.add_stack(&process, numbers.as_chunks().0);
                 }
                 _ => anyhow::bail!("the samples have a strange line: {line}"),
-            }
-        }
-        for (name, thread) in &threads {
-            self.compiling += thread.compiling;
-            if threads.iter().any(|(other_name, other)| other_name != name && thread.is_beside(other)) {
-                self.compiling_aside += thread.compiling;
             }
         }
         Ok(())
@@ -142,8 +150,8 @@ impl Samples {
         Ok(self.executables[executable].clone())
     }
 
-    /// Each frame is an address and its function's start, the innermost first. Says whether one is the JIT's.
-    fn add_stack(&mut self, process: &Process, frames: &[[u64; 2]]) -> bool {
+    /// Each frame is an address and its function's start, the innermost first.
+    fn add_stack(&mut self, process: &Process, frames: &[[u64; 2]]) {
         let innermost =
             frames.iter().enumerate().find_map(|(depth, frame)| Some((depth, process.function_at(frame[0])?)));
         match innermost {
@@ -160,7 +168,6 @@ impl Samples {
                 *self.elsewhere.entry(process.name_of(frames.first().map_or(0, |frame| frame[1]))).or_default() += 1
             }
         }
-        innermost.is_some()
     }
 
     pub fn total(&self) -> usize {
@@ -182,7 +189,8 @@ impl Samples {
     }
 
     pub fn compiles_in_background(&self) -> bool {
-        2 * self.compiling_aside > self.compiling
+        const LEAST_SHARE: f64 = 0.25;
+        self.compiling_aside as f64 > LEAST_SHARE * self.compiling as f64
     }
 
     /// Its size tells a function from others of its name.
@@ -200,17 +208,25 @@ pub fn sum<K>(counts: &BTreeMap<K, usize>) -> usize {
 mod tests {
     use super::*;
 
-    fn is_in_background(lines: &[&str]) -> bool {
+    /// Each letter is a thread's sample, a tick after the one before. A capital is compiling, and a dot is nothing.
+    fn is_in_background(processes: &[&str]) -> bool {
+        let line = |(tick, letter): (usize, char)| {
+            let kind = if letter.is_uppercase() { "compiling" } else { "stack" };
+            (letter != '.').then(|| format!("{kind}\t{letter}\t{:x}\n", 4 * tick))
+        };
+        let texts = Vec::from_iter(processes.iter().map(|ticks| ticks.char_indices().filter_map(line).collect()));
         let mut samples = Samples::default();
-        samples.add_process(&format!("code 10 10 f 1\n{}\n", lines.join("\n")).replace(' ', "\t")).unwrap();
+        samples.add_run(&texts).unwrap();
         samples.compiles_in_background()
     }
 
     #[test]
-    fn threads_that_take_turns_do_not_compile_in_the_background() {
-        assert!(!is_in_background(&["compiling a", "stack a 11 0", "compiling b", "stack b 11 0"]));
-        assert!(is_in_background(&["compiling a", "compiling b", "stack a 11 0", "stack b 11 0"]));
-        assert!(!is_in_background(&["compiling a", "compiling b"]));
-        assert!(is_in_background(&["compiling a", "stack b 11 0"]));
+    fn only_what_works_at_the_same_time_compiles_in_the_background() {
+        for in_turn in [&["AaBb"][..], &["AAAbbb"], &["AAaa", "....BBbb"], &["aBBBBBBBBBBBBBBBBa"]] {
+            assert!(!is_in_background(in_turn), "{in_turn:?}");
+        }
+        for together in [&["ABABab"][..], &["aBaBab"], &["AAaa", "BBbb"]] {
+            assert!(is_in_background(together), "{together:?}");
+        }
     }
 }

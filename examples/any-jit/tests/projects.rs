@@ -282,6 +282,30 @@ fn a_program_that_a_test_starts_finds_its_library_and_is_sampled_by_its_own_symb
 }
 
 #[test]
+fn a_plain_benchmark_of_several_processes_is_dumped_whole_and_survives_a_cleaning() {
+    const PLAIN: &str = r#"// Too slow for Criterion.
+    fn main() {
+        jit::compile();
+        if std::env::args().len() > 1 {
+            std::process::Command::new(std::env::current_exe().unwrap()).status().unwrap();
+            std::process::Command::new("sleep").arg("30").spawn().unwrap();
+            std::process::exit(std::env::var("CARGO_PKG_NAME").unwrap().len() as i32);
+        }
+    }"#;
+    let (project, dump) = (Project::new("processes", BENCH), tempfile::tempdir().unwrap());
+    project.write("space/app/benches/totals.rs", PLAIN);
+    project.write("jit/src/generated.rs", "const ROUNDS: u32 = 50;");
+    let report = project.report(&format!(". --bench totals --rounds 1 --dump {}", dump.path().display()));
+    assert!(report["exit_code"] == 3 && report["next_step"].as_str().unwrap().contains("its result"), "{report}");
+    assert_eq!(fs::read_dir(dump.path().join("after")).unwrap().count(), 2);
+    // The process that it leaves behind is not waited for.
+    assert!(report["stock"]["run_seconds"].as_f64().unwrap() < 30.0, "{report}");
+
+    fs::remove_file(project.0.join("jit/src/generated.rs")).unwrap();
+    assert_eq!(project.report(". --bench totals --rounds 1")["exit_code"], 3);
+}
+
+#[test]
 fn a_workspace_that_has_the_passes_already_is_timed_sampled_and_dumped() {
     let passes = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../versions/131");
     let project = Project::new("workspace", &format!("clif-fold-131 = {{ path = {passes:?} }}\n{BENCH}"));
