@@ -49,7 +49,7 @@ pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
     for plan in choose(unit, headers) {
         match version::constant_trips(&unit.ir, &plan.counted) {
             // A counter with a longer step might pass its bound, and go round.
-            Some(trips) if trips <= EVEN_TRIPS && plan.counted.end.limit.stride == Some(1) => {
+            Some(trips) if trips < EVEN_TRIPS && plan.counted.end.limit.stride == Some(1) => {
                 let header = plan.body[0];
                 unit.ir.set_versioned(header);
                 let why = format_args!("the fields of the loop at {header} stay in memory: it makes too few trips");
@@ -63,8 +63,10 @@ pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
         return;
     }
     let mut copier = Copier::default();
-    for plan in &plans {
-        add_copy(&mut unit.ir, &mut copier, plan);
+    // A loop may be entered by another's exit, which that one's copy will share.
+    let jumps: Vec<Inst> = plans.iter().map(|plan| unit.ir.split_edge(plan.entry)).collect();
+    for (plan, jump) in plans.iter().zip(jumps) {
+        add_copy(&mut unit.ir, &mut copier, plan, jump);
         let header = plan.body[0];
         unit.journal.did(Rule::ShortLoopCopy, format_args!("the loop at {header} keeps a copy for few iterations"));
         version::note_fewest(unit, header, EVEN_TRIPS + 1);
@@ -72,14 +74,14 @@ pub(super) fn keep_copies(unit: &mut Unit<'_>, headers: &[Block]) {
     copier.repair(&mut unit.ir);
 }
 
-fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan) {
+/// `jump` is the way into the loop, in a block of its own.
+fn add_copy(ir: &mut Ir<'_>, copier: &mut Copier, plan: &Plan, jump: Inst) {
     copier.copy(ir, &plan.body, |_| Route::Copy);
     let short = copier.block(plan.body[0]);
     ir.set_versioned(short);
 
-    let (origin, args): (Inst, Vec<Value>) = (ir[plan.entry].branch, ir.edge_args(plan.entry).flatten().collect());
-    let jump = ir.split_edge(plan.entry);
-    let front = ir.block_of(jump);
+    let (front, origin) = (ir.block_of(jump), plan.counted.end.check);
+    let args: Vec<Value> = ir.edge_args(ir.edge_from(front, 0)).flatten().collect();
     let into_long = ir.split_edge(ir.edge_from(front, 0));
     let long = ir.block_of(into_long);
     ir.erase(ir.terminator(front));
