@@ -63,11 +63,12 @@ fn main() -> ExitCode {
 fn compare(arguments: &Arguments) -> Result<bool> {
     arguments.check()?;
     let _turn = wait_for_turn()?;
-    let project = Project::open(arguments)?;
+    let mut project = Project::open(arguments)?;
     let dependencies = project.dependencies()?;
     let backends = patch::backends(&dependencies)?;
-    let mut runner =
-        Runner { built: build(&project, &backends, arguments)?, limit: None, project: &project, arguments };
+    let built = build(&project, &backends, arguments)?;
+    project.program.recognise_criterion(&built.executable)?;
+    let mut runner = Runner { built, limit: None, project: &project, arguments };
 
     eprintln!("running it once on each side, untimed");
     let reference = runner.run(Mode::Stock, 0)?;

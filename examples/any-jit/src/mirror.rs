@@ -29,8 +29,8 @@ pub struct Mirror {
     links: Vec<PathBuf>,
     /// The folders whose `.git` is a file.
     worktrees: Vec<PathBuf>,
-    /// The copies.
-    build_scripts: Vec<PathBuf>,
+    /// The copies of Rust files.
+    sources: Vec<PathBuf>,
 }
 
 impl Mirror {
@@ -50,7 +50,7 @@ impl Mirror {
             stamps: Stamps::new(),
             links: Vec::new(),
             worktrees: Vec::new(),
-            build_scripts: Vec::new(),
+            sources: Vec::new(),
         })
     }
 
@@ -154,7 +154,7 @@ impl Mirror {
             // Some systems keep the original's time.
             touch(&copy)?;
         }
-        self.build_scripts.extend(copy.ends_with("build.rs").then_some(copy));
+        self.sources.extend((copy.extension() == Some("rs".as_ref())).then_some(copy));
         Ok(())
     }
 
@@ -253,9 +253,9 @@ impl Mirror {
                 remove(&copy)?;
             }
         }
-        // What has gone may be a file that one of them writes.
+        // What has gone may be a file that a build script writes, and any of them may be one.
         if !self.earlier.is_empty() {
-            self.build_scripts.iter().try_for_each(|script| touch(script))?;
+            self.sources.iter().try_for_each(|source| touch(source))?;
         }
         Ok(fs::write(self.top.with_extension("json"), serde_json::to_string(&self.stamps)?)?)
     }

@@ -62,11 +62,6 @@ fn choices(packages: &[&Package]) -> String {
     text
 }
 
-fn names_criterion(source: &str) -> bool {
-    let mut code = source.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
-    code.any(|line| line.to_lowercase().contains("criterion"))
-}
-
 impl Program {
     /// `workspace` has the members, and `manifest` is the one that the user named.
     pub fn choose(workspace: &Metadata, manifest: &Path, arguments: &Arguments) -> Result<Self> {
@@ -111,9 +106,15 @@ impl Program {
         }
         let (package, target) = found.remove(0);
         ensure!(target.crate_types.contains(&CrateType::Bin), "`{} {}` is a library", kind.flag(), target.name);
-        let is_criterion = *kind == Kind::Benchmark
-            && package.dependencies.iter().any(|dependency| dependency.name.contains("criterion"))
-            && names_criterion(&std::fs::read_to_string(&target.src_path)?);
-        Ok(Self { kind: if is_criterion { Kind::Criterion } else { *kind }, package, target })
+        Ok(Self { kind: *kind, package, target })
+    }
+
+    /// A benchmark may reach Criterion through any module or crate, so only its executable can tell.
+    pub fn recognise_criterion(&mut self, executable: &Path) -> Result<()> {
+        const SIGN: &[u8] = b"CRITERION_HOME";
+        if self.kind == Kind::Benchmark && std::fs::read(executable)?.windows(SIGN.len()).any(|bytes| bytes == SIGN) {
+            self.kind = Kind::Criterion;
+        }
+        Ok(())
     }
 }

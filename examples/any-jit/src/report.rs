@@ -111,7 +111,8 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
         lines.push("much of the process is compiling; if the timed loops do that, their times include it".to_owned());
     } else if !comparison.has_steady_state() {
         lines.push(
-            "it compiles while other threads or processes work, so its steady state cannot be timed apart".to_owned(),
+            "it seems to compile while other threads or processes work, so its steady state cannot be timed apart"
+                .to_owned(),
         );
     }
     if let Some(later) = comparison.functions_despite_cache() {

@@ -10,16 +10,20 @@ use crate::samples::{Label, Samples};
 use crate::{criterion, whole_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
-use std::{fmt, fs, io};
+use std::{fmt, fs, thread};
 use wait_timeout::ChildExt;
 
 /// Sampling goes on until it has so many samples, or has taken so long.
 const ENOUGH_SAMPLES: usize = 1000;
 const SAMPLING_TIME: Duration = Duration::from_secs(4);
 const FEWEST_SAMPLES: usize = 30;
+/// A process that the program has left behind may go on printing for so long.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// The error of a program that gives too few samples.
 #[derive(Debug)]
@@ -145,14 +149,10 @@ impl Runner<'_> {
 
     /// `None` if it has to be stopped.
     fn wait_for(&self, mut command: Command) -> Result<Option<Run>> {
-        // A pipe would stay open for as long as any process that the program has left behind.
-        let folder = self.project.scratch.join("output");
-        empty_folder(&folder)?;
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.join(name));
-        let create = |path| fs::File::options().create_new(true).append(true).open(path);
-        command.stdout(create(&stdout)?).stderr(create(&stderr)?);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let start = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot run {}", self.built.executable.display()))?;
+        let pipes = [read_aside(child.stdout.take()), read_aside(child.stderr.take())];
         let status = match self.limit {
             Some(limit) => child.wait_timeout(limit)?,
             None => Some(child.wait()?),
@@ -162,13 +162,9 @@ impl Runner<'_> {
             child.wait()?;
             return Ok(None);
         };
-        Ok(Some(Run {
-            seconds: start.elapsed().as_secs_f64(),
-            status,
-            stdout: fs::read(stdout)?,
-            stderr: fs::read(stderr)?,
-            ..Run::default()
-        }))
+        let (seconds, deadline) = (start.elapsed().as_secs_f64(), Instant::now() + LAST_OUTPUT);
+        let [stdout, stderr] = pipes.map(|pipe| collect_until(&pipe, deadline));
+        Ok(Some(Run { seconds, status, stdout, stderr, ..Run::default() }))
     }
 
     /// The `round` decides where the code is placed.
@@ -253,6 +249,26 @@ impl Runner<'_> {
         ensure!(samples.total() >= FEWEST_SAMPLES, TooShort);
         Ok(samples)
     }
+}
+
+fn read_aside(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
+    let (mut pipe, (sender, receiver)) = (BufReader::new(pipe.expect("it is piped")), mpsc::channel());
+    thread::spawn(move || {
+        while let Ok(bytes @ [_, ..]) = pipe.fill_buf() {
+            let count = bytes.len();
+            _ = sender.send(bytes.to_vec());
+            pipe.consume(count);
+        }
+    });
+    receiver
+}
+
+fn collect_until(pipe: &Receiver<Vec<u8>>, deadline: Instant) -> Vec<u8> {
+    let mut all = Vec::new();
+    while let Ok(bytes) = pipe.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        all.extend(bytes);
+    }
+    all
 }
 
 impl Run {

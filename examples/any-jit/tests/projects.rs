@@ -288,7 +288,7 @@ fn a_plain_benchmark_of_several_processes_is_dumped_whole_and_survives_a_cleanin
         jit::compile();
         if std::env::args().len() > 1 {
             std::process::Command::new(std::env::current_exe().unwrap()).status().unwrap();
-            std::process::Command::new("sleep").arg("30").spawn().unwrap();
+            std::process::Command::new("sh").args(["-c", "sleep 0.1; echo late; sleep 30"]).spawn().unwrap();
             std::process::exit(std::env::var("CARGO_PKG_NAME").unwrap().len() as i32);
         }
     }"#;
@@ -298,8 +298,8 @@ fn a_plain_benchmark_of_several_processes_is_dumped_whole_and_survives_a_cleanin
     let report = project.report(&format!(". --bench totals --rounds 1 --dump {}", dump.path().display()));
     assert!(report["exit_code"] == 3 && report["next_step"].as_str().unwrap().contains("its result"), "{report}");
     assert_eq!(fs::read_dir(dump.path().join("after")).unwrap().count(), 2);
-    // The process that it leaves behind is not waited for.
-    assert!(report["stock"]["run_seconds"].as_f64().unwrap() < 30.0, "{report}");
+    // The process that it leaves behind is heard, but not waited for.
+    assert!(report["stock"]["run_seconds"].as_f64().unwrap() < 30.0 && report["lines"]["compared"] == 1, "{report}");
 
     fs::remove_file(project.0.join("jit/src/generated.rs")).unwrap();
     assert_eq!(project.report(". --bench totals --rounds 1")["exit_code"], 3);
