@@ -30,7 +30,7 @@ impl Generator<'_> {
         let [header, exit] = [(); 2].map(|()| self.b.create_block());
         let left = self.b.append_block_param(header, I64);
         let factor = self.pick(&[1, 3]);
-        let trips = self.b.ins().imul_imm_s(self.n, factor);
+        let trips = self.b.ins().imul_imm_u(self.n, factor);
         if self.one_in(2) {
             self.b.ins().jump(header, &[trips.into()]);
         } else {
