@@ -54,15 +54,16 @@ impl Comparison<'_> {
                 Agreement::Differs(format!("only with the helpers file, so check its promises and fast paths; {how}"))
             }
             // All that Criterion prints has been left out.
-            (_, Agreement::Same { .. }) if self.is_criterion() => {
+            (_, Agreement::Same { .. }) if !self.reference.benchmarks.is_empty() => {
                 Agreement::Same { compared: 0, in_part: 0, left_out: self.reference.benchmarks.len() }
             }
             (_, all) => all,
         }
     }
 
+    /// Whether the times are Criterion's.
     pub fn is_criterion(&self) -> bool {
-        !self.reference.benchmarks.is_empty()
+        !self.benchmarks().is_empty()
     }
 
     pub fn has_profile(&self) -> bool {

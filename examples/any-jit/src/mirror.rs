@@ -29,8 +29,8 @@ pub struct Mirror {
     links: Vec<PathBuf>,
     /// The folders whose `.git` is a file.
     worktrees: Vec<PathBuf>,
-    /// The copies of Rust files.
-    sources: Vec<PathBuf>,
+    /// Where the packages have theirs, if they have any.
+    build_scripts: Vec<PathBuf>,
 }
 
 impl Mirror {
@@ -50,7 +50,7 @@ impl Mirror {
             stamps: Stamps::new(),
             links: Vec::new(),
             worktrees: Vec::new(),
-            sources: Vec::new(),
+            build_scripts: Vec::new(),
         })
     }
 
@@ -154,7 +154,6 @@ impl Mirror {
             // Some systems keep the original's time.
             touch(&copy)?;
         }
-        self.sources.extend((copy.extension() == Some("rs".as_ref())).then_some(copy));
         Ok(())
     }
 
@@ -165,6 +164,7 @@ impl Mirror {
         let Ok(mut table) = fs::read_to_string(manifest).unwrap_or_default().parse::<toml::Table>() else {
             return Ok(Vec::new());
         };
+        self.build_scripts.push(base.join("build.rs"));
         let (mut packages, mut has_changed, mut pending) = (Vec::new(), false, vec![&mut table]);
         while let Some(table) = pending.pop() {
             for (key, value) in table.iter_mut() {
@@ -180,6 +180,7 @@ impl Mirror {
                         }
                         packages.push(package);
                     }
+                    toml::Value::String(path) if key == "build" => self.build_scripts.push(base.join(path)),
                     toml::Value::Array(members) if key == "members" => {
                         for pattern in members.iter().filter_map(toml::Value::as_str) {
                             let folders = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[']));
@@ -253,9 +254,11 @@ impl Mirror {
                 remove(&copy)?;
             }
         }
-        // What has gone may be a file that a build script writes, and any of them may be one.
-        if !self.earlier.is_empty() {
-            self.sources.iter().try_for_each(|source| touch(source))?;
+        // What has gone may be a file that a build script writes.
+        if self.earlier.keys().any(|gone| !gone.contains("/.git/")) {
+            let copies = self.build_scripts.iter().filter_map(|script| self.copy_of(script).canonicalize().ok());
+            // A link may lead to the original.
+            copies.filter(|copy| copy.starts_with(&self.top)).try_for_each(|copy| touch(&copy))?;
         }
         Ok(fs::write(self.top.with_extension("json"), serde_json::to_string(&self.stamps)?)?)
     }

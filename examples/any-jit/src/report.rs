@@ -120,6 +120,9 @@ fn caveats(comparison: &Comparison<'_>) -> Vec<String> {
         lines
             .push(format!("later runs compile {later} functions of the first's {first}: the others were NOT COMPARED"));
     }
+    if comparison.runs.values().flatten().any(|run| run.is_cut_short) {
+        lines.push("it leaves a process behind, whose later output was NOT COMPARED, or may seem to differ".to_owned());
+    }
     if stock.writes_objects() {
         lines.push(
             "this is the compiler's run: its objects are NOT TIMED OR CHECKED, unless it runs them itself".to_owned(),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 use wait_timeout::ChildExt;
@@ -67,6 +67,8 @@ pub struct Run {
     pub status: ExitStatus,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+    /// Whether a process that it left behind might have printed more.
+    pub is_cut_short: bool,
     /// The whole process, and the part of that in which it defined functions.
     pub seconds: f64,
     pub compile_seconds: f64,
@@ -163,8 +165,9 @@ impl Runner<'_> {
             return Ok(None);
         };
         let (seconds, deadline) = (start.elapsed().as_secs_f64(), Instant::now() + LAST_OUTPUT);
-        let [stdout, stderr] = pipes.map(|pipe| collect_until(&pipe, deadline));
-        Ok(Some(Run { seconds, status, stdout, stderr, ..Run::default() }))
+        let [stdout, stderr] = pipes.each_ref().map(|pipe| collect_until(pipe, deadline));
+        let is_cut_short = pipes[0].try_recv() != Err(TryRecvError::Disconnected);
+        Ok(Some(Run { seconds, status, stdout, stderr, is_cut_short, ..Run::default() }))
     }
 
     /// The `round` decides where the code is placed.

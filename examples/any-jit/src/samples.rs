@@ -89,6 +89,11 @@ fn is_beside_another(moments: &[Moment], index: usize) -> bool {
     const NEAR_MILLISECONDS: u64 = 25;
     let own = &moments[index];
     let is_near = |other: &&Moment| other.time.abs_diff(own.time) <= NEAR_MILLISECONDS;
+    // A thread that compiles one function may live for less than a tick.
+    let mut neighbours = moments[index.saturating_sub(1)..].iter().take(3).filter(is_near);
+    if neighbours.any(|other| other.is_compiling && other.thread != own.thread) {
+        return true;
+    }
     let before = BTreeSet::from_iter(moments[..index].iter().rev().take_while(is_near).map(|other| other.thread));
     moments[index..]
         .iter()
@@ -225,7 +230,7 @@ mod tests {
         for in_turn in [&["AaBb"][..], &["AAAbbb"], &["AAaa", "....BBbb"], &["aBBBBBBBBBBBBBBBBa"]] {
             assert!(!is_in_background(in_turn), "{in_turn:?}");
         }
-        for together in [&["ABABab"][..], &["aBaBab"], &["AAaa", "BBbb"]] {
+        for together in [&["ABABab"][..], &["aBaBab"], &["BCDEaa"], &["AAaa", "BBbb"]] {
             assert!(is_in_background(together), "{together:?}");
         }
     }

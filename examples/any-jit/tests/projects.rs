@@ -302,7 +302,8 @@ fn a_plain_benchmark_of_several_processes_is_dumped_whole_and_survives_a_cleanin
     assert!(report["stock"]["run_seconds"].as_f64().unwrap() < 30.0 && report["lines"]["compared"] == 1, "{report}");
 
     fs::remove_file(project.0.join("jit/src/generated.rs")).unwrap();
-    assert_eq!(project.report(". --bench totals --rounds 1")["exit_code"], 3);
+    let text = project.output(". --bench totals --rounds 1");
+    assert!(text.contains("leaves a process behind"), "{text}");
 }
 
 #[test]
