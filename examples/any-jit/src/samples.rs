@@ -90,7 +90,7 @@ fn is_beside_another(moments: &[Moment], index: usize) -> bool {
     let own = &moments[index];
     let is_near = |other: &&Moment| other.time.abs_diff(own.time) <= NEAR_MILLISECONDS;
     // A thread that compiles one function may live for less than a tick.
-    let mut neighbours = moments[index.saturating_sub(1)..].iter().take(3).filter(is_near);
+    let mut neighbours = moments.iter().take(index + 2).skip(index.saturating_sub(1)).filter(is_near);
     if neighbours.any(|other| other.is_compiling && other.thread != own.thread) {
         return true;
     }
