@@ -31,7 +31,7 @@ impl Ir<'_> {
         if self.incoming(header).len() > MOST_EDGES {
             return None;
         }
-        let mut latches = self.predecessors(header).filter(|&from| self.loops().contains(header, from));
+        let mut latches = self.back_edges(header).into_iter().map(|edge| self[edge].from);
         Some(latches.all(|latch| self.dominators().dominates(block, latch) || self.heat().is_cold(latch)))
     }
 

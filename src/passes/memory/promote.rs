@@ -261,12 +261,12 @@ fn admit(unit: &mut Unit<'_>, ssa: &mut Ssa, work: &mut [(&Field, Plan)]) -> Vec
     let mut room = carried::room_in_loops(unit);
     let mut admitted = pressure::admit(unit, &promotions, &room);
     // A variable that stays in memory sets its loop's pace. One more there costs little, and spares the prologue the checkpoint's register.
-    let refused =
-        work.iter().zip(&admitted).filter(|((_, plan), admitted)| !**admitted && !plan.waits_round.is_empty());
-    let mut crowded: Vec<Block> = refused.flat_map(|((_, plan), _)| plan.loops.iter().copied()).collect();
-    crowded.retain(|&header| carried::may_run_once(&unit.ir, header));
-    crowded.sort_unstable();
-    crowded.dedup();
+    let mut crowded = Set::<Block>::default();
+    for ((_, plan), &is_admitted) in work.iter().zip(&admitted) {
+        if !is_admitted && !plan.waits_round.is_empty() {
+            crowded.extend(plan.loops.iter().filter(|&&header| carried::may_run_once(&unit.ir, header)));
+        }
+    }
     if !crowded.is_empty() {
         for header in crowded {
             room[header].integer = room[header].integer.saturating_sub(1);

@@ -108,7 +108,7 @@ fn choose(unit: &Unit<'_>, headers: &[Block]) -> Vec<Plan> {
         return chosen;
     }
     let (surroundings, mut allowance) = (Surroundings::new(ir, &unit.noalias), Allowance::new(ir, ir.size()));
-    let (pressure, room) = (Pressure::new(unit), room_in_loops(unit));
+    let (pressure, room) = (LazyCell::new(|| Pressure::new(unit)), LazyCell::new(|| room_in_loops(unit)));
     let hoisting = LazyCell::new(|| loops_with_hoisted_loads(ir));
     let is_always_stored = |&(inst, _, access): &(Inst, Location, Access)| {
         access.stored.is_some() && ir.is_in_every_iteration(ir.block_of(inst)) == Some(true)
